@@ -1,0 +1,6 @@
+"""The edge gateway: samples in over MQTT, labels out, and the cloud for those it is unsure of."""
+
+import os
+
+# ONNX Runtime reads this as it loads, and otherwise reports to its maker. Every entry point imports this package first.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -1,0 +1,1 @@
+"""Bytes to tensors: one folder for each kind of input."""

@@ -1,0 +1,97 @@
+"""What every kind of input provides: messages become samples, and samples become tensors."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from numpy.typing import NDArray
+
+from gateway.errors import BadSample
+
+Tensor = NDArray[Any]
+
+
+class Message(msgspec.Struct, frozen=True, gc=False):
+    """One MQTT message, or one piece of a local source, as a reader sees it."""
+
+    topic: str
+    payload: bytes
+    received: float  # seconds since the epoch; the clock can jump
+    running_s: float  # `time.monotonic()` at receipt
+    id: str | None = None  # the MQTT 5 user property `id`
+
+
+class Sample(msgspec.Struct, frozen=True, gc=False):
+    """One thing to classify: a frame, a window or a flow."""
+
+    data: bytes  # complete in itself: what `InputSpec.decode` reads, the outbox stores and a worker is sent
+    topic: str = ""
+    id: str | None = None  # the publisher's, if any
+    time: str | None = None  # the publisher's, if any, in ISO 8601
+    device: str | None = None
+    row: int | None = None  # of a window from a file: its first data row
+    address: str | None = None  # of a flow: its device's IP address
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    """What a reader yields in place of a sample, to refuse it and carry on with the rest of the message."""
+
+    error: BadSample
+    topic: str
+    id: str | None = None
+
+
+class Copy(msgspec.Struct, frozen=True):
+    """How a sample is shrunk for a cloud rung."""
+
+    format: str
+    quality: int
+    size: int | None = None  # pixels on the longer side; by default, the cloud model's own input
+
+
+class InputSpec(msgspec.Struct, frozen=True, tag_field="kind"):
+    """A bundle's description of its input. Stateless, so any thread may call it."""
+
+    def decode(self, data: bytes) -> Tensor:
+        """One sample's tensor, with no batch axis. Raises `BadSample`."""
+        raise NotImplementedError
+
+    def blank(self) -> Tensor:
+        """A tensor of the right shape and type, for warming a model up and testing it."""
+        raise NotImplementedError
+
+    def original(self, data: bytes, limit_bytes: int) -> bytes:
+        """What the top rung is sent: at most `limit_bytes`, and nothing that the pipeline may not see."""
+        if len(data) > limit_bytes:
+            raise BadSample(f"the sample has {len(data)} bytes, and the uplink takes {limit_bytes}")
+        return data
+
+    def shrink(self, data: bytes, copy: Copy) -> bytes:
+        """A small copy that `decode` reads as this input's view of `data`. Called on the cloud model's input."""
+        raise NotImplementedError
+
+
+class Reader:
+    """Turns one pipeline's messages into samples, off the event loop.
+
+    An `ordered` reader keeps state: one thread calls it, in arrival order, with as many messages as are waiting.
+    Any other is called from several threads at once.
+    """
+
+    ordered = False
+
+    def read(self, message: Message) -> Iterable[Sample | Refusal]:
+        """The samples that this message is or completes. Raising `BadSample` refuses what is left of it."""
+        raise NotImplementedError
+
+    def buffers(self, message: Message, samples: int) -> bool:
+        """Whether the message was only a piece of samples, and so is acknowledged without waiting for any result."""
+        return False
+
+    def expire(self, running_s: float) -> Iterable[Sample | Refusal]:
+        """The samples that time alone has completed. Called about once a second, on an ordered reader only."""
+        return ()
+
+    def status(self) -> Mapping[str, object]:
+        """Fields for this pipeline's part of the status. Called on the event loop, so it only reads."""
+        return {}

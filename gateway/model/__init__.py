@@ -1,0 +1,1 @@
+"""The bundle format, the rule that decides where a sample leaves the ladder, and the runner."""

@@ -1,0 +1,102 @@
+"""The bundle file: a zip of `manifest.json`, `rung-N.onnx` for each local rung, and `trained-on.bin`."""
+
+import hashlib
+import os
+import zipfile
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from gateway.errors import BadBundle
+from gateway.model.manifest import FORMAT, Manifest
+
+MAX_BUNDLE_BYTES = 2**31  # unpacked; also the most that one ONNX file can hold
+MAX_MANIFEST_BYTES = 2**24
+FINGERPRINT_BYTES = 8
+
+
+def fingerprint(data: bytes) -> bytes:
+    """What a bundle remembers of a sample that it was trained on."""
+    return hashlib.sha256(data).digest()[:FINGERPRINT_BYTES]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    graphs: tuple[bytes, ...]
+    trained_on: bytes = b""  # fingerprints, end to end
+
+    @cached_property
+    def hash(self) -> str:
+        """Of what decides the logits, so calibrating or renaming a model leaves it as it is."""
+        digest = hashlib.sha256(msgspec.json.encode(self.manifest.labels))
+        for graph in self.graphs:
+            digest.update(graph)
+        return digest.hexdigest()[:16]
+
+    def save(self, path: Path) -> None:
+        """Replace `path` in one step. The same bundle always gives the same bytes."""
+        members = {"manifest.json": msgspec.json.encode(self.manifest), "trained-on.bin": self.trained_on}
+        members |= {f"rung-{n}.onnx": graph for n, graph in enumerate(self.graphs, 1)}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")
+        with partial.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, content in members.items():
+                    archive.writestr(zipfile.ZipInfo(name), content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def open_bundle(path: Path) -> Bundle:
+    """Members are read by fixed names into memory, so nothing in the archive can name a path."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BUNDLE_BYTES:
+                raise ValueError(f"it unpacks to more than {MAX_BUNDLE_BYTES} bytes")
+            if archive.getinfo("manifest.json").file_size > MAX_MANIFEST_BYTES:
+                raise ValueError(f"its manifest has more than {MAX_MANIFEST_BYTES} bytes")
+            manifest = _parse(_member(archive, "manifest.json"))
+            graphs = tuple(_member(archive, f"rung-{n + 1}.onnx") for n in range(len(manifest.rungs)))
+            return Bundle(manifest, graphs, _member(archive, "trained-on.bin"))
+    except OSError as error:
+        raise BadBundle(f"{path}: {error.strerror or error}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError) as error:
+        hint = "make one with `offramp import`" if path.suffix == ".onnx" else "it may be damaged or cut off"
+        raise BadBundle(f"{path}: not a bundle ({error.args[0] if error.args else 'cut off'}); {hint}") from error
+    except (ValueError, msgspec.DecodeError) as error:
+        raise BadBundle(f"{path}: not a usable bundle: {error}") from error
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    # Asking for the stated size stops a member that lies about it from expanding without limit.
+    with archive.open(name) as member:
+        return member.read(archive.getinfo(name).file_size + 1)
+
+
+def _parse(text: bytes) -> Manifest:
+    version = msgspec.json.decode(text, type=_Version).format
+    if version != FORMAT:
+        raise ValueError(f"it has format {version}, and this Offramp reads format {FORMAT}; upgrade Offramp")
+    manifest = msgspec.json.decode(text, type=Manifest)
+    if not manifest.rungs or manifest.rungs[0].input is None:
+        raise ValueError("its first rung has no input")
+    if len(manifest.labels) < 2:
+        raise ValueError("it has fewer than two labels")
+    rungs = (*manifest.rungs, *(manifest.cloud.rungs if manifest.cloud else ()))
+    if any(rung.temperature <= 0 for rung in rungs):
+        raise ValueError("a temperature is not above zero")
+    if calibration := manifest.calibration:
+        if not 0 <= calibration.normal < len(calibration.plans):
+            raise ValueError("its normal plan is not one of its plans")
+        if any(len(plan.thresholds) != len(rungs) for plan in calibration.plans):
+            raise ValueError("a plan does not have one threshold for each rung")
+    return manifest

@@ -1,0 +1,38 @@
+"""Scores as they cross the uplink or rest in the outbox: the likeliest classes, and one value for all the rest."""
+
+import msgspec
+import numpy as np
+
+from gateway.model.ladder import Logits
+
+KEPT_CLASSES = 32  # 200 bytes, against 4 kB for all of ImageNet's classes
+
+
+class Condensed(msgspec.Struct, frozen=True, array_like=True):
+    classes: bytes  # uint32, little-endian
+    logits: bytes  # float32, little-endian
+    rest: float  # the logit that gives the other classes the same total probability
+
+    def expand(self, class_count: int) -> Logits:
+        """Raises `ValueError` if these are not scores for that many classes."""
+        classes, kept = np.frombuffer(self.classes, "<u4"), np.frombuffer(self.logits, "<f4")
+        if len(classes) != len(kept) or not len(kept) or classes.max() >= class_count:
+            raise ValueError(f"the scores are not those of {class_count} classes")
+        with np.errstate(over="ignore"):
+            logits = np.full(class_count, self.rest).astype(np.float32)
+        logits[classes] = kept
+        if not np.isfinite(logits).all():
+            raise ValueError("the scores are not finite")
+        return logits
+
+
+def condense(logits: Logits) -> Condensed:
+    order = np.argsort(logits)
+    kept, others = order[-KEPT_CLASSES:], logits[order[:-KEPT_CLASSES]]
+    rest = float(others[-1] + np.log(np.exp(others - others[-1]).mean())) if len(others) else 0.0
+    return Condensed(kept.astype("<u4").tobytes(), logits[kept].astype("<f4").tobytes(), rest)
+
+
+def as_replied(logits: Logits) -> Logits:
+    """Rows of a cloud model's logits as a gateway would receive them, for calibration and evaluation."""
+    return np.stack([condense(row).expand(len(row)) for row in logits])

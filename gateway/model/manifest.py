@@ -1,0 +1,88 @@
+"""What a bundle says about its model: the rungs of the ladder, and the plans for climbing it."""
+
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+
+from gateway.inputs.kinds import Input
+from gateway.inputs.sample import Copy
+from gateway.settings.pipeline import Measure
+
+FORMAT = 1
+
+# Confidence lies in [0, 1], and a sample leaves when its confidence is above the threshold.
+ALWAYS_LEAVE = -1.0
+NEVER_LEAVE = 1.0
+
+
+class Rung(msgspec.Struct, frozen=True, kw_only=True):
+    temperature: float = 1.0
+    blend: float = 0.0  # this rung's probabilities are multiplied by the previous rung's, to this power
+
+
+class LocalRung(Rung, frozen=True, kw_only=True):
+    """One ONNX graph, with one input and a free batch axis.
+
+    Its outputs are `logits` and, where the next rung continues the same network, `features`.
+    """
+
+    input: Input | None = None  # None: it takes the previous rung's `features`
+    cost_ms: float = 0.0  # the measured time for one sample
+
+
+class CloudRung(Rung, frozen=True, kw_only=True):
+    copy: Copy | None = None  # None: the original
+
+
+class CloudModel(msgspec.Struct, frozen=True):
+    """The worker's model, as it was at calibration."""
+
+    name: str
+    hash: str
+    input: Input
+    rungs: tuple[CloudRung, ...] = (CloudRung(),)  # the last is always the original
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """A threshold for each rung, local then cloud, and what was measured for it.
+
+    The top rung's is ALWAYS_LEAVE. A cloud rung with NEVER_LEAVE is skipped: nothing is sent for it.
+    """
+
+    thresholds: tuple[float, ...]
+    accuracy: float  # or agreement with the top rung, where the data had no labels
+    offload_share: float
+    compute_ms: float  # means over all samples seen
+    sent_bytes: float
+
+
+class Calibration(msgspec.Struct, frozen=True):
+    plans: tuple[Plan, ...]  # those that no other beats, the most accurate first
+    normal: int  # the index of the normal plan
+    samples: int
+    labelled: bool = True
+    measure: Measure = "margin"
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    name: str
+    labels: tuple[str, ...]
+    rungs: tuple[LocalRung, ...]
+    cloud: CloudModel | None = None
+    calibration: Calibration | None = None
+
+    @property
+    def input(self) -> Input:
+        assert self.rungs[0].input is not None
+        return self.rungs[0].input
+
+    @property
+    def cloud_rungs(self) -> tuple[CloudRung, ...]:
+        return self.cloud.rungs if self.cloud else (CloudRung(),)
+
+
+def labels_hash(labels: Sequence[str]) -> str:
+    """Two models can answer for each other only if this is the same."""
+    return hashlib.sha256(msgspec.json.encode(labels)).hexdigest()[:16]

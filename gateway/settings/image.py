@@ -1,0 +1,17 @@
+"""Settings for camera pipelines."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+Region = tuple[float, float, float, float]
+
+
+def checked_region(region: Region) -> Region:
+    left, top, right, bottom = region
+    if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+        raise ValueError("must be left, top, right, bottom, as shares of the frame from 0 to 1")
+    return region
+
+
+RegionSetting = Annotated[Region, AfterValidator(checked_region)]

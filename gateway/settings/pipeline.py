@@ -1,0 +1,28 @@
+"""One `[pipelines.NAME]` table."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from gateway.settings.image import RegionSetting
+from gateway.settings.table import LocalPath, Table
+
+Measure = Literal["margin", "entropy", "top"]
+
+
+class PipelineSettings(Table):
+    topics: tuple[str, ...] = ()
+    bundle: LocalPath
+    offload: bool | None = None
+    cloud_model: str | None = None
+    threshold: float | tuple[float, ...] | None = None
+    measure: Measure = "margin"
+    important: tuple[str, ...] = ()
+
+    # Fields of a JSON message, as dotted paths.
+    field: str | None = None
+    id_field: str | None = None
+    time_field: str | None = None
+
+    max_message_bytes: int = Field(32_000_000, gt=0)
+    region: RegionSetting | None = None

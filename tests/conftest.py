@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import settings
+
+import gateway  # noqa: F401  (turns ONNX Runtime's telemetry off)
+from tests.rig import Site
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path)
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def broker(site):
+    return site.broker()
+
+
+@pytest.fixture
+def probe(site, broker):
+    return site.probe(broker)

@@ -1,0 +1,43 @@
+"""Tiny real models whose answers a test can choose."""
+
+import io
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
+
+from gateway.inputs.image.spec import ImageInput
+from gateway.model.bundle import Bundle
+from gateway.model.manifest import LocalRung, Manifest
+
+COLOURS = ("red", "green", "blue")
+
+
+def colour_graph(weights):
+    """A graph whose logits are the frame's mean colour, from 0 to 1, times a 3 x classes matrix."""
+    weights = np.float32(weights) / 255
+    graph = helper.make_graph(
+        [
+            helper.make_node("Cast", ["pixels"], ["floats"], to=TensorProto.FLOAT),
+            helper.make_node("ReduceMean", ["floats"], ["colour"], axes=[1, 2], keepdims=0),
+            helper.make_node("MatMul", ["colour", "weights"], ["logits"]),
+        ],
+        "colour",
+        [helper.make_tensor_value_info("pixels", TensorProto.UINT8, ["batch", 16, 16, 3])],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", weights.shape[1]])],
+        [numpy_helper.from_array(weights, "weights")],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
+
+
+def colour_bundle(name="small", weights=None, labels=COLOURS):
+    """Names a frame's strongest colour: sure of a pure one, unsure of grey."""
+    weights = 10 * np.eye(3) if weights is None else weights
+    manifest = Manifest(name=name, labels=labels, rungs=(LocalRung(input=ImageInput(16, 16)),))
+    return Bundle(manifest, (colour_graph(weights),))
+
+
+def frame(colour, size=(64, 48), format="PNG"):
+    encoded = io.BytesIO()
+    Image.new("RGB", size, colour).save(encoded, format)
+    return encoded.getvalue()

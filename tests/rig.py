@@ -1,0 +1,169 @@
+"""A loopback Mosquitto, real Offramp processes, and a client that listens to them."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import paho.mqtt.client as mqtt
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+PATIENCE_S = 30  # only a failing test waits this long
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, timeout_s=PATIENCE_S):
+    """The first true value that `condition` gives."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {timeout_s} s"
+        time.sleep(0.01)
+    return value
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def offramp(*arguments, **options):
+    """Run the real command to its end."""
+    command = [sys.executable, "-m", "offramp", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+class Process:
+    """A child with its output in a file. It can be stopped and started again."""
+
+    def __init__(self, command, log, environment=None):
+        self.command, self.log, self.environment = [str(word) for word in command], Path(log), environment or {}
+        self.start()
+
+    def start(self):
+        with self.log.open("ab") as output:
+            self.child = subprocess.Popen(self.command, stdout=output, stderr=output, env=os.environ | self.environment)
+
+    def output(self):
+        return self.log.read_text()
+
+    def kill(self):
+        self.child.kill()
+        self.child.wait()
+
+    def stop(self):
+        self.child.terminate()
+        return self.child.wait(PATIENCE_S)
+
+
+class Mosquitto(Process):
+    def __init__(self, folder, settings="allow_anonymous true"):
+        self.port = free_port()
+        self.url = f"mqtt://127.0.0.1:{self.port}"
+        config = Path(folder, f"mosquitto-{self.port}.conf")
+        # As root, Mosquitto would otherwise become a user that cannot read the test's folder.
+        config.write_text(f"user root\nset_tcp_nodelay true\nlistener {self.port} 127.0.0.1\n{settings}\n")
+        program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
+        super().__init__([program, "-c", config], config.with_suffix(".log"))
+
+    def start(self):
+        super().start()
+        wait_for(lambda: listening(self.port))
+
+
+class Probe:
+    """Publishes, and keeps every message on `topic_filter`."""
+
+    def __init__(self, port, topic_filter="offramp/#", login=None):
+        self.messages = []
+        subscribed = threading.Event()
+        self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, protocol=mqtt.MQTTv5)
+        if login:
+            self.client.username_pw_set(*login)
+        self.client.reconnect_delay_set(0.05, 0.2)
+        self.client.on_connect = lambda client, *_: client.subscribe(topic_filter, qos=1)
+        self.client.on_subscribe = lambda *_: subscribed.set()
+        self.client.on_message = lambda _client, _data, message: self.messages.append(message)
+        self.client.connect("127.0.0.1", port)
+        self.client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.client.loop_start()
+        assert subscribed.wait(PATIENCE_S)
+
+    def send(self, topic, payload, id=None, qos=1, retain=False):
+        properties = Properties(PacketTypes.PUBLISH)
+        if id is not None:
+            properties.UserProperty = ("id", id)
+        return self.client.publish(topic, payload, qos=qos, retain=retain, properties=properties)
+
+    def on(self, topic_filter):
+        return [message for message in list(self.messages) if mqtt.topic_matches_sub(topic_filter, message.topic)]
+
+    def json_on(self, topic_filter):
+        return [json.loads(message.payload) for message in self.on(topic_filter) if message.payload]
+
+    def results(self, **fields):
+        results = self.json_on("offramp/gateway/+/result/#")
+        return [result for result in results if fields.items() <= result.items()]
+
+    def result(self, **fields):
+        """Wait for the first result that has these fields."""
+        return wait_for(lambda: self.results(**fields))[0]
+
+    def errors(self):
+        return self.json_on("offramp/gateway/+/error/#")
+
+    def status(self, id="gw", role="gateway"):
+        return (self.json_on(f"offramp/{role}/{id}/status") or [{}])[-1]
+
+    def close(self):
+        self.client.disconnect()
+        self.client.loop_stop()
+
+
+class Site:
+    """All that one test starts, in its own folder."""
+
+    def __init__(self, folder):
+        self.folder, self.processes, self.probes = folder, [], []
+
+    def broker(self, settings="allow_anonymous true"):
+        self.processes.append(Mosquitto(self.folder, settings))
+        return self.processes[-1]
+
+    def probe(self, broker, topic_filter="offramp/#", login=None):
+        self.probes.append(Probe(broker.port, topic_filter, login))
+        return self.probes[-1]
+
+    def start(self, command, config, name, environment=None):
+        """Write `config` to NAME.toml, and run `offramp COMMAND` on it."""
+        path = self.folder / f"{name}.toml"
+        path.write_text(config)
+        words = [sys.executable, "-m", "offramp", command, "-c", path]
+        self.processes.append(Process(words, path.with_suffix(".log"), environment))
+        return self.processes[-1]
+
+    def gateway(self, broker, tables, id="gw", environment=None):
+        """Start a gateway. `tables` follows the `url` line of `[broker]`. Its status is online once it takes input."""
+        config = f'id = "{id}"\nstate_dir = "state-{id}"\n[broker]\nurl = "{broker.url}"\n{tables}'
+        return self.start("run", config, id, environment)
+
+    def worker(self, broker, bundles, id="w", tables=""):
+        names = json.dumps([str(bundle) for bundle in bundles])
+        return self.start("worker", f'id = "{id}"\nbundles = {names}\n[broker]\nurl = "{broker.url}"\n{tables}', id)
+
+    def close(self):
+        for probe in self.probes:
+            probe.close()
+        for process in self.processes:
+            process.kill()
+            print(f"--- {process.log.name}\n{process.output()[-4000:]}")

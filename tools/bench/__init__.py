@@ -1,0 +1,1 @@
+"""Benchmarks. Run one from `tools/` as `python -m bench.NAME`."""

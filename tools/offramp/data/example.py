@@ -1,0 +1,19 @@
+"""One entry of DATA."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    file: Path
+    label: str | None = None  # a class name or index, as DATA gives it
+    group: str | None = None  # examples of one group are never split between training and testing
+    weight: float = 1.0  # how many samples of the real stream it stands for
+    content: bytes | None = None  # None: the whole file, read when it is needed
+    row: int | None = None
+    device: str | None = None
+
+    def data(self) -> bytes:
+        """The bytes that a gateway would hold as `Sample.data`."""
+        return self.file.read_bytes() if self.content is None else self.content
