@@ -1,0 +1,71 @@
+"""A pretrained timm model, with its own preprocessing and class names."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import onnx
+import timm
+import torch
+from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+
+from gateway.errors import OfframpError, UsageError
+from gateway.inputs.image.spec import ImageInput
+from offramp.export.adapter import Feed, Scores, adapt
+from offramp.export.graph import check_same, run_graph
+from offramp.export.options import Network, Options, normalising, trial_images
+from offramp.export.torch_rung import export_rung
+
+
+def import_timm(name: str, options: Options) -> Network:
+    if options.input != "image":
+        raise UsageError(f"a timm model takes images, not {options.input} input")
+    module = _load(name)
+    config = module.pretrained_cfg
+    channels, height, width = config["input_size"]
+    fit = options.fit or ("crop" if config.get("crop_mode", "center") == "center" else "squash")
+    crop_share = options.crop_share or min(config.get("crop_pct", 0.875), 1.0) if fit == "crop" else 1.0
+    spec = ImageInput(*(options.size or (width, height)), channels, fit, crop_share)
+    mean, std = options.mean or config["mean"], options.std or config["std"]
+    offset, gain = normalising(options.scale or 255, mean, std, channels)
+    feed = Feed(np.dtype(np.float32), offset, gain, axes=(0, 3, 1, 2), reverse_channels=options.bgr)
+
+    images = trial_images(spec.blank())
+    try:
+        with torch.no_grad():
+            wanted = module(torch.from_numpy(feed.apply(images))).numpy()
+    except (AssertionError, RuntimeError) as error:
+        raise UsageError(f"it does not take {spec.width}x{spec.height} images ({error}); leave --size out") from error
+    source = onnx.load_from_string(export_rung(module, feed.apply(images[:2])))
+    graph = adapt(source, spec.blank(), feed, Scores("logits", module.num_classes)).SerializeToString()
+    check_same(run_graph(graph, images)[0], wanted)
+    return Network(graph, spec, module.num_classes, _labels(module), f"mean {tuple(mean)}, std {tuple(std)}")
+
+
+def _load(name: str) -> Any:
+    try:
+        module: Any = timm.create_model(name, pretrained=True, exportable=True)
+    except Exception as error:  # timm and the hub's client share no base class
+        cause = " ".join(str(error).split())[:300]
+        if ":" in name or (timm.is_model(name) and "pretrained" not in cause):
+            raise OfframpError(f"its weights could not be fetched: {cause}") from error
+        raise UsageError(f"{cause}; the names are listed at https://huggingface.co/timm") from error
+    if module.num_classes < 2:
+        raise UsageError("it has no classifier, only features; train one with `offramp train`")
+    return module.eval()
+
+
+def _labels(module: Any) -> tuple[str, ...] | None:
+    if names := module.pretrained_cfg.get("label_names"):
+        return tuple(map(str, names))
+    if not (subset := infer_imagenet_subset(module)):  # type: ignore[no-untyped-call]
+        return None
+    imagenet = ImageNetInfo(subset)
+    labels = [imagenet.index_to_description(index).split(",")[0].strip() for index in range(module.num_classes)]
+    # A few names belong to two classes, such as "crane"; the later one gets its WordNet id.
+    seen: Counter[str] = Counter()
+    for index, label in enumerate(labels):
+        if seen[label]:
+            labels[index] = f"{label} ({imagenet.index_to_label_name(index)})"
+        seen[label] += 1
+    return tuple(labels)

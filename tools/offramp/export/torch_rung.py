@@ -1,0 +1,48 @@
+"""A torch module becomes a rung's graph."""
+
+import io
+import warnings
+
+import numpy as np
+import onnx
+import torch
+
+from gateway.errors import OfframpError
+from gateway.inputs.sample import Tensor
+from offramp.export.graph import IR_VERSION, OPSET, check_same, run_graph
+
+
+def export_rung(module: torch.nn.Module, examples: Tensor) -> bytes:
+    """The graph of `module`, which maps one batch to `logits` or to `(logits, features)`.
+
+    `examples` is a batch of two or more inputs, on which the graph must give what the module gives.
+    The module is left on the CPU, in evaluation mode.
+    """
+    module = module.cpu().eval()
+    batch = torch.from_numpy(np.array(examples))
+    with torch.no_grad():
+        outputs = module(batch)
+    expected = [outputs] if isinstance(outputs, torch.Tensor) else list(outputs)
+    names = ["logits", "features"][: len(expected)]
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the tracer warns of what it cannot prove; the check below settles it
+        try:
+            torch.onnx.export(
+                module,
+                (batch[:1],),
+                file,  # type: ignore[arg-type]
+                input_names=["input"],
+                output_names=names,
+                dynamic_axes={name: {0: "batch"} for name in ["input", *names]},
+                opset_version=OPSET,
+                dynamo=False,  # several times quicker, and it keeps the opset that it is given
+            )
+        except RuntimeError as error:
+            raise OfframpError(f"torch cannot export the model to ONNX: {str(error).splitlines()[0]}") from error
+    model = onnx.load_from_string(file.getvalue())
+    model.ir_version = IR_VERSION
+    graph: bytes = model.SerializeToString()
+    for got, wanted in zip(run_graph(graph, examples), expected, strict=True):
+        check_same(got, wanted.numpy())
+    return graph
