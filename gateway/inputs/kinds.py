@@ -8,10 +8,11 @@ from gateway.errors import UsageError
 from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Reader
+from gateway.inputs.sensor.spec import SensorInput
 from gateway.settings.image import Region
 from gateway.settings.pipeline import PipelineSettings
 
-Input: TypeAlias = ImageInput
+Input: TypeAlias = ImageInput | SensorInput
 
 
 def kind_of(spec: Input) -> str:

@@ -1,0 +1,1 @@
+"""Sensor readings, bursts and whole windows."""

@@ -1,0 +1,49 @@
+"""How a window of readings becomes a model's tensor."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gateway.errors import BadSample
+from gateway.inputs.sample import InputSpec, Tensor
+
+Readings = NDArray[np.float32]  # [time, channels]
+
+
+class SensorInput(InputSpec, frozen=True, tag="sensor"):
+    """The tensor is float32: [channels, window], or [channels] where the model has no time axis.
+
+    A sample's bytes are little-endian float32, one reading after another.
+    """
+
+    channels: tuple[str, ...]  # their names; "0", "1"... where a model does not say
+    window: int | None = None  # readings in a sample; None: one, and no time axis
+    step: int | None = None  # readings from one window to the next; by default, half a window
+    # What training saw. An imported model may have none of these, and then nothing is checked.
+    rate_hz: float | None = None
+    ranges: tuple[tuple[float, float], ...] | None = None  # each channel's lowest and highest value
+
+    @property
+    def length(self) -> int:
+        return self.window or 1
+
+    @property
+    def stride(self) -> int:
+        return self.step or max(self.length // 2, 1)
+
+    def encode(self, readings: Readings) -> bytes:
+        return readings.astype("<f4", copy=False).tobytes()
+
+    def decode(self, data: bytes) -> Tensor:
+        if len(data) != 4 * self.length * len(self.channels):
+            raise BadSample(f"{len(data)} bytes are not {self.length} readings of {len(self.channels)} channels")
+        values = np.frombuffer(data, "<f4")
+        if not np.isfinite(values).all():
+            raise BadSample("a reading is not a finite number")
+        return values if self.window is None else values.reshape(self.window, -1).T
+
+    def blank(self) -> Tensor:
+        return self.decode(bytes(4 * self.length * len(self.channels)))
+
+
+def numbered_channels(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))

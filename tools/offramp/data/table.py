@@ -1,0 +1,134 @@
+"""The one reader of CSV files, as people and spreadsheets save them."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gateway.errors import OfframpError
+from gateway.inputs.fields import NO_VALUE, plain_name
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN_LINES = 50
+# The comma is a thousands mark in some countries and a decimal one in others.
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of a CSV file, without the blank ones. Columns are asked for by name, in any letter case."""
+
+    path: Path
+    names: tuple[str, ...]  # as the header spells them; empty for a column with no name
+    rows: list[list[str]]
+    lines: list[int]  # each row's line in the file, from 1
+    delimiter: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __contains__(self, name: str) -> bool:
+        return plain_name(name) in map(plain_name, self.names)
+
+    def text(self, name: str) -> list[str]:
+        """A column, with no space around its cells."""
+        at = self._index(name)
+        return [row[at].strip() for row in self.rows]
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """A column, with NaN for a cell that is empty, infinite, or says that there is no value."""
+        at = self._index(name)
+        try:
+            values = np.array([row[at] for row in self.rows], np.float64)
+        except ValueError:
+            values = self._spelt_numbers(name)
+        values[~np.isfinite(values)] = np.nan
+        return values
+
+    def fault(self, row: int, what: str) -> OfframpError:
+        return OfframpError(f"{self.path}, line {self.lines[row]}: {what}")
+
+    def _index(self, name: str) -> int:
+        found = [at for at, column in enumerate(self.names) if plain_name(column) == plain_name(name)]
+        if not found:
+            raise OfframpError(f'{self.path}: no "{name}" column; it has {", ".join(filter(None, self.names))}')
+        if len(found) > 1:
+            raise OfframpError(f'{self.path}: {len(found)} columns are named "{name}"; rename or remove the others')
+        return found[0]
+
+    def _spelt_numbers(self, name: str) -> NDArray[np.float64]:
+        cells = self.text(name)
+        if commas := [row for row, cell in enumerate(cells) if "," in cell]:
+            unclear = self.delimiter != ";" and all(MAYBE_THOUSANDS.fullmatch(cells[row]) for row in commas)
+            if unclear or any("." in cell for cell in cells):
+                what = f'the comma in "{cells[commas[0]]}" ({name}) may mark decimals or thousands'
+                raise self.fault(commas[0], f"{what}; save the column with decimal points and no thousands marks")
+        values = []
+        for row, cell in enumerate(cells):
+            try:
+                values.append(float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")))
+            except ValueError:
+                if cell.lower() not in NO_VALUE:
+                    raise self.fault(row, f'{name} is "{cell[:40]}", which is not a number') from None
+                values.append(math.nan)
+        return np.array(values)
+
+
+def read_table(path: Path, expected: Sequence[str] = ()) -> Table:
+    """A whole file. `expected` names columns that it may have, which tells its header from a title above it."""
+    return next(read_blocks(path, expected, None))
+
+
+def read_blocks(path: Path, expected: Sequence[str] = (), block_rows: int | None = 20_000) -> Iterator[Table]:
+    """A file of any size, as one table or more."""
+    with path.open("rb") as start:
+        encoding = json.detect_encoding(start.read(4))
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            skipped, delimiter = _find_header(path, list(islice(file, HEADER_WITHIN_LINES)), expected)
+            file.seek(0)
+            reader = csv.reader(islice(file, skipped, None), delimiter=delimiter, skipinitialspace=True)
+            header = next(reader)
+            names = tuple(name.strip() for name in header)
+            table = Table(path, names, [], [], delimiter)
+            for row in reader:
+                if not (row and row[0].strip()) and not "".join(row).strip():
+                    continue
+                if row == header:  # files that were joined end to end
+                    continue
+                if len(table.rows) == block_rows:
+                    yield table
+                    table = Table(path, names, [], [], delimiter)
+                table.rows.append(row)
+                table.lines.append(skipped + reader.line_num)
+                if len(row) != len(names):
+                    if "".join(row[len(names) :]).strip():
+                        what = f"{len(row)} cells under {len(names)} headings"
+                        raise table.fault(-1, f'{what}; put quotes around a cell that holds "{delimiter}"')
+                    row += [""] * (len(names) - len(row))
+            yield table
+    except UnicodeError:
+        raise OfframpError(f'{path}: not UTF-8 text; save it as "CSV UTF-8"') from None
+    except csv.Error as error:
+        raise OfframpError(f"{path}: not a CSV file ({error}); look for a quote that is never closed") from None
+
+
+def _find_header(path: Path, lines: list[str], expected: Sequence[str]) -> tuple[int, str]:
+    """The first line, and delimiter, that gives the most expected names, and then the most words."""
+    if not "".join(lines).strip():
+        raise OfframpError(f"{path}: the file is empty")
+    wanted = set(map(plain_name, expected))
+
+    def likeness(candidate: tuple[int, str]) -> tuple[int, int]:
+        cells = next(csv.reader([lines[candidate[0]]], delimiter=candidate[1], skipinitialspace=True), [])
+        names = [plain_name(cell) for cell in cells]
+        return len(wanted.intersection(names)), sum(name[:1].isalpha() for name in names)
+
+    return max(((at, mark) for at, line in enumerate(lines) if line.strip() for mark in DELIMITERS), key=likeness)
