@@ -55,6 +55,10 @@ def confidence(probabilities: Probabilities, measure: Measure) -> Confidence:
     return sureness
 
 
+def passes(sureness: Confidence, threshold: float) -> Mask:
+    return sureness > threshold
+
+
 @dataclass(frozen=True)
 class Rule:
     """A plan in force: where samples leave the ladder. Rungs count from 0, local then cloud."""
@@ -65,7 +69,7 @@ class Rule:
 
     def leaves(self, probabilities: Probabilities, rung: int) -> Mask:
         """For each row, whether the sample is sure enough to leave at this rung."""
-        return confidence(probabilities, self.measure) > self.thresholds[rung]
+        return passes(confidence(probabilities, self.measure), self.thresholds[rung])
 
     def next_cloud_rung(self, after: int) -> int:
         """The rung that a sample climbs to from the last local rung, or from a cloud rung."""
@@ -74,8 +78,13 @@ class Rule:
 
 def exits(probabilities: Sequence[Probabilities], rule: Rule) -> NDArray[np.intp]:
     """The rung at which each sample leaves, given every rung's probabilities for every sample."""
-    leaving = [rule.leaves(scores, rung) for rung, scores in enumerate(probabilities[:-1])]
-    rungs: NDArray[np.intp] = np.argmax([*leaving, np.ones(len(probabilities[-1]), bool)], axis=0)
+    return exits_at([confidence(scores, rule.measure) for scores in probabilities], rule.thresholds)
+
+
+def exits_at(confidences: Sequence[Confidence] | Confidence, thresholds: Sequence[float]) -> NDArray[np.intp]:
+    """The same from each rung's confidence, for trying many plans on the same samples."""
+    leaving = [passes(confidences[rung], thresholds[rung]) for rung in range(len(confidences) - 1)]
+    rungs: NDArray[np.intp] = np.argmax([*leaving, np.ones(len(confidences[-1]), bool)], axis=0)
     return rungs
 
 

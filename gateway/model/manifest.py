@@ -45,7 +45,7 @@ class CloudModel(msgspec.Struct, frozen=True):
 
 
 class Plan(msgspec.Struct, frozen=True):
-    """A threshold for each rung, local then cloud, and what was measured for it.
+    """A threshold for each rung, local then cloud, and what calibration found that it gives and costs.
 
     The top rung's is ALWAYS_LEAVE. A cloud rung with NEVER_LEAVE is skipped: nothing is sent for it.
     """
@@ -55,6 +55,9 @@ class Plan(msgspec.Struct, frozen=True):
     offload_share: float
     compute_ms: float  # means over all samples seen
     sent_bytes: float
+    balanced_accuracy: float | None = None  # the mean recall, where a few classes dominated the data
+    exit_shares: tuple[float, ...] = ()  # of all samples, those that leave at each rung
+    agreement: float | None = None  # with the cloud, of the samples that leave at a local rung: what audits should see
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -63,6 +66,10 @@ class Calibration(msgspec.Struct, frozen=True):
     samples: int
     labelled: bool = True
     measure: Measure = "margin"
+    tolerance: float = 0.0  # the loss of accuracy that was allowed, as a fraction
+    guarantee: float | None = None  # the probability with which the normal plan keeps the tolerance
+    # The first rung's confidence at 5%, 10% ... 95% of the samples. Every sample runs that rung, under any plan.
+    confidence_quantiles: tuple[float, ...] = ()
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

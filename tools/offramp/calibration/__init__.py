@@ -1,0 +1,1 @@
+"""Fits a bundle's temperatures, cloud rungs and plans to the user's data."""

@@ -1,0 +1,136 @@
+"""From scores to fitted rungs and plans, with no model run and no file read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from gateway.errors import OfframpError
+from gateway.model.manifest import ALWAYS_LEAVE, NEVER_LEAVE, Calibration, CloudRung, LocalRung, Manifest, Plan, Rung
+from offramp.calibration.goal import Goal
+from offramp.calibration.grid import grid_of
+from offramp.calibration.guarantee import ORDERING_FOLDS, certified
+from offramp.calibration.outcomes import Decisions, Outcomes, balancing, losses_of, outcomes_of
+from offramp.calibration.scores import Floats, Indices, Scores, folds
+from offramp.calibration.search import normal_cell, spread_of_cells
+from offramp.calibration.temperature import fit_rungs
+
+MIN_SAMPLES = 10
+CHECKING_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Fit:
+    rungs: tuple[Rung, ...]
+    calibration: Calibration
+    held_out: Decisions  # of the normal plan, on samples that its thresholds were not fitted to
+
+    def applied_to(self, manifest: Manifest) -> Manifest:
+        local = tuple(rung for rung in self.rungs if isinstance(rung, LocalRung))
+        remote = tuple(rung for rung in self.rungs if isinstance(rung, CloudRung))
+        cloud = manifest.cloud and replace(manifest.cloud, rungs=remote)
+        return replace(manifest, rungs=local, cloud=cloud, calibration=self.calibration)
+
+
+def fitting_rows(scores: Scores, goal: Goal) -> Indices:
+    """The samples that may shape the ladder. A guarantee keeps the others for its test."""
+    if len(scores) < MIN_SAMPLES:
+        raise OfframpError(f"calibration needs at least {MIN_SAMPLES} samples, and DATA has {len(scores)} to use")
+    if goal.guarantee is None:
+        return np.arange(len(scores))
+    return np.flatnonzero(folds(scores.groups, ORDERING_FOLDS) == 0)
+
+
+def fit(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> Fit:
+    rows = fitting_rows(scores, goal)
+    fitting = scores if goal.guarantee is None else scores.rows(rows)
+    fitted = fit_rungs(rungs, fitting)
+    everything = outcomes_of(fitted, scores, goal.measure)
+    outcomes = everything.rows(rows)
+    losses = losses_of(fitted, fitting, outcomes)
+    grid = grid_of(outcomes, losses)
+    guarantee = goal.guarantee
+    if guarantee is None:
+        normal = normal_cell(grid, goal)
+        held_out = _cross_fitted(outcomes, losses, goal)
+    else:
+        testing = everything.rows(np.setdiff1d(np.arange(len(scores)), rows))
+        proven = certified(grid, outcomes, testing, goal)
+        # The last cell takes every sample to the top rung, which loses nothing.
+        normal, guarantee = (len(grid.loss) - 1, None) if proven is None else (proven, guarantee)
+        held_out = testing.under(grid.thresholds(normal))
+        losses = losses_of(fitted, scores, everything)
+    normal_plan, *others = (
+        _plan(everything, losses, grid.thresholds(cell)) for cell in (normal, *spread_of_cells(grid, normal))
+    )
+    plans = unbeaten(normal_plan, others)
+    quantiles = _quantiles(everything.confidence[0].astype(float), everything.weights)
+    calibration = Calibration(
+        plans=plans,
+        normal=plans.index(normal_plan),
+        samples=len(scores),
+        labelled=scores.labels is not None,
+        measure=goal.measure,
+        tolerance=goal.tolerance,
+        guarantee=guarantee,
+        confidence_quantiles=quantiles,
+    )
+    return Fit(fitted, calibration, held_out)
+
+
+def unbeaten(normal: Plan, others: Sequence[Plan]) -> tuple[Plan, ...]:
+    """The normal plan, and those that no other equals or betters in every way; the most accurate first."""
+
+    def costs(plan: Plan) -> tuple[float, ...]:
+        return -plan.accuracy, -(plan.balanced_accuracy or 0), plan.sent_bytes, plan.compute_ms, plan.offload_share
+
+    kept = [normal]
+    for plan in sorted(others, key=costs):
+        if not any(np.less_equal(costs(better), costs(plan)).all() for better in kept):
+            kept.append(plan)
+    return tuple(sorted(kept, key=costs))
+
+
+def _cross_fitted(outcomes: Outcomes, losses: Floats, goal: Goal) -> Decisions:
+    """Each sample's decision under thresholds that were searched for without it or its group."""
+    fold = folds(outcomes.groups, CHECKING_FOLDS)
+    exits, sent = np.zeros(len(fold), np.intp), np.zeros(len(fold))
+    for held in np.unique(fold):
+        rest, rows = np.flatnonzero(fold != held), np.flatnonzero(fold == held)
+        grid = grid_of(outcomes.rows(rest), losses[..., rest])
+        decisions = outcomes.rows(rows).under(grid.thresholds(normal_cell(grid, goal)))
+        exits[rows], sent[rows] = decisions.exits, decisions.sent_bytes
+    return Decisions(outcomes, exits, sent)
+
+
+def _plan(outcomes: Outcomes, losses: Floats, thresholds: tuple[float, ...]) -> Plan:
+    if ALWAYS_LEAVE in thresholds[:-1]:  # the rungs above are never reached, and must not look as if they were
+        last = thresholds.index(ALWAYS_LEAVE)
+        thresholds = (*thresholds[: last + 1], *(NEVER_LEAVE,) * (len(thresholds) - last - 2), ALWAYS_LEAVE)
+    decisions = outcomes.under(thresholds)
+    lost = [outcomes.mean(decisions.at_exit(kind)) for kind in losses]
+    top = outcomes.right[-1]
+    balanced = None
+    if len(lost) > 1:
+        balanced = outcomes.mean(top * balancing(outcomes.truth, outcomes.weights)[outcomes.truth]) - max(lost[1:])
+    return Plan(
+        thresholds=thresholds,
+        accuracy=_share(outcomes.mean(top) - lost[0]),
+        offload_share=_share(decisions.offload_share),
+        compute_ms=round(decisions.compute_ms, 6),
+        sent_bytes=round(decisions.mean_bytes, 2),
+        balanced_accuracy=None if balanced is None else _share(balanced),
+        exit_shares=tuple(map(_share, decisions.exit_shares)),
+        agreement=decisions.agreement,
+    )
+
+
+def _share(value: float) -> float:
+    return round(min(max(value, 0.0), 1.0), 5)
+
+
+def _quantiles(values: Floats, weights: Floats) -> tuple[float, ...]:
+    order = np.argsort(values)
+    below = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
+    return tuple(np.interp(np.arange(1, 20) / 20, below, values[order]).tolist())

@@ -1,0 +1,67 @@
+"""Picks the normal plan, and a spread of others, from the grid."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from offramp.calibration.goal import Goal
+from offramp.calibration.grid import Grid
+from offramp.calibration.scores import Floats, Indices
+
+ROUNDING = 1e-9
+# Bytes this close to the fewest count as equal. Otherwise one byte saved would outweigh every early exit.
+SAME_BYTES = 1.05
+SAME_LOSS = 0.001
+SAME_SHARE = 0.005
+# Losses past the normal plan's, for the cheaper plans; and offloads as parts of its own, for a poor link or a budget.
+EXTRA_LOSSES = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.04, 0.0475, 0.06, 0.08, 0.11, 0.15, 0.2, 0.3, 1.0)
+OFFLOAD_PARTS = (0, 0.03, 0.06, 0.125, 0.25, 0.375, 0.5, 0.75)
+
+
+def normal_cell(grid: Grid, goal: Goal) -> int:
+    if goal.offload_share is None:
+        return cheapest(grid, goal.tolerance)
+    allowed = grid.offload_share <= goal.offload_share + ROUNDING
+    return _most_accurate(grid, _least(allowed, -grid.offload_share, slack=SAME_SHARE))
+
+
+def cheapest(grid: Grid, loss: float) -> int:
+    """The fewest bytes within this loss, and then the least compute."""
+    return _thriftiest(grid, np.flatnonzero(grid.loss <= loss + ROUNDING))
+
+
+def spread_of_cells(grid: Grid, normal: int) -> list[int]:
+    """From more careful than the normal plan down to the cheapest: some save bytes, some compute, some both."""
+    loss, least = grid.loss[normal], max(grid.loss.min(), min(grid.loss[normal], 0) - SAME_LOSS)
+    cells = [cheapest(grid, least + (loss - least) * part) for part in (0, 0.25, 0.5)]
+    bytes_part = grid.sent_bytes / max(grid.sent_bytes[normal], 1)
+    compute_part = grid.compute_ms / max(grid.compute_ms[normal], ROUNDING)
+    # As the battery drains, a plan must save compute without paying for it in offloads.
+    no_dearer = (grid.offload_share <= grid.offload_share[normal]) & (bytes_part <= 1)
+    offload_part = grid.offload_share / max(grid.offload_share[normal], ROUNDING)
+    prices = [compute_part * weight + (bytes_part + offload_part) / 2 for weight in (1, 4)]
+    for extra in EXTRA_LOSSES:
+        within = no_dearer & (grid.loss <= loss + extra)
+        cells.append(_thriftiest(grid, np.flatnonzero(within)))
+        for allowed, price in (
+            (within, prices[0]),
+            (within, prices[1]),
+            (within & (offload_part <= 0.5), compute_part),
+        ):
+            if allowed.any():
+                cells.append(_thriftiest(grid, _least(allowed, price)))
+    cells += [_most_accurate(grid, np.flatnonzero(no_dearer & (offload_part <= part))) for part in OFFLOAD_PARTS]
+    return list(dict.fromkeys(cells))
+
+
+def _least(allowed: NDArray[np.bool_], values: Floats, slack: float = ROUNDING) -> Indices:
+    return np.flatnonzero(allowed & (values <= values[allowed].min() + slack))
+
+
+def _most_accurate(grid: Grid, cells: Indices) -> int:
+    return _thriftiest(grid, cells[grid.loss[cells] <= grid.loss[cells].min() + SAME_LOSS])
+
+
+def _thriftiest(grid: Grid, cells: Indices) -> int:
+    for values, factor in ((grid.sent_bytes, SAME_BYTES), (grid.compute_ms, 1), (grid.sent_bytes, 1), (grid.loss, 1)):
+        cells = cells[values[cells] <= values[cells].min() * factor + ROUNDING]
+    return int(cells[0])
