@@ -1,0 +1,56 @@
+"""`offramp train`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gateway.errors import UsageError
+from gateway.model.bundle import open_bundle
+
+# The options that only one kind of input takes.
+KIND_OF_OPTION = {"size": "image", "flip": "image", "window": "sensor"}
+
+
+@click.command("train")
+@click.argument("data", type=click.Path(exists=True, path_type=Path))
+@click.option("--input", "kind", type=click.Choice(["image", "sensor", "flow"]), required=True)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, metavar="X.bundle")
+@click.option("--name", help="The model's name.  [default: the output's stem]")
+@click.option("--network", metavar="NAME", help="A built-in network or, for images, a timm CNN.")
+@click.option("--exits/--no-exits", default=True, help="A worker's model needs none.")
+@click.option("--teacher", type=click.Path(path_type=Path), metavar="C.bundle", help="The cloud model, to learn from.")
+@click.option("--epochs", type=click.IntRange(1), help="Passes over the data.  [default: by network and data]")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
+@click.option(
+    "--hold-out",
+    type=click.FloatRange(0.01, 0.5),
+    default=0.2,
+    show_default=True,
+    metavar="SHARE",
+    help="How much is kept back for calibration, up to about 5,000 samples.",
+)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 100),
+    default=0.5,
+    show_default=True,
+    metavar="POINTS",
+    help="The accuracy that the normal plan may give up.",
+)
+@click.option("--size", type=click.IntRange(8, 1024), metavar="PX", help="Images: the side of the model's input.")
+@click.option("--flip", is_flag=True, help="Images: a mirror image has the same class, so train on those too.")
+@click.option("--window", type=click.IntRange(1), metavar="N", help="Sensors: the readings in one sample.")
+def command(output: Path, name: str | None, teacher: Path | None, tolerance: float, **chosen: Any) -> None:
+    """Train a network with early exits on DATA, and calibrate it on a part that is held out."""
+    for option, kind in KIND_OF_OPTION.items():
+        if chosen[option] and kind != chosen["kind"]:
+            raise UsageError(f"--{option.replace('_', '-')} is for --input {kind}")
+    cloud = open_bundle(teacher) if teacher else None
+    if teacher and output.exists() and output.samefile(teacher):
+        raise UsageError(f"-o would replace the teacher, {teacher}; give another name")
+
+    from offramp.train.recipe import Options
+    from offramp.train.run import train
+
+    train(Options(**chosen), output, name or output.stem, cloud)

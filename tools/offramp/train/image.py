@@ -1,0 +1,87 @@
+"""The recipe for images: a pretrained CNN, or a built-in one where the images are tiny."""
+
+import contextlib
+import statistics
+from collections.abc import Sequence
+from functools import partial
+
+from PIL import Image
+
+from gateway.inputs.image.spec import ImageInput
+from offramp.data.example import Example
+from offramp.data.kinds import read_data
+from offramp.train.augment import shifted, zoomed
+from offramp.train.bursts import bursts
+from offramp.train.progress import say
+from offramp.train.recipe import Options, Recipe, Schedule
+from offramp.train.tiny import tiny, tiny_large
+
+DEFAULT_BACKBONE = "mobilenetv3_small_100"
+BUILT_IN = {"tiny": tiny, "tiny-large": tiny_large}
+TINY_PX = 48
+SMALLEST_BACKBONE_PX = 96  # its last layers see 3 x 3 places
+FINE_TUNING_FRAMES = 20_000  # seen in all, within the bounds on epochs: a few minutes on two cores
+LOOKED_AT = 200
+
+
+def recipe(options: Options) -> Recipe:
+    examples = read_data(options.data, ImageInput(TINY_PX, TINY_PX))
+    width, height, grey = _usual_frame(examples)
+    name = options.network or ("tiny" if (options.size or max(width, height)) <= TINY_PX else DEFAULT_BACKBONE)
+    if name not in BUILT_IN:
+        return _fine_tuning(name.removeprefix("timm:"), options, examples, max(width, height))
+    if options.size or max(width, height) > TINY_PX:
+        width = height = options.size or TINY_PX
+    say(f"{name}, from scratch, on {'grey' if grey else 'colour'} frames of {width}x{height}")
+    schedule = Schedule(
+        epochs=10,
+        batch=128,
+        min_steps=400,
+        learning_rate=4e-3,
+        weight_decay=0.15,
+        optimizer="muon",
+        label_smoothing=0.1,
+    )
+    return Recipe(
+        input=ImageInput(width, height, 1 if grey else 3, "squash"),
+        examples=examples,
+        network=BUILT_IN[name],
+        schedule=schedule,
+        augment=partial(shifted, flip=options.flip),
+        groups=bursts,
+    )
+
+
+def _fine_tuning(name: str, options: Options, examples: Sequence[Example], side_px: int) -> Recipe:
+    from offramp.export.timm_model import load_timm
+    from offramp.train.backbone import with_exits
+
+    model = load_timm(name)
+    size = native = model.pretrained_cfg["input_size"][-1]
+    if not model.pretrained_cfg.get("fixed_input_size"):
+        # Enlarging a small frame helps a pretrained network, up to about twice its size.
+        size = min(native, max(SMALLEST_BACKBONE_PX, round(2 * side_px / 32) * 32))
+    size = options.size or size
+    say(f"{name}, pretrained, on whole frames at {size}x{size}")
+    epochs = min(max(round(FINE_TUNING_FRAMES / max(len(examples), 1)), 4), 15)
+    return Recipe(
+        input=ImageInput(size, size, 3, "squash"),
+        examples=examples,
+        network=partial(with_exits, model, options.exits),
+        schedule=Schedule(
+            epochs=epochs, batch=32, min_steps=100, learning_rate=2e-3, segment_rate=0.15, exit_weights=(0.3, 0.3, 1)
+        ),
+        augment=partial(zoomed, flip=options.flip),
+        groups=bursts,
+    )
+
+
+def _usual_frame(examples: Sequence[Example]) -> tuple[int, int, bool]:
+    """The median width and height, and whether all are grey, from the headers of an even spread of files."""
+    headers = []
+    for example in examples[:: 1 + len(examples) // LOOKED_AT]:
+        # A file that cannot be read is named when it is decoded.
+        with contextlib.suppress(Exception), Image.open(example.file) as image:
+            headers.append((*image.size, image.mode != "P" and Image.getmodebase(image.mode) == "L"))
+    widths, heights, greys = zip(*headers or [(TINY_PX, TINY_PX, False)], strict=True)
+    return statistics.median_low(widths), statistics.median_low(heights), all(greys)

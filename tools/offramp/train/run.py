@@ -1,0 +1,140 @@
+"""From DATA to a calibrated bundle, top to bottom."""
+
+import hashlib
+import importlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gateway.errors import OfframpError, UsageError
+from gateway.inputs.kinds import Input, kind_of
+from gateway.inputs.sample import Tensor
+from gateway.model.bundle import FINGERPRINT_BYTES, Bundle
+from gateway.model.manifest import LocalRung, Manifest
+from gateway.model.runner import Runner
+from offramp.data.example import Example
+from offramp.export.torch_rung import export_rung
+from offramp.train.checkpoint import Checkpoint
+from offramp.train.loop import UNLABELLED, Lessons, fit
+from offramp.train.network import Network
+from offramp.train.progress import say
+from offramp.train.recipe import Options, Recipe
+from offramp.train.samples import Samples, decode, teach
+from offramp.train.split import hold_out
+
+# With fewer labels than this, agreement with the teacher on unlabelled samples is the better guide to thresholds.
+ENOUGH_LABELS = 500
+SCALING_BYTES = 2**25
+SCALING_SAMPLES = 4096
+
+
+def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> tuple[Bundle, list[Example]]:
+    """Write an uncalibrated bundle, and give it with the examples that were held out."""
+    if teacher and (kind := kind_of(teacher.manifest.input)) != options.kind:
+        raise UsageError(f"--teacher: {teacher.manifest.name} takes {kind} input, not {options.kind}")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    recipe: Recipe = importlib.import_module(f"offramp.train.{options.kind}").recipe(options)
+    samples = decode(_usable(recipe.examples, teacher), recipe.input, output.parent)
+    labels, classes = _classes(samples.examples, teacher)
+    rows, held = _split(recipe, samples, classes, teacher, options.hold_out)
+    say(f"{len(labels)} classes: {len(rows)} samples to train on, and {len(held)} held out")
+
+    torch.manual_seed(options.seed)
+    count = max(2, min(SCALING_SAMPLES, SCALING_BYTES // samples.tensors[0].nbytes))
+    few = samples.tensors[np.random.default_rng(0).permutation(rows)[:count]]
+    network = recipe.network(len(labels), few)
+    network = network if options.exits else network.without_exits()
+    schedule = replace(recipe.schedule, epochs=options.epochs, min_steps=0) if options.epochs else recipe.schedule
+    lessons = Lessons(rows, samples.tensors, classes, teach(Runner(teacher), samples.examples) if teacher else None)
+    run = hashlib.sha256(repr((replace(options, data=Path()), schedule, network, teacher and teacher.hash)).encode())
+    run.update(b"".join([*samples.fingerprints, classes.tobytes(), rows.tobytes()]))
+    checkpoint = Checkpoint(output, run.hexdigest())
+    fit(network, lessons, schedule, recipe.augment, options.seed, checkpoint)
+
+    # Samples on neither side border on both, so they are no fair test either.
+    seen = {samples.fingerprints[row] for row in np.setdiff1d(np.arange(len(classes)), held)}
+    bundle = export(network, recipe.input, few[:4], name, labels)
+    bundle = replace(bundle, trained_on=b"".join(sorted(seen)))
+    bundle.save(output)
+    checkpoint.discard()
+    examples = [samples.examples[row] for row in held]
+    if (classes[held] == UNLABELLED).any():
+        examples = [replace(example, label=None) for example in examples]
+    return bundle, examples
+
+
+def _usable(examples: Sequence[Example], teacher: Bundle | None) -> Sequence[Example]:
+    labelled = [example for example in examples if example.label is not None]
+    if teacher or len(labelled) == len(examples):
+        return examples
+    if not labelled:
+        raise OfframpError("no sample has a label; lay DATA out as docs/training.md shows, or give --teacher")
+    first = next(example for example in examples if example.label is None)
+    say(f"skipped {len(examples) - len(labelled)} with no label, such as {first.file}; --teacher would use them")
+    return labelled
+
+
+def _classes(examples: Sequence[Example], teacher: Bundle | None) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    """A student takes its teacher's classes, in their order, so that either can answer for the other."""
+    counts = Counter(example.label for example in examples if example.label is not None)
+    if teacher:
+        labels = teacher.manifest.labels
+    else:
+        labels = tuple(sorted(counts, key=lambda label: (int(label) if label.isdecimal() else -1, label)))
+    if len(labels) < 2:
+        raise OfframpError(f"every sample is labelled {labels[0]!r}; training needs two classes or more")
+    index: dict[str | None, int] = {str(at): at for at in range(len(labels))}
+    index |= {None: UNLABELLED} | {label: at for at, label in enumerate(labels)}
+    if unknown := sorted(counts.keys() - index.keys()):
+        raise OfframpError(f"--teacher does not know the class {unknown[0]!r}; train the teacher on this DATA first")
+    return labels, np.array([index[example.label] for example in examples], np.int64)
+
+
+def _split(
+    recipe: Recipe, samples: Samples, classes: NDArray[np.int64], teacher: Bundle | None, share: float
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    groups = recipe.groups(samples.examples, samples.tensors)
+    labelled = classes != UNLABELLED
+    eligible = labelled | (labelled.sum() < min(ENOUGH_LABELS, (~labelled).sum()))
+    known = teacher.trained_on if teacher else b""
+    taught = {known[at : at + FINGERPRINT_BYTES] for at in range(0, len(known), FINGERPRINT_BYTES)}
+    held = hold_out(
+        [group if able else None for group, able in zip(groups, eligible, strict=True)],
+        classes,
+        np.array([mark in taught for mark in samples.fingerprints]),
+        share,
+    )
+    if not held.any():
+        raise OfframpError(
+            "nothing can be held out for calibration: no class has samples from two groups; "
+            "add samples from another time, place or person"
+        )
+    barred = {None} | {groups[row] for row in np.flatnonzero(held)}
+    return np.flatnonzero([group not in barred for group in groups]), np.flatnonzero(held)
+
+
+class _Rung(torch.nn.Module):
+    def __init__(self, segment: torch.nn.Module, head: torch.nn.Module, last: bool) -> None:
+        super().__init__()
+        self.segment, self.head, self.last = segment, head, last
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
+        features = self.segment(batch)
+        logits: torch.Tensor = self.head(features)
+        return logits if self.last else (logits, features)
+
+
+def export(network: Network, spec: Input, batch: Tensor, name: str, labels: tuple[str, ...]) -> Bundle:
+    """Each segment with its head is one rung. Each graph is checked against torch on `batch`."""
+    graphs = []
+    for segment, head in zip(network.eval().segments, network.heads, strict=True):
+        graphs.append(export_rung(_Rung(segment, head, last=head is network.heads[-1]), batch))
+        with torch.no_grad():
+            batch = segment(torch.from_numpy(np.array(batch))).contiguous().numpy()
+    rungs = (LocalRung(input=spec), *[LocalRung()] * (len(graphs) - 1))
+    return Bundle(Manifest(name=name, labels=labels, rungs=rungs), tuple(graphs))

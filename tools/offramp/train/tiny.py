@@ -1,0 +1,69 @@
+"""The built-in networks for tiny images, such as thermal arrays and 28-pixel thumbnails."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from gateway.inputs.sample import Tensor
+from offramp.train.network import Network
+
+
+class Scaled(nn.Module):
+    """uint8 [batch, height, width, channels] to floats, channels first, around zero."""
+
+    def __init__(self, mean: Sequence[float], deviation: Sequence[float]) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.tensor(mean).view(-1, 1, 1))
+        self.deviation = nn.Buffer(torch.tensor(deviation).view(-1, 1, 1))
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
+
+
+def _convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, pool: bool = False) -> nn.Sequential:
+    # Pooling before the norm leaves it a quarter of the work.
+    pooling = [nn.MaxPool2d(2, ceil_mode=True)] if pool else []
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    convolution.weight.data = convolution.weight.data.contiguous(memory_format=torch.channels_last)
+    return nn.Sequential(convolution, *pooling, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def _flat_heads(segments: list[nn.Module], classes: int, sample: Tensor) -> list[nn.Module]:
+    """In a tiny image, where a feature is says as much as what it is; and one product is the cheapest head there is."""
+    features, heads = torch.from_numpy(np.array(sample[:2])), list[nn.Module]()
+    for segment in segments:
+        features = segment.eval()(features)
+        linear = nn.Linear(features[0].numel(), classes)
+        nn.init.zeros_(linear.weight)
+        heads.append(nn.Sequential(nn.Flatten(), linear))
+    return heads
+
+
+def _scaled(sample: Tensor) -> Scaled:
+    return Scaled([float(sample.mean())], [float(sample.std()) + 1])
+
+
+def tiny(classes: int, sample: Tensor) -> Network:
+    segments: list[nn.Module] = [
+        nn.Sequential(_scaled(sample), _convolution(sample.shape[-1], 16, 5, stride=2), _convolution(16, 32, stride=2)),
+        nn.Sequential(_convolution(32, 48), _convolution(48, 48)),
+        nn.Sequential(_convolution(48, 64), _convolution(64, 64)),
+    ]
+    return Network(segments, _flat_heads(segments, classes, sample))
+
+
+def tiny_large(classes: int, sample: Tensor) -> Network:
+    """A worker's model for the same images."""
+    body = nn.Sequential(
+        _scaled(sample),
+        _convolution(sample.shape[-1], 32),
+        _convolution(32, 64, pool=True),
+        _convolution(64, 64),
+        _convolution(64, 128, pool=True),
+        _convolution(128, 128),
+        _convolution(128, 192, pool=True),
+        _convolution(192, 192),
+    )
+    return Network([body], [nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(192, classes))])
