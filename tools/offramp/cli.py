@@ -23,7 +23,7 @@ COMMANDS = {
 }
 
 # The extra that brings each optional package.
-EXTRAS = {"torch": "train", "timm": "train", "onnx": "train", "amqtt": "demo"}
+EXTRAS = {"torch": "train", "timm": "train", "onnx": "onnx", "amqtt": "demo"}
 
 
 class Commands(click.Group):

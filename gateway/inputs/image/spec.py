@@ -1,14 +1,17 @@
-"""How a frame becomes a model's pixels."""
+"""How a frame becomes a model's pixels, and what of it is sent to the cloud."""
 
-import io
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from gateway.errors import BadSample
-from gateway.inputs.sample import InputSpec, Tensor
+from gateway.inputs.image.encoding import encode, encode_within
+from gateway.inputs.image.frame import MAX_SIDE, Frame, Mode
+from gateway.inputs.image.view import Fit, axes, resized, uncropped, view
+from gateway.inputs.sample import Copy, InputSpec, Tensor
 from gateway.settings.image import Region
+
+BAR_SHADE = 114  # a letterbox's bars: the grey of YOLO's, and close to ImageNet's mean
 
 
 class ImageInput(InputSpec, frozen=True, tag="image"):
@@ -17,18 +20,47 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
     width: int
     height: int
     channels: Literal[1, 3] = 3
-    fit: Literal["crop", "squash", "letterbox"] = "squash"
+    fit: Fit = "squash"
     crop_share: float = 1.0  # with "crop": how much of the shorter side is kept
     region: Region | None = None  # set by a pipeline or a command, never stored in a bundle
 
+    def __post_init__(self) -> None:
+        if not (0 < self.width <= MAX_SIDE and 0 < self.height <= MAX_SIDE and 0.1 <= self.crop_share <= 1):
+            raise ValueError(f"an image's sides must be from 1 to {MAX_SIDE}, and its crop share from 0.1 to 1")
+
     def decode(self, data: bytes) -> Tensor:
-        try:
-            image = Image.open(io.BytesIO(data)).convert("RGB" if self.channels == 3 else "L")
-        except OSError as error:
-            raise BadSample(f"not an image: {error}") from error
-        if self.fit == "crop":
-            image = ImageOps.fit(image, (self.width, self.height), bleed=(1 - self.crop_share) / 2)
-        return np.asarray(image.resize((self.width, self.height))).reshape(self.height, self.width, self.channels)
+        pixels = self._view(data)
+        spare_y, spare_x = self.height - pixels.shape[0], self.width - pixels.shape[1]
+        if spare_x or spare_y:
+            bars = [(spare // 2, spare - spare // 2) for spare in (spare_y, spare_x, 0)]
+            return np.pad(pixels, bars, constant_values=BAR_SHADE)
+        return pixels
 
     def blank(self) -> Tensor:
         return np.zeros((self.height, self.width, self.channels), np.uint8)
+
+    def original(self, data: bytes, limit_bytes: int) -> bytes:
+        if self.region is None and len(data) <= limit_bytes:
+            return data
+        frame = Frame(data, self.region)
+        # A JPEG of this quality holds about four pixels to a byte, so more need not be decoded.
+        pixel_count = (frame.box[2] - frame.box[0]) * (frame.box[3] - frame.box[1])
+        image, _, inside = frame.pixels("RGB", (pixel_count / max(4 * limit_bytes, 1)) ** 0.5)
+        return encode_within(image.crop(inside), limit_bytes)
+
+    def shrink(self, data: bytes, copy: Copy) -> bytes:
+        pixels = self._view(data)
+        scale = min(1.0, (copy.size or MAX_SIDE) / max(self.width, self.height))
+        if self.fit == "crop":
+            # The worker will crop the copy too, so it gets a margin to lose. A smeared one costs few bytes.
+            whole = (uncropped(self.width, self.crop_share), uncropped(self.height, self.crop_share))
+            across, down = axes(whole, (self.width, self.height), self.fit, self.crop_share)
+            margins = [(axis.first, axis.scaled - axis.first - axis.count) for axis in (down, across)]
+            pixels = np.pad(pixels, [*margins, (0, 0)], mode="edge")
+        image = Image.fromarray(pixels if self.channels == 3 else pixels[..., 0])
+        size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+        return encode(resized(image, size), copy.format, copy.quality)
+
+    def _view(self, data: bytes) -> Tensor:
+        mode: Mode = "RGB" if self.channels == 3 else "L"
+        return view(Frame(data, self.region), mode, (self.width, self.height), self.fit, self.crop_share)

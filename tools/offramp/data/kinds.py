@@ -5,13 +5,14 @@ from pathlib import Path
 
 from gateway.inputs.kinds import Input
 from offramp.data.example import Example
+from offramp.data.images import read_image, read_images
 
 
 def read_data(path: Path, spec: Input) -> list[Example]:
     """DATA as `train`, `calibrate` and `evaluate` read it, in a fixed order."""
-    return [Example(file, file.parent.name) for file in sorted(path.glob("*/*"))]
+    return read_images(path)
 
 
 def read_file(path: Path, spec: Input) -> Iterator[Example]:
     """The samples in one file, as `classify` reads it, one at a time."""
-    yield Example(path)
+    yield read_image(path)

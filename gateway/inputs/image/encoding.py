@@ -1,0 +1,44 @@
+"""Pixels become the bytes that cross the uplink. They are rebuilt from an array, so no metadata goes with them."""
+
+import io
+import math
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gateway.errors import BadSample
+from gateway.inputs.image.view import resized
+
+# Colour is kept at full resolution where the format allows it: at a model's input size, there is none to spare.
+ENCODERS: dict[str, dict[str, Any]] = {
+    "jpeg": {"subsampling": "4:4:4", "optimize": True},
+    "webp": {},
+    "avif": {"subsampling": "4:4:4", "speed": 8, "max_threads": 1},
+}
+ORIGINAL_QUALITY = 92
+SMALLEST_SIDE = 16
+
+
+def encode(image: Image.Image, format: str, quality: int) -> bytes:
+    if format not in ENCODERS:
+        raise BadSample(f"the bundle asks for a copy in {format!r}; this Offramp writes {', '.join(ENCODERS)}")
+    file = io.BytesIO()
+    try:
+        Image.fromarray(np.asarray(image)).save(file, format, quality=quality, **ENCODERS[format])
+    except (KeyError, OSError, ValueError) as error:  # a build of Pillow may lack a format
+        raise BadSample(f"Pillow cannot write the copy as {format}: {error}") from error
+    return file.getvalue()
+
+
+def encode_within(image: Image.Image, limit_bytes: int) -> bytes:
+    """A good JPEG, made smaller until it fits: a model misses pixels far less than it minds artefacts."""
+    scale = 1.0
+    while True:
+        size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+        data = encode(resized(image, size), "jpeg", ORIGINAL_QUALITY)
+        if len(data) <= limit_bytes:
+            return data
+        if max(size) <= SMALLEST_SIDE:
+            raise BadSample(f"the image cannot be made to fit the {limit_bytes} bytes that the uplink takes")
+        scale *= 0.92 * math.sqrt(max(limit_bytes, 0) / len(data))

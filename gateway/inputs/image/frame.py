@@ -1,0 +1,128 @@
+"""An encoded frame: which format it is, whether it is within the limits, and its upright pixels."""
+
+import importlib
+import io
+import math
+import re
+import warnings
+from typing import Literal
+
+from PIL import ExifTags, Image, ImageFile
+
+from gateway.errors import BadSample
+from gateway.settings.image import Region
+
+MAX_PIXELS = 64_000_000  # above a 50-megapixel phone's
+MAX_SIDE = 2**15
+MAX_SCANS = 256  # a progressive JPEG has about ten, and each is a pass over all its pixels
+SIGNATURE_BYTES = 16
+
+Box = tuple[int, int, int, int]  # left, top, right, bottom
+Mode = Literal["RGB", "L"]
+
+# Each group is named as Pillow names its plugin. Its other decoders are never loaded.
+_SIGNATURE = re.compile(
+    rb"(?P<Jpeg>\xff\xd8\xff)|(?P<Png>\x89PNG)|(?P<WebP>RIFF....WEBP)|(?P<Avif>....ftypavi[fs])"
+    rb"|(?P<Gif>GIF8[79]a)|(?P<Bmp>BM....\0\0\0\0)",
+    re.DOTALL,
+)
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# Pillow warns of odd metadata, which would put a line in the log for each frame of such a camera.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+def is_image(data: bytes) -> bool:
+    """Judged by the first `SIGNATURE_BYTES`."""
+    return _SIGNATURE.match(data) is not None
+
+
+def not_an_image(data: bytes) -> BadSample:
+    if not data:
+        return BadSample("not an image: it is empty")
+    return BadSample(f"not an image: it starts with {ascii(data[:12])[1:]}; use JPEG, PNG, WebP, AVIF, GIF or BMP")
+
+
+class Frame:
+    """Reads the header alone until `pixels` is called, which may be done once. Raises `BadSample`."""
+
+    def __init__(self, data: bytes, region: Region | None = None) -> None:
+        if not (signature := _SIGNATURE.match(data)):
+            raise not_an_image(data)
+        self._format = str(signature.lastgroup)
+        plugin = importlib.import_module(f"PIL.{self._format}ImagePlugin")
+        try:
+            self._image: ImageFile.ImageFile = getattr(plugin, f"{self._format}ImageFile")(io.BytesIO(data))
+        except Exception as error:  # Pillow's readers raise a dozen unrelated types
+            raise self._damaged(error) from error
+        self._image.decodermaxblock = len(data)  # in one call, and so with the GIL released throughout
+        width, height = self._image.size
+        if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+            raise BadSample(f"the image is {width}x{height}; the limit is {MAX_PIXELS:,} pixels, {MAX_SIDE:,} a side")
+        if self._image.info.get("progressive") and data.count(b"\xff\xda") > MAX_SCANS:
+            raise BadSample(f"the progressive JPEG has more than the limit of {MAX_SCANS} scans")
+        self._orientation = self._read_orientation()
+        self._size = (height, width) if self._orientation >= 5 else (width, height)
+        left, top, right, bottom = region or (0, 0, 1, 1)
+        (x0, x1), (y0, y1) = _inside(left, right, self._size[0]), _inside(top, bottom, self._size[1])
+        if x0 >= x1 or y0 >= y1:
+            raise BadSample(f"the region holds no whole pixel of this {self._size[0]}x{self._size[1]} image")
+        self.box: Box = (x0, y0, x1, y1)  # the region, in upright pixels
+
+    def pixels(self, mode: Mode, may_shrink: float = 1.0) -> tuple[Image.Image, int, Box]:
+        """The whole image, by how much it was shrunk, and the part of it that lies wholly in the region.
+
+        A JPEG is decoded at a half, a quarter or an eighth of its size, as far as `may_shrink` allows.
+        Transparency is dropped, as it is when models are trained.
+        """
+        image, shrunk = self._image, 1
+        left, top, right, bottom = self.box
+        try:
+            if self._format == "Jpeg":
+                most = min(may_shrink, (right - left) / 2, (bottom - top) / 2)
+                shrunk = next((factor for factor in (8, 4, 2) if factor <= most), 1)
+                image.draft(mode, (image.width // shrunk, image.height // shrunk))
+            image.load()
+            pixels: Image.Image = image
+            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+                pixels = image.point(lambda value: value / 256).convert("L")
+            if pixels.mode != mode:
+                pixels = pixels.convert(mode)
+        except Exception as error:
+            raise self._damaged(error) from error
+        if self._orientation in _UPRIGHT:
+            pixels = pixels.transpose(_UPRIGHT[self._orientation])
+        # A side that does not divide evenly ends in a part pixel, which a flip moves to its start.
+        spare_x = -self._size[0] % shrunk if self._orientation in (2, 3, 6, 7) else 0
+        spare_y = -self._size[1] % shrunk if self._orientation in (3, 4, 7, 8) else 0
+        inside = (
+            math.ceil((left + spare_x) / shrunk) if left else 0,
+            math.ceil((top + spare_y) / shrunk) if top else 0,
+            (right + spare_x) // shrunk if right < self._size[0] else pixels.width,
+            (bottom + spare_y) // shrunk if bottom < self._size[1] else pixels.height,
+        )
+        return pixels, shrunk, inside
+
+    def _read_orientation(self) -> int:
+        if "exif" not in self._image.info:
+            return 1
+        try:
+            orientation = self._image.getexif().get(ExifTags.Base.Orientation)
+        except Exception:  # broken metadata is no reason to refuse good pixels
+            return 1
+        return int(orientation) if orientation in _UPRIGHT else 1
+
+    def _damaged(self, error: Exception) -> BadSample:
+        return BadSample(f"the {self._format.upper()} image is cut off or damaged: {error}")
+
+
+def _inside(start: float, end: float, length: int) -> tuple[int, int]:
+    return math.ceil(round(start * length, 6)), math.floor(round(end * length, 6))
