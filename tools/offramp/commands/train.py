@@ -50,7 +50,14 @@ def command(output: Path, name: str | None, teacher: Path | None, tolerance: flo
     if teacher and output.exists() and output.samefile(teacher):
         raise UsageError(f"-o would replace the teacher, {teacher}; give another name")
 
+    from offramp.calibration.calibrate import calibrate
+    from offramp.calibration.goal import Goal
+    from offramp.calibration.summary import print_summary
     from offramp.train.recipe import Options
     from offramp.train.run import train
 
-    train(Options(**chosen), output, name or output.stem, cloud)
+    bundle, held_out = train(Options(**chosen), output, name or output.stem, cloud)
+    done = calibrate(bundle, held_out, cloud, Goal(tolerance=tolerance / 100))
+    done.bundle.save(output)
+    print_summary(done)
+    click.echo(f"\nWrote {output}.")

@@ -20,7 +20,7 @@ from offramp.export.torch_rung import export_rung
 def import_timm(name: str, options: Options) -> Network:
     if options.input != "image":
         raise UsageError(f"a timm model takes images, not {options.input} input")
-    module = _load(name)
+    module = load_timm(name)
     config = module.pretrained_cfg
     channels, height, width = config["input_size"]
     fit = options.fit or ("crop" if config.get("crop_mode", "center") == "center" else "squash")
@@ -42,7 +42,7 @@ def import_timm(name: str, options: Options) -> Network:
     return Network(graph, spec, module.num_classes, _labels(module), f"mean {tuple(mean)}, std {tuple(std)}")
 
 
-def _load(name: str) -> Any:
+def load_timm(name: str) -> Any:
     try:
         module: Any = timm.create_model(name, pretrained=True, exportable=True)
     except Exception as error:  # timm and the hub's client share no base class

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gateway.errors import OfframpError
-from offramp.train.progress import say
+from offramp.calibration.progress import note
 
 SAVE_EVERY_S = 30  # the most that a crash costs
 
@@ -29,14 +29,14 @@ class Checkpoint:
         try:
             state = torch.load(self._path, map_location="cpu", weights_only=True)
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
-            say(f"{self._path} is damaged; starting afresh")
+            note(f"{self._path} is damaged; starting afresh")
             return 0
         if state["run"] != self._run:
-            say(f"{self._path} is from other data or options; starting afresh")
+            note(f"{self._path} is from other data or options; starting afresh")
             return 0
         for part, saved in zip(parts, state["parts"], strict=True):
             part.load_state_dict(saved)
-        say(f"resuming after step {state['steps']}")
+        note(f"Resuming after step {state['steps']:,}.")
         return int(state["steps"])
 
     @contextmanager

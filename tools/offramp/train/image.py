@@ -8,11 +8,11 @@ from functools import partial
 from PIL import Image
 
 from gateway.inputs.image.spec import ImageInput
+from offramp.calibration.progress import note
 from offramp.data.example import Example
 from offramp.data.kinds import read_data
 from offramp.train.augment import shifted, zoomed
 from offramp.train.bursts import bursts
-from offramp.train.progress import say
 from offramp.train.recipe import Options, Recipe, Schedule
 from offramp.train.tiny import tiny, tiny_large
 
@@ -32,7 +32,7 @@ def recipe(options: Options) -> Recipe:
         return _fine_tuning(name.removeprefix("timm:"), options, examples, max(width, height))
     if options.size or max(width, height) > TINY_PX:
         width = height = options.size or TINY_PX
-    say(f"{name}, from scratch, on {'grey' if grey else 'colour'} frames of {width}x{height}")
+    note(f"{name}, from scratch, on {'grey' if grey else 'colour'} frames of {width}x{height}")
     schedule = Schedule(
         epochs=10,
         batch=128,
@@ -62,7 +62,7 @@ def _fine_tuning(name: str, options: Options, examples: Sequence[Example], side_
         # Enlarging a small frame helps a pretrained network, up to about twice its size.
         size = min(native, max(SMALLEST_BACKBONE_PX, round(2 * side_px / 32) * 32))
     size = options.size or size
-    say(f"{name}, pretrained, on whole frames at {size}x{size}")
+    note(f"{name}, pretrained, on whole frames at {size}x{size}")
     epochs = min(max(round(FINE_TUNING_FRAMES / max(len(examples), 1)), 4), 15)
     return Recipe(
         input=ImageInput(size, size, 3, "squash"),

@@ -1,8 +1,10 @@
 """The training loop: a weighted joint loss over the exits, from labels, a teacher, or both."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,14 @@ from torch.nn import functional
 from gateway.errors import OfframpError
 from gateway.inputs.sample import Tensor
 from gateway.model.ladder import Logits
+from offramp.calibration.progress import note, progress
 from offramp.train.checkpoint import Checkpoint
 from offramp.train.muon import Muon
 from offramp.train.network import Network
-from offramp.train.progress import Progress
 from offramp.train.recipe import Schedule
 
 UNLABELLED = -1
+EPOCH_LINES = 15
 WARM_UP_SHARE = 0.1
 TEACHER_SHARE = 0.5  # of a labelled sample's loss
 TEACHER_TEMPERATURE = 2.0
@@ -53,7 +56,9 @@ def fit(
     weights = schedule.exit_weights[-len(network.heads) :] or (1.0,) * len(network.heads)
     parts: list[Any] = [network, *optimizers]
     first = checkpoint.restore(parts)
-    with checkpoint.guarding(), Progress(f"training on {device.type}", steps, first) as progress:
+    note(f"Training for {epochs} epochs, on {device.type} in {str(precision).removeprefix('torch.')}.")
+    started_s, recent = time.monotonic(), []
+    with checkpoint.guarding(), progress("Training steps", steps - first) as advance:
         for step in range(first, steps):
             epoch, at = divmod(step, batches)
             if at == 0 or step == first:
@@ -76,7 +81,12 @@ def fit(
                     group["lr"] = group["peak"] * rate
                 optimizer.step()
                 optimizer.zero_grad()
-            progress.advance(f"epoch {epoch + 1}/{epochs}, loss {loss.item() / sum(weights):.3f}")
+            advance(1)
+            recent.append(loss.item() / sum(weights))
+            if at + 1 == batches and (epochs - epoch - 1) % math.ceil(epochs / EPOCH_LINES) == 0:
+                left_s = round((time.monotonic() - started_s) * (steps - step - 1) / (step + 1 - first))
+                note(f"Epoch {epoch + 1} of {epochs}: loss {np.mean(recent):.3f}, {timedelta(seconds=left_s)} left")
+                recent.clear()
             checkpoint.offer(parts, step + 1, last=step + 1 == steps)
     network.cpu().eval()
 

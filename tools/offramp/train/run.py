@@ -2,8 +2,7 @@
 
 import hashlib
 import importlib
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,12 +16,14 @@ from gateway.inputs.sample import Tensor
 from gateway.model.bundle import FINGERPRINT_BYTES, Bundle
 from gateway.model.manifest import LocalRung, Manifest
 from gateway.model.runner import Runner
+from offramp.calibration.plans import MIN_SAMPLES
+from offramp.calibration.progress import note
+from offramp.calibration.scoring import label_indices
 from offramp.data.example import Example
 from offramp.export.torch_rung import export_rung
 from offramp.train.checkpoint import Checkpoint
 from offramp.train.loop import UNLABELLED, Lessons, fit
 from offramp.train.network import Network
-from offramp.train.progress import say
 from offramp.train.recipe import Options, Recipe
 from offramp.train.samples import Samples, decode, teach
 from offramp.train.split import hold_out
@@ -41,8 +42,9 @@ def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> 
     recipe: Recipe = importlib.import_module(f"offramp.train.{options.kind}").recipe(options)
     samples = decode(_usable(recipe.examples, teacher), recipe.input, output.parent)
     labels, classes = _classes(samples.examples, teacher)
-    rows, held = _split(recipe, samples, classes, teacher, options.hold_out)
-    say(f"{len(labels)} classes: {len(rows)} samples to train on, and {len(held)} held out")
+    groups = recipe.groups(samples.examples, samples.tensors)
+    rows, held = _split(groups, samples, classes, teacher, options.hold_out)
+    note(f"{len(labels)} classes: {len(rows):,} samples to train on, and {len(held):,} held out for calibration.")
 
     torch.manual_seed(options.seed)
     count = max(2, min(SCALING_SAMPLES, SCALING_BYTES // samples.tensors[0].nbytes))
@@ -62,7 +64,7 @@ def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> 
     bundle = replace(bundle, trained_on=b"".join(sorted(seen)))
     bundle.save(output)
     checkpoint.discard()
-    examples = [samples.examples[row] for row in held]
+    examples = [replace(samples.examples[row], group=repr(groups[row])) for row in held]
     if (classes[held] == UNLABELLED).any():
         examples = [replace(example, label=None) for example in examples]
     return bundle, examples
@@ -75,44 +77,41 @@ def _usable(examples: Sequence[Example], teacher: Bundle | None) -> Sequence[Exa
     if not labelled:
         raise OfframpError("no sample has a label; lay DATA out as docs/training.md shows, or give --teacher")
     first = next(example for example in examples if example.label is None)
-    say(f"skipped {len(examples) - len(labelled)} with no label, such as {first.file}; --teacher would use them")
+    note(f"Skipped {len(examples) - len(labelled):,} with no label, such as {first.file}; --teacher would use them.")
     return labelled
 
 
 def _classes(examples: Sequence[Example], teacher: Bundle | None) -> tuple[tuple[str, ...], NDArray[np.int64]]:
     """A student takes its teacher's classes, in their order, so that either can answer for the other."""
-    counts = Counter(example.label for example in examples if example.label is not None)
-    if teacher:
-        labels = teacher.manifest.labels
-    else:
-        labels = tuple(sorted(counts, key=lambda label: (int(label) if label.isdecimal() else -1, label)))
+    names = {example.label for example in examples if example.label is not None}
+    own = tuple(sorted(names, key=lambda name: (int(name) if name.isdecimal() else -1, name)))
+    labels = teacher.manifest.labels if teacher else own
     if len(labels) < 2:
-        raise OfframpError(f"every sample is labelled {labels[0]!r}; training needs two classes or more")
-    index: dict[str | None, int] = {str(at): at for at in range(len(labels))}
-    index |= {None: UNLABELLED} | {label: at for at, label in enumerate(labels)}
-    if unknown := sorted(counts.keys() - index.keys()):
-        raise OfframpError(f"--teacher does not know the class {unknown[0]!r}; train the teacher on this DATA first")
-    return labels, np.array([index[example.label] for example in examples], np.int64)
+        raise OfframpError(f'every sample is labelled "{labels[0]}"; training needs two classes or more')
+    rows = [row for row, example in enumerate(examples) if example.label is not None]
+    classes = np.full(len(examples), UNLABELLED, np.int64)
+    try:
+        if rows:
+            classes[rows] = label_indices([examples[row] for row in rows], labels)
+    except UsageError as error:
+        raise UsageError(f"--teacher must know every class of DATA: {error}") from error
+    return labels, classes
 
 
 def _split(
-    recipe: Recipe, samples: Samples, classes: NDArray[np.int64], teacher: Bundle | None, share: float
+    groups: Sequence[Hashable], samples: Samples, classes: NDArray[np.int64], teacher: Bundle | None, share: float
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    groups = recipe.groups(samples.examples, samples.tensors)
     labelled = classes != UNLABELLED
     eligible = labelled | (labelled.sum() < min(ENOUGH_LABELS, (~labelled).sum()))
     known = teacher.trained_on if teacher else b""
-    taught = {known[at : at + FINGERPRINT_BYTES] for at in range(0, len(known), FINGERPRINT_BYTES)}
-    held = hold_out(
-        [group if able else None for group, able in zip(groups, eligible, strict=True)],
-        classes,
-        np.array([mark in taught for mark in samples.fingerprints]),
-        share,
-    )
-    if not held.any():
+    marks = {known[at : at + FINGERPRINT_BYTES] for at in range(0, len(known), FINGERPRINT_BYTES)}
+    taught = np.array([mark in marks for mark in samples.fingerprints])
+    held = hold_out([key if able else None for key, able in zip(groups, eligible, strict=True)], classes, taught, share)
+    if (fresh := (held & ~taught).sum()) < MIN_SAMPLES:
+        cause = "that the teacher was not trained on" if taught.any() else "without splitting a group or a burst"
         raise OfframpError(
-            "nothing can be held out for calibration: no class has samples from two groups; "
-            "add samples from another time, place or person"
+            f"calibration needs {MIN_SAMPLES} samples, and only {fresh} can be held out {cause}; "
+            "add samples from other times, places or people, or raise --hold-out"
         )
     barred = {None} | {groups[row] for row in np.flatnonzero(held)}
     return np.flatnonzero([group not in barred for group in groups]), np.flatnonzero(held)

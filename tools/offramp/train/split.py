@@ -9,6 +9,7 @@ from gateway.model.ladder import Mask
 
 # Thresholds hardly move past this many samples, and training has a use for the rest.
 ENOUGH_HELD_OUT = 5000
+FEWEST_HELD_OUT = 16
 
 
 def hold_out(groups: Sequence[Hashable], classes: NDArray[np.int64], taught: Mask, share: float) -> Mask:
@@ -23,7 +24,7 @@ def hold_out(groups: Sequence[Hashable], classes: NDArray[np.int64], taught: Mas
             members.setdefault(group, []).append(row)
     classes = np.unique(classes, return_inverse=True)[1]
     totals = np.bincount(classes[[row for rows in members.values() for row in rows]], minlength=classes.max() + 1)
-    wanted = totals * min(share, ENOUGH_HELD_OUT / len(classes))
+    wanted = totals * min(max(share, FEWEST_HELD_OUT / len(classes)), ENOUGH_HELD_OUT / len(classes), 0.5)
     ordered = list(members.values())
     ordered = [ordered[at] for at in np.random.default_rng(0).permutation(len(ordered))]
     ordered.sort(key=lambda rows: bool(taught[rows].any()))
