@@ -1,0 +1,1 @@
+"""Network flows: captures become packets, packets become flows, and each flow is credited to a device."""

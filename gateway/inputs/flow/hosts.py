@@ -1,0 +1,145 @@
+"""Which device a flow belongs to: who is local, who is a router, and who is behind one."""
+
+import socket
+from collections import OrderedDict
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from ipaddress import IPv4Network, IPv6Network
+from typing import NamedTuple
+
+from gateway.inputs.flow.flow import Flow, Host
+from gateway.inputs.flow.packet import Packet, hop_limit, link_addresses, to_group
+from gateway.settings.flow import PRIVATE_NETWORKS, FlowSettings
+
+DHCP_CLIENT_PORT = b"\x00\x44"
+ROUTER_PORTS = (b"\x00\x35", b"\x00\x43", b"\x02\x23")  # DNS, DHCP and DHCPv6 are answered by the network itself
+NO_ADDRESS = bytes(4)  # a device uses it until DHCP has given it one
+LINK_LOCAL = (b"\xa9\xfe", b"\xfe\x80")
+# Packets set out with a hop limit of 64, 128 or 255, and each router takes one off.
+ROUTED_HOP_LIMITS = frozenset(start - hops for start in (64, 128, 255) for hops in (1, 2, 3))
+# Addresses that one MAC address uses within this time are taken to be in use together.
+TOGETHER_S = 60.0
+# A host that serves this many local clients, such as a broker, is not the device of interest in their flows.
+SERVER_CLIENTS = 4
+
+
+class Credit(NamedTuple):
+    device: str
+    address: str | None
+    end: bytes  # the device's address and port in the flow
+    mac: bytes
+    introduction: bytes
+
+
+class Networks:
+    def __init__(self, networks: Iterable[IPv4Network | IPv6Network]) -> None:
+        self._ranges = [(net.network_address.packed, net.broadcast_address.packed) for net in networks]
+        self.hold = lru_cache(4096)(self._hold)
+
+    def _hold(self, address: bytes) -> bool:
+        return any(len(first) == len(address) and first <= address <= last for first, last in self._ranges)
+
+
+class Hosts:
+    """Learns the local network from its traffic. `wanted` names the only MAC addresses to credit, for training."""
+
+    def __init__(self, settings: FlowSettings, wanted: Collection[bytes] | None = None) -> None:
+        self._local = Networks(settings.local_networks).hold  # type: ignore[arg-type]
+        self._private = Networks(PRIVATE_NETWORKS).hold
+        self._routers = {router.packed for router in settings.routers}
+        self._wanted = wanted
+        self._limit = 2 * settings.max_devices + 16  # phones, routers and the like are hosts too
+        self._hosts: OrderedDict[bytes, Host] = OrderedDict()
+        self._services: OrderedDict[tuple[int, bytes], None] = OrderedDict()
+
+    def heard(self, now: float, link: int, frame: bytes, packet: Packet) -> Host | None:
+        """Learn from the first packet that one end of a flow sends. Returns its host, if that is a local one."""
+        _, source, destination, vlan, _, _, _, _ = packet
+        address, mac = source[:-2], link_addresses(link, frame)[0]
+        if not (self._local(address) or (address == NO_ADDRESS and mac)):
+            if mac and len(address) == 16:
+                # IPv6 gives a local device public addresses too. They come from its MAC address, unrouted.
+                host = self._hosts.get(mac)
+                if host and host.credited and not host.router and hop_limit(frame, packet) in (64, 128, 255):
+                    return None if self._private(address) else host
+            elif mac and not self._private(address):
+                self._host(mac, mac).router = True
+            return None
+        host = self._host(mac or address + vlan.to_bytes(5, "big"), mac)
+        if source[-2:] in ROUTER_PORTS and source[-2:] != destination[-2:]:
+            self._services[vlan, address] = None
+            if len(self._services) > 1024:
+                self._services.popitem(last=False)
+        if source[-2:] == DHCP_CLIENT_PORT:
+            host.addresses = ()  # it may be about to move
+        elif not host.router and not to_group(destination):
+            host.router = hop_limit(frame, packet) in ROUTED_HOP_LIMITS or _is_shared(host, vlan, address, now)
+        return host
+
+    def credit(self, flow: Flow) -> Credit | None:
+        """The device whose flow this is. None if only routers and remote hosts sent anything."""
+        opener, responder = flow.by_opener, flow.by_responder
+        if opener and not self._is_device(opener, flow.opener, flow):
+            opener = None
+        if responder and not self._is_device(responder, flow.responder, flow):
+            responder = None
+        if opener and responder:
+            client = flow.opener[:-2]
+            if len(responder.clients) < SERVER_CLIENTS and client not in responder.clients:
+                responder.clients += (client,)
+            if len(responder.clients) == SERVER_CLIENTS or _rank(opener, flow.opener) > _rank(responder, flow.responder):
+                responder = None
+        host, end = (responder, flow.responder) if responder else (opener, flow.opener)
+        if host is None:
+            return None
+        host.credited = True
+        address = socket.inet_ntop(socket.AF_INET if len(end) == 6 else socket.AF_INET6, end[:-2])
+        if host.mac and (self._wanted or not host.router):
+            known = None if end[:-2] == NO_ADDRESS else address
+            return Credit(host.mac.hex(":"), known, end, host.mac, host.introduction)
+        tags = [str(tag) for shift in (24, 12, 0) if (tag := flow.vlan >> shift & 0xFFF)]
+        return Credit(f"vlan{'.'.join(tags)}-{address}" if tags else address, address, end, b"", b"")
+
+    def _is_device(self, host: Host, end: bytes, flow: Flow) -> bool:
+        if self._wanted is not None:
+            return host.mac in self._wanted
+        address = end[:-2]
+        if address in self._routers or (flow.vlan, address) in self._services:
+            return False
+        # What a router sends for itself is told from what it forwards by the address alone.
+        return not host.router or not (
+            _looks_like_router(end) or address == NO_ADDRESS or address[:2] in LINK_LOCAL or to_group(flow.responder)
+        )
+
+    def _host(self, key: bytes, mac: bytes) -> Host:
+        if host := self._hosts.get(key):
+            self._hosts.move_to_end(key)
+            return host
+        if len(self._hosts) == self._limit:
+            self._hosts.popitem(last=False)
+        host = self._hosts[key] = Host(mac)
+        return host
+
+
+def _looks_like_router(end: bytes) -> bool:
+    return len(end) == 6 and end[3] in (1, 254)
+
+
+def _rank(host: Host, end: bytes) -> tuple[bool, ...]:
+    """Between two local hosts, the higher has the flow; if they are level, the one that answered."""
+    return not _looks_like_router(end), not host.router, host.credited
+
+
+def _is_shared(host: Host, vlan: int, address: bytes, now: float) -> bool:
+    """Note an address of this host, and say whether it has more at once than one device would."""
+    if len(address) != 4 or address[:2] in LINK_LOCAL:
+        return False
+    others = [seen for seen in host.addresses if seen[:2] != (vlan, address) and abs(now - seen[2]) <= TOGETHER_S]
+    returned = bool(others) and host.addresses[-1] in others and any(seen[1] == address for seen in host.addresses)
+    host.addresses = (*others[-2:], (vlan, address, now))
+    # A device may move once, or keep a set-up network of its own beside the real one.
+    return (
+        len({seen[1] for seen in others} - {address}) >= 2
+        or any(seen[0] != vlan and seen[0] and vlan for seen in others)
+        or (returned and any(seen[1] != address and seen[1][:2] == address[:2] for seen in others))
+    )

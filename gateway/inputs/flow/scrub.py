@@ -1,0 +1,79 @@
+"""Takes out of a payload what belongs to one unit, one network or one day, so that no model can learn it."""
+
+import re
+
+DNS, DHCP_SERVER, DHCP_CLIENT, NTP, MDNS = 53, 67, 68, 123, 5353
+DHCP_OPTIONS_AT = 240
+HOST_NAME_OPTIONS = (12, 81)
+# Message type, parameters wanted, largest message, vendor class and user class: the firmware's choices.
+FIRMWARE_OPTIONS = (53, 55, 57, 60, 77)
+
+# What follows the first character is in a look-behind, so that the search can skip to a hexadecimal digit.
+_UNIQUE = re.compile(
+    rb"""[0-9A-Fa-f](?:
+          (?<=\d)\d{0,2}(?:\.\d{1,3}){3}                        # an IPv4 address
+        | [0-9A-Fa-f]{0,11}(?:(?:::?|-)[0-9A-Fa-f]{1,12}){2,}   # a MAC or IPv6 address, a UUID, a date or a time
+        | [0-9A-Fa-f]{5,} | (?<=\d)\d{4}                        # a serial number or a key
+    )""",
+    re.VERBOSE,
+)
+_REVERSE_NAME = re.compile(rb"(?:[\x01-\x03]\d{1,3}){4}(?=\x07in-addr)|(?:\x01[0-9A-Fa-f]){32}")
+_LOCAL_NAME = re.compile(rb"[\x01-\x1f]([A-Za-z0-9][\w#-]{0,62})(?=\x05local\x00)")
+# As in HS110 or DCS-935L. Siblings that run the same firmware differ in nothing else.
+_MODEL_NUMBER = re.compile(rb"(?<![A-Za-z0-9])(?:[A-Z]{1,3}\d{3}[A-Z]{0,2}|\d{3}[A-Z]{1,2})(?![A-Za-z0-9])")
+
+
+def traces(mac: bytes, *addresses: bytes) -> list[bytes]:
+    """The forms in which a device repeats these in its payloads and names, longest first."""
+    found = [address for address in addresses if any(address)]
+    if mac:
+        digits = mac.hex().encode()
+        upper = digits.upper()
+        found += (mac, digits, upper, digits[6:], upper[6:], digits[8:], upper[8:], mac[3:])
+    return found
+
+
+def scrub(payload: bytes, own: list[bytes], port: int, peer_port: int, from_device: bool) -> bytes:
+    """`own` is from `traces`; the ports are the device's and its peer's."""
+    if peer_port in (DNS, DHCP_SERVER, NTP):
+        if not from_device:
+            return b""  # the answer is the network's
+        if peer_port == NTP:
+            return payload[:4]  # the rest is clock readings and the server's address
+        if peer_port == DHCP_SERVER:
+            return dhcp_request(payload, own)
+    if payload[:2] == b"\x16\x03" and payload[5:6] in (b"\x01", b"\x02") and len(payload) > 43:
+        payload = payload[:11] + payload[44 + payload[43] :]  # a TLS hello's clock, nonce and session
+    payload = _without(payload, own)
+    if peer_port in (DNS, MDNS) or port == MDNS:
+        payload = _REVERSE_NAME.sub(b"#", payload)
+        if b"\x05local" in payload:
+            payload = _LOCAL_NAME.sub(lambda name: _model_numbers(name[1]), payload)
+    return _UNIQUE.sub(b"#", payload)
+
+
+def dhcp_request(payload: bytes, own: list[bytes]) -> bytes:
+    """Which options a client sends and in what order, with the values that its firmware chose."""
+    kept, at = [], DHCP_OPTIONS_AT
+    while at + 1 < len(payload) and (code := payload[at]) != 255:
+        if code == 0:  # padding
+            at += 1
+            continue
+        value = payload[at + 2 : at + 2 + payload[at + 1]]
+        at += 2 + len(value)
+        kept.append(bytes([code]))
+        if code in HOST_NAME_OPTIONS:
+            kept.append(_model_numbers(_without(value, own)))
+        elif code in FIRMWARE_OPTIONS:
+            kept.append(_UNIQUE.sub(b"#", _without(value, own)))
+    return b"".join(kept)
+
+
+def _without(payload: bytes, own: list[bytes]) -> bytes:
+    for trace in own:
+        payload = payload.replace(trace, b"0" * 6)  # the mask for serial numbers then takes what adjoins it too
+    return payload
+
+
+def _model_numbers(host_name: bytes) -> bytes:
+    return b" ".join(_MODEL_NUMBER.findall(host_name))

@@ -1,0 +1,143 @@
+"""The flow table: keeps each flow's first packets, and then only remembers that the flow is done."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Iterator
+
+from gateway.inputs.flow.capture import Frame
+from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES, encode, introduction
+from gateway.inputs.flow.flow import Flow
+from gateway.inputs.flow.hosts import Hosts
+from gateway.inputs.flow.packet import ACK, LINKS, SYN, TCP, Packet, dissect, hop_limit, identity
+from gateway.inputs.sample import Sample
+from gateway.settings.flow import FlowSettings
+
+# After this much silence, the same addresses and ports are a new flow. TCP's outlasts its two-hour keep-alive.
+UDP_IDLE_S, TCP_IDLE_S = 120.0, 7500.0
+# A mirror port's copies come within microseconds; TCP resends after 200 ms at the soonest.
+DUPLICATE_S = 0.05
+# These hold packets, so they are bounded more tightly than the table: to about 25 MB.
+MAX_WAITING = 4096
+
+Key = tuple[int | bytes, ...]
+
+
+class FlowTable:
+    """The flows of one capture, by that capture's clock, so that the result does not depend on how it arrives."""
+
+    def __init__(self, packets: int, settings: FlowSettings, hosts: Hosts, counts: Counter[str], topic: str) -> None:
+        self._packets, self._hosts, self._counts, self._topic = packets, hosts, counts, topic
+        self._wait_s, self._max_flows = settings.flow_wait_s, settings.max_flows
+        self._max_waiting = min(MAX_WAITING, settings.max_flows // 2)
+        self._flows: dict[Key, Flow] = {}
+        self._waiting: OrderedDict[Flow, None] = OrderedDict()
+        self.clock_s = 0.0
+
+    def __len__(self) -> int:
+        return len(self._flows)
+
+    def add(self, frames: Iterable[Frame]) -> Iterator[Sample]:
+        """The flows that these frames complete, or outwait."""
+        count, now = 0, self.clock_s
+        try:
+            for now, link, frame in frames:
+                count += 1
+                if link not in LINKS:
+                    self._counts["unknown_link"] += 1
+                    continue
+                packet = dissect(link, frame)
+                if packet is None:
+                    continue
+                protocol, source, destination, vlan, _, transport, _, _ = packet
+                key: Key = (protocol, source, destination) if source < destination else (protocol, destination, source)
+                flow = self._flows.get(key)
+                if flow is not None and flow.vlan != vlan and vlan and flow.vlan and not _routed(flow, frame, packet):
+                    key += (vlan,)  # two VLANs may use the same addresses
+                    flow = self._flows.get(key)
+                opens = protocol == TCP and frame[transport + 13] & (SYN | ACK) == SYN
+                if (
+                    flow is None
+                    or abs(now - flow.last_s) > (TCP_IDLE_S if protocol == TCP else UDP_IDLE_S)
+                    or (opens and self._reopens(flow, now, frame[transport + 4 : transport + 8]))
+                ):
+                    if flow is not None and flow.packets is not None:
+                        yield from self._finish(flow)
+                    yield from self.expire(now)
+                    flow = self._open(key, Flow(now, frame, packet, opens))
+                flow.last_s = now
+                if flow.packets is not None and self._keep(flow, now, link, frame, packet):
+                    yield from self._finish(flow)
+        finally:
+            self._counts["packets"] += count
+            self.clock_s = now
+        yield from self.expire(now)
+
+    def expire(self, now: float) -> Iterator[Sample]:
+        """The flows that have waited long enough for more packets."""
+        while self._waiting:
+            oldest = next(iter(self._waiting))
+            if abs(now - oldest.start_s) <= self._wait_s and len(self._waiting) < self._max_waiting:
+                break
+            yield from self._finish(oldest)
+
+    def flush(self) -> Iterator[Sample]:
+        """The capture has ended: every flow that is still waiting."""
+        yield from self.expire(float("inf"))
+        self._flows.clear()
+
+    def _reopens(self, flow: Flow, now: float, sequence: bytes) -> bool:
+        """Whether a SYN begins a new connection on the same ports, and is neither resent nor a copy."""
+        return sequence != flow.sequence or abs(now - flow.start_s) > UDP_IDLE_S
+
+    def _open(self, key: Key, flow: Flow) -> Flow:
+        if len(self._flows) >= self._max_flows:
+            self._make_room()
+        self._flows[key] = flow
+        self._waiting[flow] = None
+        return flow
+
+    def _make_room(self) -> None:
+        """Forget the quarter that has been silent longest. Doing many at once spares each packet a reordering."""
+        done = [(flow.last_s, key) for key, flow in self._flows.items() if flow.packets is None]
+        done.sort(key=lambda entry: entry[0])
+        for _, key in done[: self._max_flows // 4]:
+            del self._flows[key]
+            self._counts["flows_forgotten"] += 1
+
+    def _keep(self, flow: Flow, now: float, link: int, frame: bytes, packet: Packet) -> bool:
+        """Add a packet to a waiting flow, and say whether the flow is now complete."""
+        assert flow.packets is not None
+        if abs(now - flow.start_s) > self._wait_s:
+            return True
+        mark = identity(frame, packet)
+        for earlier, seconds, _, _ in flow.packets:
+            if earlier == mark and abs(now - seconds) <= DUPLICATE_S:
+                self._counts["duplicates"] += 1
+                return False
+        flow.packets.append((mark, now, frame[:KEPT_FRAME_BYTES], packet))
+        opener = packet[1] == flow.opener
+        if (flow.by_opener if opener else flow.by_responder) is None:
+            host = self._hosts.heard(now, link, frame, packet)
+            if opener:
+                flow.by_opener = host
+            else:
+                flow.by_responder = host
+            if host and (said := introduction(frame, packet, host.mac)):
+                host.introduction = said
+        return len(flow.packets) == self._packets
+
+    def _finish(self, flow: Flow) -> Iterator[Sample]:
+        del self._waiting[flow]
+        if credit := self._hosts.credit(flow):
+            self._counts["flows"] += 1
+            data = encode(flow, credit.end, credit.mac, credit.introduction)
+            yield Sample(data, self._topic, device=credit.device, address=credit.address, midstream=flow.midstream)
+        else:
+            self._counts["flows_of_no_device"] += 1
+        flow.packets = flow.by_opener = flow.by_responder = None
+
+
+def _routed(flow: Flow, frame: bytes, packet: Packet) -> bool:
+    """Whether this is the flow's opener seen again, past a router, on another VLAN."""
+    if packet[1] == flow.opener and abs(hop_limit(frame, packet) - flow.hop_limit) == 1:
+        flow.other_vlan = packet[3]
+    return packet[3] == flow.other_vlan

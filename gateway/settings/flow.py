@@ -1,0 +1,31 @@
+"""Settings for flow pipelines."""
+
+from ipaddress import IPv4Network, IPv6Network, ip_network
+
+from pydantic import Field, IPvAnyAddress, IPvAnyNetwork, model_validator
+
+from gateway.settings.table import LocalPath, Table
+
+PRIVATE_NETWORKS: tuple[IPv4Network | IPv6Network, ...] = tuple(
+    map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "fc00::/7", "fe80::/10"))
+)
+
+
+class FlowSettings(Table):
+    # Sources besides the pipeline's topics.
+    interface: str | None = Field(None, min_length=1)
+    capture: LocalPath | None = None
+
+    local_networks: tuple[IPvAnyNetwork, ...] = Field(PRIVATE_NETWORKS, min_length=1)
+    routers: tuple[IPvAnyAddress, ...] = ()
+
+    flow_results: bool = True
+    flow_wait_s: float = Field(10, gt=0, le=100)
+    max_flows: int = Field(65_536, ge=16)
+    max_devices: int = Field(20_000, ge=1)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "FlowSettings":
+        if self.interface and self.capture:
+            raise ValueError("give `interface` or `capture`, not both; a second source needs a second pipeline")
+        return self
