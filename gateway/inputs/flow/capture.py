@@ -5,12 +5,13 @@ block on a file, and skip pcapng's simple packets, later sections and all link t
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 from gateway.errors import BadSample
 
 Frame = tuple[float, int, bytes]  # seconds by the capture's clock, link type, bytes
+Walk = Generator[Frame, None, int]  # gives frames, and returns the offset that it has reached
 
 # Wireshark's limit for a block; a packet is at most 256 kB. Anything longer is damage, and is not waited for.
 MAX_RECORD_BYTES = 16 * 1024 * 1024
@@ -51,12 +52,13 @@ def pcap_record(seconds: float, frame: bytes) -> bytes:
 
 
 class CaptureParser:
-    """One capture. After a `BadSample` it is of no more use, but the frames that came before are good."""
+    """One capture, or several end to end. After a `BadSample` it is of no more use, but earlier frames are good."""
 
     def __init__(self) -> None:
+        self.begun = False  # whether it has seen a file header
         self._rest = bytearray()
         self._needed = 0  # a long record is parsed once, not again for each small piece of it
-        self._walk: Callable[[bytes], Iterator[Frame]] = self._header
+        self._walk: Callable[[bytes, int], Walk] = self._header
         self._order = "<"
         self._interfaces: list[Interface] = []
         self._seconds = 0.0
@@ -67,62 +69,65 @@ class CaptureParser:
         """How much of an unfinished record is held. At the end of a capture, any means that it was cut off."""
         return len(self._rest)
 
-    @property
-    def begun(self) -> bool:
-        """Whether it has seen a file header."""
-        return self._walk != self._header
-
     def feed(self, piece: bytes) -> Iterator[Frame]:
         """The frames that this piece completes. Take them all before the next call."""
         if self._rest:
             self._rest += piece
             if len(self._rest) < self._needed:
-                return iter(())
+                return
             piece = bytes(self._rest)
-        return self._walk(piece)
-
-    def _keep(self, data: bytes, at: int, needed: int) -> None:
-        self._rest, self._needed = bytearray(data[at:]), needed
+        at, walk, self._needed = 0, None, 0
+        while walk != self._walk:
+            walk = self._walk
+            at = yield from walk(piece, at)
+        self._rest = bytearray(piece[at:])
         self._done_bytes += at
 
     def _damaged(self, at: int) -> BadSample:
         return BadSample(f"the capture is damaged at byte {self._done_bytes + at}")
 
-    def _header(self, data: bytes) -> Iterator[Frame]:
+    def _header(self, data: bytes, at: int) -> Walk:
         import dpkt
 
-        if len(data) >= 4 and not starts_capture(data):
-            hint = "unpack it with gunzip" if data[:2] == b"\x1f\x8b" else "it must begin with its file header"
+        yield from ()
+        magic = data[at : at + 4]
+        if len(magic) == 4 and not starts_capture(magic):
+            hint = "unpack it with gunzip" if magic[:2] == b"\x1f\x8b" else "it must begin with its file header"
             raise BadSample(f"not a pcap or pcapng capture; {hint}")
-        if len(data) < 24:
-            self._keep(data, 0, 0)
-        elif data[:4] == PCAPNG:
+        if len(data) < at + 24:
+            return at
+        self.begun = True
+        if magic == PCAPNG:
             self._walk = self._blocks
-            yield from self._blocks(data)
-        else:
-            self._order, tick_s = PCAP[data[:4]]
-            header = (dpkt.pcap.LEFileHdr if self._order == "<" else dpkt.pcap.FileHdr)(data[:24])
-            self._interfaces = [Interface(header.linktype & 0xFFFF, tick_s=tick_s)]  # the upper bits describe the FCS
-            self._walk = self._records
-            yield from self._records(data, 24)
+            return at
+        self._order, tick_s = PCAP[magic]
+        header = (dpkt.pcap.LEFileHdr if self._order == "<" else dpkt.pcap.FileHdr)(data[at : at + 24])
+        self._interfaces = [Interface(header.linktype & 0xFFFF, tick_s=tick_s)]  # the upper bits describe the FCS
+        self._walk = self._records
+        return at + 24
 
-    def _records(self, data: bytes, at: int = 0) -> Iterator[Frame]:
+    def _records(self, data: bytes, at: int) -> Walk:
         unpack = struct.Struct(self._order + "III").unpack_from
         link, _, tick_s, _ = self._interfaces[0]
-        size, end = len(data), 0
+        size = len(data)
         while at + 16 <= size:
             seconds, ticks, length = unpack(data, at)
+            if not 0 < length <= MAX_RECORD_BYTES:
+                if starts_capture(data[at : at + 4]):
+                    self._walk = self._header
+                    break
+                if length:
+                    raise self._damaged(at)
             end = at + 16 + length
-            if length > MAX_RECORD_BYTES:
-                raise self._damaged(at)
             if end > size:
+                self._needed = end - at
                 break
             yield seconds + ticks * tick_s, link, data[at + 16 : end]
             at = end
-        self._keep(data, at, end - at)
+        return at
 
-    def _blocks(self, data: bytes) -> Iterator[Frame]:
-        at, size, length = 0, len(data), 0
+    def _blocks(self, data: bytes, at: int) -> Walk:
+        size = len(data)
         while at + 12 <= size:
             kind, length = struct.unpack_from(self._order + "II", data, at)
             if kind == SECTION:
@@ -131,6 +136,7 @@ class CaptureParser:
             if length % 4 or not 12 <= length <= MAX_RECORD_BYTES:
                 raise self._damaged(at)
             if at + length > size:
+                self._needed = length
                 break
             try:
                 frame = self._block(kind, data, at, at + length - 4)
@@ -138,8 +144,8 @@ class CaptureParser:
                 raise self._damaged(at) from error
             if frame:
                 yield frame
-            at, length = at + length, 0
-        self._keep(data, at, length)
+            at += length
+        return at
 
     def _block(self, kind: int, data: bytes, at: int, end: int) -> Frame | None:
         if kind in (PACKET, OLD_PACKET):
