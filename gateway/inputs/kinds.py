@@ -5,6 +5,8 @@ from typing import TypeAlias
 import msgspec
 
 from gateway.errors import UsageError
+from gateway.inputs.flow.reader import FlowReader
+from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Reader
@@ -12,7 +14,7 @@ from gateway.inputs.sensor.spec import SensorInput
 from gateway.settings.image import Region
 from gateway.settings.pipeline import PipelineSettings
 
-Input: TypeAlias = ImageInput | SensorInput
+Input: TypeAlias = ImageInput | SensorInput | FlowInput
 
 
 def kind_of(spec: Input) -> str:
@@ -30,4 +32,6 @@ def in_region(spec: Input, region: Region | None) -> Input:
 
 def open_reader(spec: Input, settings: PipelineSettings) -> Reader:
     """Raises `UsageError("key: what is wrong")` where a pipeline's settings do not suit its bundle's input."""
+    if isinstance(spec, FlowInput):
+        return FlowReader(spec, settings)
     return FrameReader(settings)

@@ -31,6 +31,7 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     device: str | None = None
     row: int | None = None  # of a window from a file: its first data row
     address: str | None = None  # of a flow: its device's IP address
+    midstream: bool = False  # of a TCP flow: its start was not seen, so these are not its first packets
 
 
 class Refusal(msgspec.Struct, frozen=True):

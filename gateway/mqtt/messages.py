@@ -14,6 +14,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     file: str | None = None
     row: int | None = None
     device: str | None = None
+    midstream: bool = False
     label: str
     index: int = msgspec.field(name="class")
     confidence: float

@@ -4,13 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
+from gateway.settings.flow import FlowSettings
 from gateway.settings.image import RegionSetting
-from gateway.settings.table import LocalPath, Table
+from gateway.settings.table import LocalPath
 
 Measure = Literal["margin", "entropy", "top"]
 
 
-class PipelineSettings(Table):
+class PipelineSettings(FlowSettings):
     topics: tuple[str, ...] = ()
     bundle: LocalPath
     offload: bool | None = None

@@ -87,7 +87,9 @@ class Hosts:
             client = flow.opener[:-2]
             if len(responder.clients) < SERVER_CLIENTS and client not in responder.clients:
                 responder.clients += (client,)
-            if len(responder.clients) == SERVER_CLIENTS or _rank(opener, flow.opener) > _rank(responder, flow.responder):
+            if len(responder.clients) == SERVER_CLIENTS or _rank(opener, flow.opener) > _rank(
+                responder, flow.responder
+            ):
                 responder = None
         host, end = (responder, flow.responder) if responder else (opener, flow.opener)
         if host is None:

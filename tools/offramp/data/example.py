@@ -13,6 +13,8 @@ class Example:
     content: bytes | None = None  # None: the whole file, read when it is needed
     row: int | None = None
     device: str | None = None
+    address: str | None = None
+    midstream: bool = False
 
     def data(self) -> bytes:
         """The bytes that a gateway would hold as `Sample.data`."""

@@ -3,16 +3,23 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.kinds import Input
+from offramp.data.captures import read_capture, read_captures
 from offramp.data.example import Example
 from offramp.data.images import read_image, read_images
 
 
 def read_data(path: Path, spec: Input) -> list[Example]:
     """DATA as `train`, `calibrate` and `evaluate` read it, in a fixed order."""
+    if isinstance(spec, FlowInput):
+        return read_captures(path, spec)
     return read_images(path)
 
 
 def read_file(path: Path, spec: Input) -> Iterator[Example]:
     """The samples in one file, as `classify` reads it, one at a time."""
-    yield read_image(path)
+    if isinstance(spec, FlowInput):
+        yield from read_capture(path, spec)
+    else:
+        yield read_image(path)
