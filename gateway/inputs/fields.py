@@ -50,21 +50,21 @@ def _check_depth(payload: bytes) -> None:
         raise BadSample(f"the JSON is nested more than {MAX_DEPTH} deep")
 
 
-def field_at(document: Any, path: str) -> Any:
-    """The value at a path such as `MPU6050.AccelXAxis` or `values.0`, or None. A key may itself hold dots."""
+def field_at(document: Any, path: str, default: Any = None) -> Any:
+    """The value at a path such as `MPU6050.AccelXAxis` or `values.0`. A key may itself hold dots."""
     if isinstance(document, dict):
         if path in document:
             return document[path]
         dot = path.find(".")
         while dot >= 0:
             if path[:dot] in document:
-                return field_at(document[path[:dot]], path[dot + 1 :])
+                return field_at(document[path[:dot]], path[dot + 1 :], default)
             dot = path.find(".", dot + 1)
     elif isinstance(document, list):
         index, _, rest = path.partition(".")
-        if index.isdecimal() and int(index) < len(document):
-            return field_at(document[int(index)], rest) if rest else document[int(index)]
-    return None
+        if index.isdecimal() and len(index) < 10 and int(index) < len(document):
+            return field_at(document[int(index)], rest, default) if rest else document[int(index)]
+    return default
 
 
 def id_at(document: Any, path: str | None) -> str | None:

@@ -1,5 +1,6 @@
 """How a window of readings becomes a model's tensor."""
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +8,15 @@ from gateway.errors import BadSample
 from gateway.inputs.sample import InputSpec, Tensor
 
 Readings = NDArray[np.float32]  # [time, channels]
+
+MAX_WINDOW = 65_536  # readings
+
+
+class Vector(msgspec.Struct, frozen=True):
+    """Three channels whose mean kept its length all through training, as gravity does."""
+
+    channels: tuple[int, ...]
+    length: float
 
 
 class SensorInput(InputSpec, frozen=True, tag="sensor"):
@@ -21,6 +31,16 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
     # What training saw. An imported model may have none of these, and then nothing is checked.
     rate_hz: float | None = None
     ranges: tuple[tuple[float, float], ...] | None = None  # each channel's lowest and highest value
+    vectors: tuple[Vector, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.channels or not 1 <= self.length <= MAX_WINDOW or self.stride < 1:
+            raise ValueError(f"a sensor input has at least one channel, and from 1 to {MAX_WINDOW} readings")
+        if self.rate_hz is not None and not self.rate_hz > 0:
+            raise ValueError("the sample rate is not above zero")
+        in_vectors = {channel for vector in self.vectors for channel in vector.channels}
+        if len(self.ranges or self.channels) != len(self.channels) or in_vectors - set(range(len(self.channels))):
+            raise ValueError("the ranges are not those of the channels")
 
     @property
     def length(self) -> int:
@@ -29,6 +49,11 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
     @property
     def stride(self) -> int:
         return self.step or max(self.length // 2, 1)
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the channels are known only by their order."""
+        return self.channels == numbered_channels(len(self.channels))
 
     def encode(self, readings: Readings) -> bytes:
         return readings.astype("<f4", copy=False).tobytes()

@@ -1,0 +1,40 @@
+"""Channels that arrive apart, on their own topics or as partial updates, become whole readings."""
+
+import math
+from collections.abc import Sequence
+
+from gateway.inputs.sensor.channels import ABSENT
+
+
+class Round:
+    """A reading is complete when every channel has reported, or when one reports again before the others have."""
+
+    __slots__ = ("_fresh", "_heard_s", "began_s", "values")
+
+    def __init__(self, width: int) -> None:
+        self.values: list[object] = [ABSENT] * width  # the latest of each
+        self._heard_s = [-math.inf] * width
+        self._fresh: set[int] = set()
+        self.began_s = math.inf
+
+    def update(self, values: Sequence[object], now_s: float, hold_s: float, at_once: bool) -> list[tuple[object, ...]]:
+        """The readings that these values complete. With `at_once`, each update does, once all channels are known."""
+        sent = [at for at, value in enumerate(values) if value is not ABSENT]
+        readings = [] if self._fresh.isdisjoint(sent) else [self.close(now_s, hold_s)]
+        for at in sent:
+            self.values[at], self._heard_s[at] = values[at], now_s
+        self._fresh.update(sent)
+        self.began_s = min(self.began_s, now_s)
+        if len(self._fresh) == len(values) or (at_once and ABSENT not in self.values):
+            readings.append(self.close(now_s, hold_s))
+        return readings
+
+    def close(self, now_s: float, hold_s: float) -> tuple[object, ...]:
+        """The reading as it stands, with ABSENT for a channel not heard within `hold_s`."""
+        fresh, self._fresh, self.began_s = self._fresh, set(), math.inf
+        if len(fresh) == len(self.values):
+            return tuple(self.values)
+        return tuple(
+            value if at in fresh or now_s - self._heard_s[at] <= hold_s else ABSENT
+            for at, value in enumerate(self.values)
+        )

@@ -1,0 +1,109 @@
+"""One device's readings become sliding windows. Live streams and files both come through here."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from gateway.inputs.sensor.pace import RATE_TOLERANCE, UPTIME_TICKS_S, Pace
+from gateway.inputs.sensor.spec import SensorInput
+from gateway.inputs.sensor.units import Units
+
+
+class Window(msgspec.Struct, frozen=True, gc=False):
+    data: bytes
+    start: int  # how many readings the stream had taken before this window's first
+    fault: str | None = None  # why it must not be classified
+
+
+class Windowing:
+    """What the streams of one pipeline or file share."""
+
+    def __init__(
+        self,
+        spec: SensorInput,
+        step: int | None = None,
+        gap_s: float | None = None,
+        check_rate: bool = True,
+        check_units: bool = True,
+    ) -> None:
+        self.spec, self.gap_s, self.length = spec, gap_s, spec.length
+        self.step = step or spec.stride
+        self.reading_bytes = 4 * len(spec.channels)
+        self.window_bytes = self.reading_bytes * spec.length
+        self._check_rate = check_rate and spec.length > 1
+        self._units = Units(spec) if check_units else None
+
+    def rate_of(self, times: Sequence[float]) -> float | None:
+        """The rate of a whole sample that has a time for each reading, in whichever unit comes nearest."""
+        if times[-1] <= times[0] or not self.spec.rate_hz or len(set(times)) < len(times):
+            return None
+        ratio = (len(times) - 1) / (times[-1] - times[0]) / self.spec.rate_hz
+        return self.spec.rate_hz * min((ratio / tick for tick in (1, *UPTIME_TICKS_S)), key=lambda r: r + 1 / r)
+
+    def fault(self, window: bytes, rate_hz: float | None = None) -> str | None:
+        """Why a window, taken at this rate if that is known, must not be classified."""
+        trained_hz = self.spec.rate_hz
+        if self._check_rate and rate_hz and trained_hz and not 1 / RATE_TOLERANCE <= rate_hz / trained_hz <= RATE_TOLERANCE:
+            return (
+                f"the sample rate is {rate_hz:.4g} Hz, and the model was trained at {trained_hz:.4g} Hz; "
+                "change the device's rate, or train at this one"
+            )
+        return self._units.fault(window) if self._units else None
+
+
+class Stream:
+    __slots__ = ("_held", "_shape", "_skip_bytes", "_taken", "pace")
+
+    def __init__(self, shape: Windowing) -> None:
+        self._shape = shape
+        self._held = bytearray()
+        self._skip_bytes = 0  # where the step is longer than the window
+        self._taken = 0
+        self.pace = Pace(shape.spec.rate_hz, shape.gap_s)
+
+    def add(self, data: bytes, at: float | None, stamped: bool = True, rate_hz: float | None = None) -> Sequence[Window]:
+        """Take whole readings, and give the windows that they complete.
+
+        `at` is the device's own time if `stamped`, and else that of arrival. `rate_hz` is the rate that it states.
+        """
+        shape, held = self._shape, self._held
+        count = len(data) // shape.reading_bytes
+        gap = at is not None and shape.length > 1 and self.pace.gap_before(at, count, stamped)
+        if gap:
+            held.clear()
+            self._skip_bytes = 0
+        self._taken += count
+        held += data
+        if len(held) >= shape.window_bytes + self._skip_bytes:
+            return self._cut(rate_hz)
+        if gap and (gap_s := self.pace.starved()) is not None:
+            return [Window(b"", self._taken - count, self._starved(gap_s))]
+        return ()
+
+    def restart(self) -> None:
+        """Readings were lost, so the next ones begin a new window."""
+        self._held.clear()
+        self._skip_bytes = 0
+        self.pace.forget()
+
+    def _cut(self, rate_hz: float | None) -> list[Window]:
+        shape, held, pace = self._shape, self._held, self.pace
+        pace.judge(shape.length)
+        rate_hz = rate_hz or (pace.off_hz if pace.refuses else None)
+        windows, first = [], self._skip_bytes
+        while (end := first + shape.window_bytes) <= len(held):
+            data = bytes(held[first:end])
+            start = self._taken - (len(held) - first) // shape.reading_bytes
+            windows.append(Window(data, start, shape.fault(data, rate_hz)))
+            first += shape.step * shape.reading_bytes
+        self._skip_bytes = max(first - len(held), 0)
+        del held[:first]
+        return windows
+
+    def _starved(self, gap_s: float) -> str:
+        spec = self._shape.spec
+        trained = f", and the model was trained at a rate of {spec.rate_hz:.4g} Hz" if spec.rate_hz else ""
+        return (
+            f"no window of {spec.length} readings can fill: they keep stopping for {gap_s:.3g} s{trained}; "
+            'change the sample rate, or set "gap_s" if those are not gaps'
+        )

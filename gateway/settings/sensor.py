@@ -1,0 +1,33 @@
+"""Settings for sensor pipelines."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from gateway.settings.table import Table
+
+
+class Source(Table):
+    """Where a channel's values are found."""
+
+    topic: str | None = None
+    field: str | None = None
+
+
+def _spelt_out(source: object) -> object:
+    return {"topic" if "/" in source else "field": source} if isinstance(source, str) else source
+
+
+class SensorSettings(Table):
+    channels: dict[str, Annotated[Source, BeforeValidator(_spelt_out)]] = Field(default_factory=dict)
+    device_field: str | None = None
+    partial: bool = False
+    packed: Literal["int16", "float32", "int16be", "float32be"] | None = None
+    scale: float | dict[str, float] = 1.0
+    step: int | None = Field(None, gt=0)
+    gap_s: float | None = Field(None, gt=0)
+    hold_s: float | None = Field(None, gt=0)
+    silent_s: float | None = Field(None, gt=0)
+    max_sensors: int = Field(5000, gt=0)
+    check_rate: bool = True
+    check_units: bool = True
