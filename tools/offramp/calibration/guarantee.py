@@ -9,18 +9,18 @@ import math
 import numpy as np
 
 from offramp.calibration.goal import Goal
-from offramp.calibration.grid import Grid
+from offramp.calibration.grid import grid_of
 from offramp.calibration.outcomes import Outcomes, balancing, is_skewed
 from offramp.calibration.scores import Floats, independent_units
 from offramp.calibration.search import cheapest
 
-ORDERING_FOLDS = 4  # one of them orders the plans
-STEPS = 24
+ORDERING_FOLDS = 8  # one of them orders the plans: that takes far less data than the test does
+RISKS = np.geomspace(0.002, 8, 80)  # as multiples of the tolerance
 MAX_STAKE = 0.8  # of the gambler's wealth, so that one loss does not end the test
 
 
-def certified(grid: Grid, ordering: Outcomes, testing: Outcomes, goal: Goal) -> int | None:
-    """The last of the plans that pass, as a cell of `grid`, which was made from `ordering` alone."""
+def certified(ordering: Outcomes, losses: Floats, testing: Outcomes, goal: Goal) -> tuple[float, ...] | None:
+    """The thresholds of the last plan to pass. `losses` are those of `ordering`."""
     assert goal.guarantee is not None
     needed = -math.log(1 - goal.guarantee)
     units = independent_units(testing.groups)
@@ -32,16 +32,21 @@ def certified(grid: Grid, ordering: Outcomes, testing: Outcomes, goal: Goal) -> 
     def holds(thresholds: tuple[float, ...], weights: Floats) -> bool:
         scale = np.bincount(units, weights).max()
         gains = np.bincount(units, weights * (goal.tolerance - _losses(testing, thresholds)))[order] / scale
-        # The best stake for a margin that is just large enough to prove, judged from the other part of the data.
-        variance = (np.abs(_losses(ordering, thresholds)).sum() + 1) / len(ordering.weights)
-        stake = min(math.sqrt(2 * needed / (variance * ((weights / scale) ** 2).sum())), MAX_STAKE)
-        return bool(np.cumsum(np.log1p(stake * gains)).max() >= needed)
+        # Each stake suits the variance seen before it, and is a little under what a normal loss would call for.
+        seen = len(ordering.weights) * len(gains) / len(units)
+        earlier = (np.abs(_losses(ordering, thresholds)).sum() + 1) * ((weights / scale) ** 2).mean()
+        variance = (earlier + np.cumsum(gains**2) - gains**2) / (seen + np.arange(len(gains)))
+        stakes = np.minimum(1 / (np.sqrt(variance * len(gains) / (2 * needed)) + 0.6), MAX_STAKE)
+        return bool(np.cumsum(np.log1p(stakes * gains)).max() >= needed)
 
-    passed = None
-    for cell in dict.fromkeys(cheapest(grid, loss) for loss in np.linspace(0.1, 1.5, STEPS) * goal.tolerance):
+    # The first failure ends the test, so the order must start safe: lucky gains do not count, and doubt does.
+    risks = np.maximum(losses, 0)
+    risks[:, :-1] += 10 * goal.tolerance * (1 - ordering.confidence[:-1])
+    grid, passed = grid_of(ordering, risks), None
+    for cell in dict.fromkeys(cheapest(grid, risk) for risk in RISKS * goal.tolerance):
         if not all(holds(grid.thresholds(cell), weights) for weights in weightings):
             break
-        passed = cell
+        passed = grid.thresholds(cell)
     return passed
 
 

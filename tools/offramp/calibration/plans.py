@@ -44,28 +44,25 @@ def fitting_rows(scores: Scores, goal: Goal) -> Indices:
 
 def fit(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> Fit:
     rows = fitting_rows(scores, goal)
-    fitting = scores if goal.guarantee is None else scores.rows(rows)
-    fitted = fit_rungs(rungs, fitting)
-    everything = outcomes_of(fitted, scores, goal.measure)
-    outcomes = everything.rows(rows)
-    losses = losses_of(fitted, fitting, outcomes)
+    fitted = fit_rungs(rungs, scores if goal.guarantee is None else scores.rows(rows))
+    outcomes = outcomes_of(fitted, scores, goal.measure)
+    losses = losses_of(fitted, scores, outcomes)
     grid = grid_of(outcomes, losses)
     guarantee = goal.guarantee
     if guarantee is None:
-        normal = normal_cell(grid, goal)
+        normal = grid.thresholds(normal_cell(grid, goal))
         held_out = _cross_fitted(outcomes, losses, goal)
     else:
-        testing = everything.rows(np.setdiff1d(np.arange(len(scores)), rows))
-        proven = certified(grid, outcomes, testing, goal)
-        # The last cell takes every sample to the top rung, which loses nothing.
-        normal, guarantee = (len(grid.loss) - 1, None) if proven is None else (proven, guarantee)
-        held_out = testing.under(grid.thresholds(normal))
-        losses = losses_of(fitted, scores, everything)
-    normal_plan, *others = (
-        _plan(everything, losses, grid.thresholds(cell)) for cell in (normal, *spread_of_cells(grid, normal))
-    )
+        ordering, testing = outcomes.rows(rows), outcomes.rows(np.setdiff1d(np.arange(len(scores)), rows))
+        proven = certified(ordering, losses_of(fitted, scores.rows(rows), ordering), testing, goal)
+        normal = proven or (*(NEVER_LEAVE,) * (len(rungs) - 1), ALWAYS_LEAVE)
+        guarantee = guarantee if proven else None
+        held_out = testing.under(normal)
+    normal_plan = _plan(outcomes, losses, normal)
+    loss = max(outcomes.mean(outcomes.under(normal).at_exit(kind)) for kind in losses)
+    others = [_plan(outcomes, losses, grid.thresholds(cell)) for cell in spread_of_cells(grid, normal_plan, loss)]
     plans = unbeaten(normal_plan, others)
-    quantiles = _quantiles(everything.confidence[0].astype(float), everything.weights)
+    quantiles = _quantiles(outcomes.confidence[0].astype(float), outcomes.weights)
     calibration = Calibration(
         plans=plans,
         normal=plans.index(normal_plan),

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gateway.model.manifest import Plan
 from offramp.calibration.goal import Goal
 from offramp.calibration.grid import Grid
 from offramp.calibration.scores import Floats, Indices
@@ -29,24 +30,20 @@ def cheapest(grid: Grid, loss: float) -> int:
     return _thriftiest(grid, np.flatnonzero(grid.loss <= loss + ROUNDING))
 
 
-def spread_of_cells(grid: Grid, normal: int) -> list[int]:
+def spread_of_cells(grid: Grid, normal: Plan, loss: float) -> list[int]:
     """From more careful than the normal plan down to the cheapest: some save bytes, some compute, some both."""
-    loss, least = grid.loss[normal], max(grid.loss.min(), min(grid.loss[normal], 0) - SAME_LOSS)
-    cells = [cheapest(grid, least + (loss - least) * part) for part in (0, 0.25, 0.5)]
-    bytes_part = grid.sent_bytes / max(grid.sent_bytes[normal], 1)
-    compute_part = grid.compute_ms / max(grid.compute_ms[normal], ROUNDING)
+    least = max(grid.loss.min(), min(loss, 0) - SAME_LOSS)
+    cells = [cheapest(grid, least + max(loss - least, 0) * part) for part in (0, 0.25, 0.5)]
+    bytes_part = grid.sent_bytes / max(normal.sent_bytes, ROUNDING)
+    compute_part = grid.compute_ms / max(normal.compute_ms, ROUNDING)
+    offload_part = grid.offload_share / max(normal.offload_share, ROUNDING)
     # As the battery drains, a plan must save compute without paying for it in offloads.
-    no_dearer = (grid.offload_share <= grid.offload_share[normal]) & (bytes_part <= 1)
-    offload_part = grid.offload_share / max(grid.offload_share[normal], ROUNDING)
+    no_dearer = (offload_part <= 1.001) & (bytes_part <= 1.001)
     prices = [compute_part * weight + (bytes_part + offload_part) / 2 for weight in (1, 4)]
     for extra in EXTRA_LOSSES:
         within = no_dearer & (grid.loss <= loss + extra)
-        cells.append(_thriftiest(grid, np.flatnonzero(within)))
-        for allowed, price in (
-            (within, prices[0]),
-            (within, prices[1]),
-            (within & (offload_part <= 0.5), compute_part),
-        ):
+        halved = within & (offload_part <= 0.5)
+        for allowed, price in ((within, bytes_part), (within, prices[0]), (within, prices[1]), (halved, compute_part)):
             if allowed.any():
                 cells.append(_thriftiest(grid, _least(allowed, price)))
     cells += [_most_accurate(grid, np.flatnonzero(no_dearer & (offload_part <= part))) for part in OFFLOAD_PARTS]
