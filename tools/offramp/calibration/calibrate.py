@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gateway.model.bundle import Bundle
-from gateway.model.manifest import CloudModel, CloudRung
+from gateway.model.manifest import CloudModel, CloudRung, Manifest
 from gateway.settings.image import Region
 from offramp.calibration.costs import TIMED_SAMPLES, timed_rungs
 from offramp.calibration.figures import Figures, figures_of
@@ -36,14 +36,19 @@ def calibrate(
 ) -> Calibrated:
     """Without `cloud`, the top rung is the last local exit."""
     goal = goal or Goal()
+    bundle = _with(bundle, replace(bundle.manifest, cloud=cloud and cloud_model(cloud), calibration=None))
     scorer = Scorer(bundle, cloud, region)
     data = scorer.score(examples)
-    notes = [f"Left out {count:,} samples {reason}." for reason, count in data.left_out.items()]
+    notes = list(data.notes)
     local = timed_rungs(scorer.gateway, [example.data() for example in data.examples[:TIMED_SAMPLES]])
-    manifest = replace(bundle.manifest, rungs=local, cloud=cloud and cloud_model(cloud))
+    manifest = replace(bundle.manifest, rungs=local)
     fitted = fit(all_rungs(manifest), data.scores, goal)
-    bundle = dataclasses.replace(bundle, manifest=fitted.applied_to(manifest))
+    bundle = _with(bundle, fitted.applied_to(manifest))
     return Calibrated(bundle, goal, data.scores, figures_of(fitted.held_out), tuple(notes))
+
+
+def _with(bundle: Bundle, manifest: Manifest) -> Bundle:
+    return dataclasses.replace(bundle, manifest=manifest)
 
 
 def cloud_model(cloud: Bundle) -> CloudModel:

@@ -102,6 +102,7 @@ def _cross_fitted(outcomes: Outcomes, losses: Floats, goal: Goal) -> Decisions:
 
 
 def _plan(outcomes: Outcomes, losses: Floats, thresholds: tuple[float, ...]) -> Plan:
+    """Its accuracy is the smoothed estimate, so that plans are not ranked by luck."""
     if ALWAYS_LEAVE in thresholds[:-1]:  # the rungs above are never reached, and must not look as if they were
         last = thresholds.index(ALWAYS_LEAVE)
         thresholds = (*thresholds[: last + 1], *(NEVER_LEAVE,) * (len(thresholds) - last - 2), ALWAYS_LEAVE)
@@ -111,14 +112,19 @@ def _plan(outcomes: Outcomes, losses: Floats, thresholds: tuple[float, ...]) -> 
     balanced = None
     if len(lost) > 1:
         balanced = outcomes.mean(top * balancing(outcomes.truth, outcomes.weights)[outcomes.truth]) - max(lost[1:])
+    accuracy = _share(outcomes.mean(top) - lost[0])
+    plan = measured_plan(thresholds, decisions)
+    return replace(plan, accuracy=accuracy, balanced_accuracy=None if balanced is None else _share(balanced))
+
+
+def measured_plan(thresholds: tuple[float, ...], decisions: Decisions) -> Plan:
     return Plan(
         thresholds=thresholds,
-        accuracy=_share(outcomes.mean(top) - lost[0]),
-        offload_share=_share(decisions.offload_share),
-        compute_ms=round(decisions.compute_ms, 6),
-        sent_bytes=round(decisions.mean_bytes, 2),
-        balanced_accuracy=None if balanced is None else _share(balanced),
-        exit_shares=tuple(map(_share, decisions.exit_shares)),
+        accuracy=decisions.accuracy,
+        offload_share=decisions.offload_share,
+        compute_ms=round(decisions.compute_ms, 9),
+        sent_bytes=decisions.mean_bytes,
+        exit_shares=decisions.exit_shares,
         agreement=decisions.agreement,
     )
 

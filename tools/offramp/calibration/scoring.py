@@ -33,7 +33,7 @@ Scored = list[tuple[Logits, Sequence[int]]]
 class ScoredData:
     examples: list[Example]  # those that were scored
     scores: Scores
-    left_out: dict[str, int]  # how many samples, for each reason
+    notes: tuple[str, ...]  # what was left out
 
 
 class Scorer:
@@ -50,7 +50,7 @@ class Scorer:
         }
         self.gateway = Runner(bundle, region=region)
         self._worker = Runner(cloud) if cloud else None
-        self._sender = in_region(cloud.manifest.input, region) if cloud else None
+        self._sender = in_region((bundle.manifest.cloud or cloud.manifest).input, region) if cloud else None
         largest = max(runner.input.blank().nbytes for runner in filter(None, (self.gateway, self._worker)))
         self._batch = min(max(BATCH_BYTES // largest, 1), MAX_BATCH)
 
@@ -74,12 +74,13 @@ class Scorer:
         groups = [numbers.setdefault(example.group or at, len(numbers)) for at, example in enumerate(kept)]
         weights = np.array([example.weight for example in kept], float)
         left_out = {
-            "that have no label": len(examples) - len(labelled),
-            "that a model was trained on": len(labelled) - len(unseen),
-            "that could not be read": len(unseen) - len(kept),
+            "they have no label": len(examples) - len(labelled),
+            "a model was trained on them": len(labelled) - len(unseen),
+            "they could not be read": len(unseen) - len(kept),
         }
         scores = Scores(rungs, label_indices(kept, self._labels), weights / weights.mean(), np.array(groups))
-        return ScoredData(kept, scores, {reason: count for reason, count in left_out.items() if count})
+        notes = (f"Left out {count:,} of the samples: {why}." for why, count in left_out.items() if count)
+        return ScoredData(kept, scores, tuple(notes))
 
     def score_copy(self, examples: Sequence[Example], copy: Copy) -> RungScores:
         """The cloud's scores for a small copy of each of these examples, which have all been read before."""

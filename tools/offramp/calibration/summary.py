@@ -3,16 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 import click
-import numpy as np
 
-from gateway.model.ladder import softmax
-from gateway.model.manifest import ALWAYS_LEAVE, NEVER_LEAVE, Calibration, Manifest
+from gateway.model.manifest import ALWAYS_LEAVE, NEVER_LEAVE, Calibration, Manifest, Plan
 from offramp.calibration.calibrate import Calibrated
 from offramp.calibration.figures import Figures
 from offramp.calibration.guarantee import fewest_samples
 from offramp.calibration.outcomes import FEW_EXAMPLES
-from offramp.calibration.scores import Scores, all_rungs, climb, independent_units
-from offramp.calibration.temperature import ece
+from offramp.calibration.reliability import RungFigures, rung_figures, rung_names
+from offramp.calibration.scores import all_rungs, independent_units
 
 NAMED_CLASSES = 5
 
@@ -21,30 +19,25 @@ def print_summary(done: Calibrated, plans: bool = False) -> None:
     manifest, scores = done.bundle.manifest, done.scores
     calibration = manifest.calibration
     assert calibration is not None
+    thresholds = calibration.plans[calibration.normal].thresholds
     aim = "" if calibration.labelled else " with no labels, so accuracy here is agreement with the top rung"
     lines = [*done.notes, f"Calibrated {manifest.name} on {len(scores):,} samples{aim}.", ""]
-    lines += rung_lines(manifest, scores, calibration.plans[calibration.normal].thresholds)
+    lines += rung_lines(rung_figures(all_rungs(manifest), scores), thresholds, calibration.labelled)
     lines += ["", "What to expect, from samples that the thresholds were not fitted to (95% intervals):"]
     lines += figure_lines(done.expected, manifest)
     lines += _guarantee_lines(done, calibration)
     lines += class_lines(done.expected, manifest.labels)
     cheapest = calibration.plans[-1]
     if plans:
-        lines += ["", *_plan_lines(calibration)]
+        lines += ["", *table(plan_rows(calibration.plans, calibration.normal))]
     elif len(calibration.plans) > 1:
         most = calibration.plans[0].accuracy
         lines += ["", f"Kept {len(calibration.plans)} plans, from {most:.1%} accuracy down to {cheapest.accuracy:.1%}."]
     click.echo("\n".join(lines))
 
 
-def rung_names(manifest: Manifest) -> list[str]:
-    copies = [rung.copy for rung in manifest.cloud.rungs] if manifest.cloud else []
-    local = [f"exit {number}" for number in range(1, len(manifest.rungs) + 1)]
-    return local + [f"cloud, {f'{copy.format} {copy.quality}' if copy else 'original'}" for copy in copies]
-
-
 def size(count: float) -> str:
-    return f"{count / 1e3:.1f} kB" if count >= 1000 else f"{count:.0f} B"
+    return f"{round(count / 1e3, 1):g} kB" if count >= 1000 else f"{count:.0f} B"
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -53,16 +46,13 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
 
 
-def rung_lines(manifest: Manifest, scores: Scores, thresholds: Sequence[float]) -> list[str]:
+def rung_lines(rungs: Sequence[RungFigures], thresholds: Sequence[float], labelled: bool) -> list[str]:
     rows = [("rung", "accuracy", "temperature", "blend", "ECE before", "ECE after", "threshold")]
-    rungs, truth, weights = all_rungs(manifest), scores.truth, scores.weights
-    for at, (name, after) in enumerate(zip(rung_names(manifest), climb(rungs, scores, thresholds), strict=True)):
-        errors = [f"{ece(each, truth, weights):.1%}" for each in (softmax(scores.rungs[at].logits), after)]
-        if scores.labels is None and at == len(rungs) - 1:
-            errors = ["-", "-"]
-        accuracy = np.average(after.argmax(axis=1) == truth, weights=weights)
-        fitted = (f"{rungs[at].temperature:.2f}", f"{rungs[at].blend:.2f}" if rungs[at].blend else "-")
-        rows.append((name, f"{accuracy:.1%}", *fitted, *errors, threshold_text(thresholds[at])))
+    for rung, threshold in zip(rungs, thresholds, strict=True):
+        judged = labelled or rung is not rungs[-1]
+        before, after = (f"{each.ece:.1%}" if judged else "-" for each in (rung.before, rung.after))
+        fitted = (f"{rung.temperature:.2f}", f"{rung.blend:.2f}" if rung.blend else "-")
+        rows.append((rung.name, f"{rung.accuracy:.1%}", *fitted, before, after, threshold_text(threshold)))
     return table(rows)
 
 
@@ -70,7 +60,7 @@ def threshold_text(threshold: float) -> str:
     return {ALWAYS_LEAVE: "all leave", NEVER_LEAVE: "none leave"}.get(threshold, f"{threshold:.3f}")
 
 
-def figure_lines(figures: Figures, manifest: Manifest) -> list[str]:
+def figure_lines(figures: Figures, manifest: Manifest, costs_known: bool = True) -> list[str]:
     top = "the cloud" if manifest.cloud else "the last exit"
     accuracy, loss, share = figures.accuracy, figures.loss, figures.offload_share
     rows = {
@@ -82,20 +72,24 @@ def figure_lines(figures: Figures, manifest: Manifest) -> list[str]:
         rows["balanced"] = f"{figures.balanced_accuracy:.1%}; {top} has {figures.top_balanced_accuracy:.1%}"
     if manifest.cloud:
         rows["offloaded"] = f"{share.value:.1%} ({share.low:.1%} to {share.high:.1%})"
+    if manifest.cloud and costs_known:
         rows["sent"] = f"{size(figures.sent_bytes)} a sample, against {size(figures.top_sent_bytes)} for sending all"
-    rows["model time"] = f"{figures.compute_ms:.3g} ms a sample, against {figures.full_compute_ms:.3g} ms for all exits"
-    shares = zip(rung_names(manifest), figures.exit_shares, strict=True)
+    if costs_known:
+        spent, most = figures.compute_ms, figures.full_compute_ms
+        rows["model time"] = f"{spent:.3g} ms a sample, against {most:.3g} ms for all exits"
+    shares = zip(rung_names(all_rungs(manifest)), figures.exit_shares, strict=True)
     rows["leave at"] = "; ".join(f"{name}: {share:.0%}" for name, share in shares)
     return [f"  {name:<11} {text}" for name, text in rows.items()]
 
 
+def worst_class_rows(figures: Figures, labels: Sequence[str], count: int) -> list[tuple[str, ...]]:
+    worst = ([each for each in figures.recalls if each.examples >= FEW_EXAMPLES] or list(figures.recalls))[:count]
+    rows = [(labels[each.label], f"{each.recall:.0%}", f"{each.top_recall:.0%}", f"{each.examples:,}") for each in worst]
+    return [("worst classes", "recall", "top rung's", "examples"), *rows]
+
+
 def class_lines(figures: Figures, labels: Sequence[str]) -> Iterator[str]:
-    measured = [each for each in figures.recalls if each.examples >= FEW_EXAMPLES]
-    if worst := (measured or figures.recalls)[:NAMED_CLASSES]:
-        rows = [
-            (labels[each.label], f"{each.recall:.0%}", f"{each.top_recall:.0%}", f"{each.examples:,}") for each in worst
-        ]
-        yield from ["", *table([("worst classes", "recall", "top rung's", "examples"), *rows])]
+    yield from ["", *table(worst_class_rows(figures, labels, NAMED_CLASSES))]
     counts = dict.fromkeys(range(len(labels)), 0) | {each.label: each.examples for each in figures.recalls}
     # Those that occur come first: a site often shows only a few of a model's classes.
     if few := sorted((at for at in counts if counts[at] < FEW_EXAMPLES), key=lambda at: counts[at] == 0):
@@ -121,12 +115,12 @@ def _guarantee_lines(done: Calibrated, calibration: Calibration) -> list[str]:
     ]
 
 
-def _plan_lines(calibration: Calibration) -> list[str]:
+def plan_rows(plans: Sequence[Plan], normal: int) -> list[tuple[str, ...]]:
     rows = [
         (
-            "normal" if at == calibration.normal else "",
+            f"{at + 1} (normal)" if at == normal else f"{at + 1}",
             *(f"{plan.accuracy:.1%}", f"{plan.offload_share:.1%}", size(plan.sent_bytes), f"{plan.compute_ms:.3g} ms"),
         )
-        for at, plan in enumerate(calibration.plans)
+        for at, plan in enumerate(plans)
     ]
-    return table([("plan", "accuracy", "offloaded", "sent", "model time"), *rows])
+    return [("plan", "accuracy", "offloaded", "sent", "model time"), *rows]

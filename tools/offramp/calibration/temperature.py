@@ -15,7 +15,6 @@ PULL = 0.5
 TEMPERATURES = (0.05, 100.0)
 # Twice the gain in log-likelihood that a blend must bring: chi-squared at 1%, so it will help on other data too.
 BLEND_EVIDENCE = 6.6
-ECE_BINS = 15  # as in the EdgeBoost paper
 
 
 def fit_powers(
@@ -72,20 +71,3 @@ def fit_rungs(rungs: Sequence[Rung], scores: Scores) -> tuple[Rung, ...]:
         fitted.append(replace(rung, temperature=round(temperature, 4), blend=round(float(blend), 4)))
         previous = calibrated(scored.logits, fitted[-1], previous)
     return tuple(fitted)
-
-
-def reliability(probabilities: Probabilities, truth: Indices, weights: Floats) -> tuple[Floats, Floats, Floats]:
-    """For each occupied bin of the top probability: its share of the samples, mean top probability and accuracy."""
-    top = probabilities.max(axis=1)
-    bins = np.minimum((top * ECE_BINS).astype(int), ECE_BINS - 1)
-    mass, claimed, right = (
-        np.bincount(bins, weights * value) for value in (1, top, probabilities.argmax(axis=1) == truth)
-    )
-    used = mass > 0
-    return mass[used] / mass.sum(), claimed[used] / mass[used], right[used] / mass[used]
-
-
-def ece(probabilities: Probabilities, truth: Indices, weights: Floats) -> float:
-    """The expected calibration error."""
-    share, claimed, right = reliability(probabilities, truth, weights)
-    return float(share @ np.abs(claimed - right))

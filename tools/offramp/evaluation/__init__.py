@@ -1,0 +1,1 @@
+"""Measures a bundle, or saved scores, against the baselines."""

@@ -1,0 +1,117 @@
+"""An evaluation, as one HTML page."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from offramp.calibration.reliability import RungFigures
+from offramp.calibration.summary import plan_rows, size, worst_class_rows
+from offramp.evaluation.evaluate import Evaluation
+from offramp.evaluation.text import at_equal_offload, at_equal_threshold, title
+from offramp.report.charts import Axis, Series, chart, stacked_bars
+from offramp.report.page import Html, card, notes, page, section, table, tag, tiles
+
+SHOWN_CLASSES = 20
+BASELINE_COLOURS = {"entropy": "c2", "uncalibrated_margin": "c3", "calibrated_margin": "c1"}
+WHOLE = (0, 0.2, 0.4, 0.6, 0.8, 1)
+
+
+def report_of(evaluation: Evaluation) -> str:
+    subject = evaluation.subject
+    manifest = subject.manifest
+    cloud = f", with {manifest.cloud.name} in the cloud" if manifest.cloud and subject.examples else ""
+    drawn = evaluation.rungs if subject.scores.labels is not None else evaluation.rungs[:-1]
+    return page(
+        manifest.name,
+        f"The {subject.rule.name} plan on {len(subject.scores):,} samples{cloud}. Intervals are at 95%.",
+        tiles(_headlines(evaluation)),
+        notes(evaluation.notes),
+        section(
+            "What accuracy costs",
+            "Higher and further left is better. Each dot is one of the bundle's plans, which a gateway moves between. "
+            "The baselines run every local rung, and send the original when the last is unsure.",
+            _trade_offs(evaluation),
+        ),
+        section(
+            "Whether confidence can be trusted",
+            "On the diagonal, answers given with 80% confidence are right 80% of the time. The expected calibration "
+            "error (ECE) is the mean distance from it. Larger dots hold more samples.",
+            map(_reliability, drawn),
+        ),
+        section("Classes", "Where the commonest classes leave the ladder, and what goes wrong.", _classes(evaluation)),
+    )
+
+
+def _headlines(evaluation: Evaluation) -> Iterator[tuple[str, str, str]]:
+    figures, subject = evaluation.figures, evaluation.subject
+    accuracy, loss, share = figures.accuracy, figures.loss, figures.offload_share
+    top = "the cloud" if subject.manifest.cloud else "the last exit"
+    yield "Accuracy", f"{accuracy.value:.1%}", f"{accuracy.low:.1%} to {accuracy.high:.1%}"
+    yield f"Points below {top}", f"{loss.value * 100:.1f}", f"{loss.low * 100:.1f} to {loss.high * 100:.1f}"
+    if figures.skewed:
+        yield "Balanced accuracy", f"{figures.balanced_accuracy:.1%}", f"{top} has {figures.top_balanced_accuracy:.1%}"
+    if subject.manifest.cloud:
+        yield "Offloaded", f"{share.value:.1%}", f"{share.low:.1%} to {share.high:.1%}"
+    if subject.manifest.cloud and subject.examples:
+        yield "Sent for each sample", size(figures.sent_bytes), f"{size(figures.top_sent_bytes)} for sending all"
+    if subject.examples:
+        yield "Model time", f"{figures.compute_ms:.3g} ms", f"{figures.full_compute_ms:.3g} ms for all exits"
+
+
+def _trade_offs(evaluation: Evaluation) -> Iterator[Html]:
+    subject, figures, accuracy = evaluation.subject, evaluation.figures, Axis("accuracy")
+
+    def ladder(cost: str, in_force: float) -> list[Series]:
+        plans = [(getattr(plan, cost), plan.accuracy) for plan in evaluation.plans]
+        ring = Series(f"{subject.rule.name} plan", [(in_force, figures.accuracy.value)], "ink", "ring")
+        return [Series("plans", plans, "c0", "dots"), ring] if plans else [ring]
+
+    def compared(cost: str, most: float) -> list[Series]:
+        ends = (("all edge", evaluation.edge, "c6"), ("all cloud", evaluation.rungs[-1], "ink"))
+        return [Series(name, [(0, rung.accuracy), (most, rung.accuracy)], tone, "dashed") for name, rung, tone in ends] + [
+            Series(title(name), [(getattr(at, cost), at.accuracy) for at in each.curve], BASELINE_COLOURS[name])
+            for name, each in evaluation.baselines.items()
+        ]
+
+    if evaluation.baselines:
+        series = compared("offload_share", 1) + ladder("offload_share", figures.offload_share.value)
+        yield card("Against offload", chart(Axis("samples offloaded"), accuracy, series))
+    if evaluation.baselines and subject.examples:
+        series = compared("sent_bytes", figures.top_sent_bytes) + ladder("sent_bytes", figures.sent_bytes)
+        yield card("Against bytes", chart(Axis("sent for each sample", size), accuracy, series))
+    if subject.examples:
+        spent = np.cumsum(evaluation.decisions.outcomes.cost_ms).tolist()
+        alone = [(cost, rung.accuracy) for cost, rung in zip(spent, evaluation.rungs, strict=False)]
+        series = [Series("one exit for all", alone, "c1", "dots"), Series("", alone, "c1", "dashed")]
+        series += [Series("", [(0, figures.top_accuracy), (spent[-1], figures.top_accuracy)], "ink", "dashed")]
+        axis = Axis("model time for each sample", lambda ms: f"{ms:.3g} ms")
+        yield card("Against compute", chart(axis, accuracy, series + ladder("compute_ms", figures.compute_ms)))
+    if evaluation.baselines:
+        yield card("Accuracy at equal offload", table(at_equal_offload(evaluation)))
+        yield card("Accuracy (and offload) at equal threshold", table(at_equal_threshold(evaluation)))
+    if subject.examples and subject.manifest.calibration:
+        rows = plan_rows(evaluation.plans, subject.manifest.calibration.normal)
+        yield card("Plans", tag("div", table(rows), style="max-height:310px;overflow:auto"))
+
+
+def _reliability(rung: RungFigures) -> Html:
+    series = [Series("", [(0, 0), (1, 1)], "c6", "dashed")]
+    for when, each, colour in (("before", rung.before, "c1"), ("after", rung.after, "c0")):
+        points = list(zip(each.confidences, each.accuracies, strict=True))
+        radii = [2 + 11 * share**0.5 for share in each.shares]
+        series += [Series("", points, colour), Series(f"{when}: ECE {each.ece:.1%}", points, colour, "dots", radii)]
+    caption = f"{rung.name.capitalize()}: {rung.accuracy:.1%} accurate, temperature {rung.temperature:.2f}"
+    return card(caption, chart(Axis("confidence", ticks=WHOLE), Axis("accuracy", ticks=WHOLE), series))
+
+
+def _classes(evaluation: Evaluation) -> Iterator[Html]:
+    labels, figures, decisions = evaluation.subject.manifest.labels, evaluation.figures, evaluation.decisions
+    truth, weights = decisions.outcomes.truth, decisions.outcomes.weights
+    rows = [("all classes", list(figures.exit_shares), f"{len(truth):,} samples")]
+    for each in sorted(figures.recalls, key=lambda each: -each.examples)[:SHOWN_CLASSES]:
+        mass = np.bincount(decisions.exits, weights * (truth == each.label), len(evaluation.rungs))
+        rows.append((labels[each.label], (mass / mass.sum()).tolist(), f"{each.examples:,}"))
+    yield card("Exits by class", stacked_bars([rung.name for rung in evaluation.rungs], rows), wide=True)
+    confusions = [(each.label, each.answer, f"{each.samples:,}") for each in evaluation.confusions]
+    yield card("Commonest confusions", table([("class", "answered as", "samples"), *confusions], text_columns=2))
+    yield card("Lowest recall", table(worst_class_rows(figures, labels, 10)))
