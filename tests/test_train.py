@@ -21,12 +21,12 @@ torch.set_num_threads(1)
 
 
 def photograph(folder, counts, side=16, seed=0):
-    """Noisy frames, each with a cast of its folder's colour."""
+    """Blotchy frames, each with a cast of its folder's colour."""
     random = np.random.default_rng(seed)
     for label, count in counts.items():
         (folder / label).mkdir(parents=True, exist_ok=True)
         for number in range(count):
-            pixels = random.integers(0, 140, (side, side, 3), np.uint8)
+            pixels = random.integers(0, 140, (4, 4, 3), np.uint8).repeat(side // 4, 0).repeat(side // 4, 1)
             pixels[..., COLOURS.index(label)] += 100
             Image.fromarray(pixels).save(folder / label / f"{number}.png")
     return folder

@@ -18,6 +18,7 @@ from offramp.train.tiny import tiny, tiny_large
 
 DEFAULT_BACKBONE = "mobilenetv3_small_100"
 BUILT_IN = {"tiny": tiny, "tiny-large": tiny_large}
+SMALLEST_PX = 8
 TINY_PX = 48
 SMALLEST_BACKBONE_PX = 96  # its last layers see 3 x 3 places
 FINE_TUNING_FRAMES = 20_000  # seen in all, within the bounds on epochs: a few minutes on two cores
@@ -32,7 +33,7 @@ def recipe(options: Options) -> Recipe:
         return _fine_tuning(name.removeprefix("timm:"), options, examples, max(width, height))
     if options.size or max(width, height) > TINY_PX:
         width = height = options.size or TINY_PX
-    note(f"{name}, from scratch, on {'grey' if grey else 'colour'} frames of {width}x{height}")
+    note(f"{name}, from scratch, on {'grey' if grey else 'colour'} frames of {width}x{height}.")
     schedule = Schedule(
         epochs=10,
         batch=128,
@@ -62,7 +63,7 @@ def _fine_tuning(name: str, options: Options, examples: Sequence[Example], side_
         # Enlarging a small frame helps a pretrained network, up to about twice its size.
         size = min(native, max(SMALLEST_BACKBONE_PX, round(2 * side_px / 32) * 32))
     size = options.size or size
-    note(f"{name}, pretrained, on whole frames at {size}x{size}")
+    note(f"{name}, pretrained, on whole frames at {size}x{size}.")
     epochs = min(max(round(FINE_TUNING_FRAMES / max(len(examples), 1)), 4), 15)
     return Recipe(
         input=ImageInput(size, size, 3, "squash"),
@@ -84,4 +85,4 @@ def _usual_frame(examples: Sequence[Example]) -> tuple[int, int, bool]:
         with contextlib.suppress(Exception), Image.open(example.file) as image:
             headers.append((*image.size, image.mode != "P" and Image.getmodebase(image.mode) == "L"))
     widths, heights, greys = zip(*headers or [(TINY_PX, TINY_PX, False)], strict=True)
-    return statistics.median_low(widths), statistics.median_low(heights), all(greys)
+    return max(statistics.median_low(widths), SMALLEST_PX), max(statistics.median_low(heights), SMALLEST_PX), all(greys)

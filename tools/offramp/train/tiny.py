@@ -22,10 +22,15 @@ class Scaled(nn.Module):
         return (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
 
 
-def _convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, pool: bool = False) -> nn.Sequential:
+class _Planes(nn.Module):
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return pixels.permute(0, 3, 1, 2).float()
+
+
+def _convolution(inputs: int, outputs: int, stride: int = 1, pool: bool = False) -> nn.Sequential:
     # Pooling before the norm leaves it a quarter of the work.
     pooling = [nn.MaxPool2d(2, ceil_mode=True)] if pool else []
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
     convolution.weight.data = convolution.weight.data.contiguous(memory_format=torch.channels_last)
     return nn.Sequential(convolution, *pooling, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -41,13 +46,12 @@ def _flat_heads(segments: list[nn.Module], classes: int, sample: Tensor) -> list
     return heads
 
 
-def _scaled(sample: Tensor) -> Scaled:
-    return Scaled([float(sample.mean())], [float(sample.std()) + 1])
-
-
 def tiny(classes: int, sample: Tensor) -> Network:
+    """At this size each node of a graph costs about as much as its arithmetic, so the first rung has very few."""
+    # With no padding, the norm takes out the pixels' offset and scale, and is itself folded into the convolution.
+    stem = [_Planes(), nn.Conv2d(sample.shape[-1], 16, 4, stride=2, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
     segments: list[nn.Module] = [
-        nn.Sequential(_scaled(sample), _convolution(sample.shape[-1], 16, 5, stride=2), _convolution(16, 32, stride=2)),
+        nn.Sequential(*stem, _convolution(16, 32, stride=2)),
         nn.Sequential(_convolution(32, 48), _convolution(48, 48)),
         nn.Sequential(_convolution(48, 64), _convolution(64, 64)),
     ]
@@ -57,7 +61,7 @@ def tiny(classes: int, sample: Tensor) -> Network:
 def tiny_large(classes: int, sample: Tensor) -> Network:
     """A worker's model for the same images."""
     body = nn.Sequential(
-        _scaled(sample),
+        Scaled([float(sample.mean())], [float(sample.std()) + 1]),
         _convolution(sample.shape[-1], 32),
         _convolution(32, 64, pool=True),
         _convolution(64, 64),
