@@ -51,7 +51,9 @@ class Payloads:
         payload = message.payload
         if self._packed and not message.topic.startswith("spBv1.0/"):
             if not payload or len(payload) % (self._packed.itemsize * self._width):
-                raise BadSample(f"{len(payload)} bytes are not readings of {self._width} {self._settings.packed} values")
+                raise BadSample(
+                    f"{len(payload)} bytes are not readings of {self._width} {self._settings.packed} values"
+                )
             with np.errstate(invalid="ignore"):
                 return np.frombuffer(payload, self._packed).astype(np.float64).reshape(-1, self._width)
         if len(payload) > MAX_JSON_BYTES:

@@ -81,7 +81,9 @@ class SensorReader(Reader):
         for name, device in self._devices.known.items():
             if (open_round := device.round) is not None:
                 first = ABSENT in open_round.values
-                if (first or self._length == 1) and running_s - open_round.began_s > (FIRST_ROUND_S if first else ROUND_S):
+                if (first or self._length == 1) and running_s - open_round.began_s > (
+                    FIRST_ROUND_S if first else ROUND_S
+                ):
                     piece = Piece(name, open_round.close(running_s, self._hold_s), by_topic=True)
                     outcomes += self._add(device, piece, piece.values, device.topic, running_s, None)
         self._status = {"sensors": self._devices.status(running_s)}
@@ -92,16 +94,14 @@ class SensorReader(Reader):
 
     def _take_reading(self, piece: Piece, message: Message, id: str | None) -> Sequence[Outcome]:
         apart, now_s = piece.by_topic or self._partial, message.running_s
+        if piece.values[0] is ABSENT and all(value is ABSENT for value in piece.values):
+            if piece.by_topic or (self._partial and piece.device in self._devices.known):
+                return ()  # news of something else
+            raise self._payloads.missing(range(len(self._names)))
         if not apart:
-            if ABSENT in piece.values and piece.device not in self._devices.known:
-                raise self._payloads.missing([at for at, value in enumerate(piece.values) if value is ABSENT])
             device = self._devices.heard(piece.device, message.topic, now_s, self._length > 1)
             self._whole = self._length == 1
             return self._add(device, piece, piece.values, message.topic, now_s, id)
-        if all(value is ABSENT for value in piece.values):
-            if piece.device in self._devices.known or piece.by_topic:
-                return ()  # news of something else
-            raise self._payloads.missing(range(len(self._names)))
         # Numbers are what is held, so a device cannot fill memory with anything else.
         values = [v if v is ABSENT else number(v, name) for v, name in zip(piece.values, self._names, strict=True)]
         device = self._devices.heard(piece.device, message.topic, now_s, True)

@@ -35,7 +35,9 @@ class Units:
             if wrong.any():
                 at = int(wrong.argmax())
                 seen = f"{spec.channels[at]} reaches {readings[distance[:, at].argmax(), at]:.4g}"
-                return f"{seen}, far outside the range trained on, {self._low[at]:.4g} to {self._high[at]:.4g}; {ADVICE}"
+                return (
+                    f"{seen}, far outside the range trained on, {self._low[at]:.4g} to {self._high[at]:.4g}; {ADVICE}"
+                )
         means = (self._averaging @ readings).tolist() if spec.vectors else []
         for vector in spec.vectors:
             length = math.hypot(*[means[at] for at in vector.channels])

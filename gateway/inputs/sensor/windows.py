@@ -11,7 +11,6 @@ from gateway.inputs.sensor.units import Units
 
 class Window(msgspec.Struct, frozen=True, gc=False):
     data: bytes
-    start: int  # how many readings the stream had taken before this window's first
     fault: str | None = None  # why it must not be classified
 
 
@@ -43,7 +42,12 @@ class Windowing:
     def fault(self, window: bytes, rate_hz: float | None = None) -> str | None:
         """Why a window, taken at this rate if that is known, must not be classified."""
         trained_hz = self.spec.rate_hz
-        if self._check_rate and rate_hz and trained_hz and not 1 / RATE_TOLERANCE <= rate_hz / trained_hz <= RATE_TOLERANCE:
+        if (
+            self._check_rate
+            and rate_hz
+            and trained_hz
+            and not 1 / RATE_TOLERANCE <= rate_hz / trained_hz <= RATE_TOLERANCE
+        ):
             return (
                 f"the sample rate is {rate_hz:.4g} Hz, and the model was trained at {trained_hz:.4g} Hz; "
                 "change the device's rate, or train at this one"
@@ -52,16 +56,17 @@ class Windowing:
 
 
 class Stream:
-    __slots__ = ("_held", "_shape", "_skip_bytes", "_taken", "pace")
+    __slots__ = ("_held", "_shape", "_skip_bytes", "pace")
 
     def __init__(self, shape: Windowing) -> None:
         self._shape = shape
         self._held = bytearray()
         self._skip_bytes = 0  # where the step is longer than the window
-        self._taken = 0
         self.pace = Pace(shape.spec.rate_hz, shape.gap_s)
 
-    def add(self, data: bytes, at: float | None, stamped: bool = True, rate_hz: float | None = None) -> Sequence[Window]:
+    def add(
+        self, data: bytes, at: float | None, stamped: bool = True, rate_hz: float | None = None
+    ) -> Sequence[Window]:
         """Take whole readings, and give the windows that they complete.
 
         `at` is the device's own time if `stamped`, and else that of arrival. `rate_hz` is the rate that it states.
@@ -72,12 +77,11 @@ class Stream:
         if gap:
             held.clear()
             self._skip_bytes = 0
-        self._taken += count
         held += data
         if len(held) >= shape.window_bytes + self._skip_bytes:
             return self._cut(rate_hz)
         if gap and (gap_s := self.pace.starved()) is not None:
-            return [Window(b"", self._taken - count, self._starved(gap_s))]
+            return [Window(b"", self._starved(gap_s))]
         return ()
 
     def restart(self) -> None:
@@ -93,8 +97,7 @@ class Stream:
         windows, first = [], self._skip_bytes
         while (end := first + shape.window_bytes) <= len(held):
             data = bytes(held[first:end])
-            start = self._taken - (len(held) - first) // shape.reading_bytes
-            windows.append(Window(data, start, shape.fault(data, rate_hz)))
+            windows.append(Window(data, shape.fault(data, rate_hz)))
             first += shape.step * shape.reading_bytes
         self._skip_bytes = max(first - len(held), 0)
         del held[:first]

@@ -1,0 +1,120 @@
+"""The recipe for sensor windows."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import partial
+
+import torch
+
+from gateway.errors import UsageError
+from gateway.inputs.sample import Tensor
+from gateway.inputs.sensor.spec import MAX_WINDOW, SensorInput
+from offramp.calibration.progress import note
+from offramp.data.example import Example
+from offramp.data.recordings import labelled_windows, read_rows, recording_files
+from offramp.train.recipe import Options, Recipe, Schedule
+from offramp.train.sensor_input import axes, rate_hz, usual_window, with_units
+from offramp.train.sensor_networks import NETWORKS
+
+SHORTEST_WAVEFORM, SHORTEST_SPECTRAL_BY_DEFAULT = 16, 512  # readings
+WINDOWS_SEEN = 200_000  # in all, within the bounds on epochs
+TIME_BLOCKS = 5
+TILT_DEGREES = 6  # no two people, or fitters, place a sensor alike
+STRETCH, SHIFT, GAIN = 0.12, 0.1, 0.15
+
+
+def recipe(options: Options) -> Recipe:
+    spec, examples = _read(options)
+    usual = "dense" if spec.length < SHORTEST_WAVEFORM else "waveform"
+    name = options.network or ("spectral" if spec.length >= SHORTEST_SPECTRAL_BY_DEFAULT else usual)
+    if name not in NETWORKS:
+        raise UsageError(f"--network: for sensors, choose from {', '.join(NETWORKS)}")
+    if spec.length < SHORTEST_WAVEFORM and not name.startswith("dense"):
+        raise UsageError(f"--network: {name} needs a --window of {SHORTEST_WAVEFORM} readings or more")
+    rate = f"{spec.rate_hz:g} Hz" if spec.rate_hz else "no known rate"
+    note(f"{name}, on windows of {spec.length} readings of {', '.join(spec.channels)}, at {rate}")
+    epochs = min(max(round(WINDOWS_SEEN / len(examples)), 2), 30)
+    return Recipe(
+        input=spec,
+        examples=examples,
+        network=NETWORKS[name],
+        schedule=Schedule(epochs=epochs, min_steps=400, learning_rate=5e-3),
+        # Stretching time would move the very frequencies that a spectrum is for.
+        augment=partial(varied, axes=axes(spec.channels)) if name.startswith("waveform") else lambda batch: batch,
+        groups=partial(kept_together, length=spec.length),
+    )
+
+
+def _read(options: Options) -> tuple[SensorInput, list[Example]]:
+    first, *others = recording_files(options.data)
+    files = [list(read_rows(first))]
+    channels = files[0][0].channels
+    files += [list(read_rows(file, SensorInput(channels))) for file in others]
+    rate = rate_hz([block for blocks in files for block in blocks])
+    if options.window is None and rate is None:
+        raise UsageError("--window: say how many readings make a sample; DATA has no regular `time` column to go by")
+    length = options.window or usual_window(rate or 0)
+    if length > MAX_WINDOW:
+        raise UsageError(f"--window: at most {MAX_WINDOW} readings")
+    spec = SensorInput(channels, length if length > 1 else None, rate_hz=rate)
+    examples = labelled_windows(files, spec, options.data)
+    return with_units(spec, examples), examples
+
+
+def kept_together(examples: Sequence[Example], _tensors: Tensor, length: int) -> Sequence[Hashable]:
+    """By group, else by file, else by time: the first that leaves most classes on both sides of the split."""
+    by_file: list[Hashable] = [example.file for example in examples]
+    by_group: list[Hashable] = [example.group or example.file for example in examples]
+    for what, keys in (("group", by_group), ("file", by_file)):
+        if (what == "file" or any(example.group for example in examples)) and _can_split(examples, keys):
+            note(f"holding out by {what}")
+            return keys
+    note("holding out by time, as no whole group or file can be spared; expect less on new people or machines")
+    return _by_time(examples, length)
+
+
+def _can_split(examples: Sequence[Example], keys: Sequence[Hashable]) -> bool:
+    places: dict[str | None, set[Hashable]] = defaultdict(set)
+    for example, key in zip(examples, keys, strict=True):
+        places[example.label].add(key)
+    needed = {key for found in places.values() if len(found) == 1 for key in found}
+    return 2 * sum(bool(found - needed) for found in places.values()) > len(places)
+
+
+def _by_time(examples: Sequence[Example], length: int) -> list[Hashable]:
+    """Each class in a few stretches. A window that overlaps the stretch before its own is in none."""
+    members: dict[str | None, list[int]] = defaultdict(list)
+    for at, example in enumerate(examples):
+        members[example.label].append(at)
+    keys: list[Hashable] = [None] * len(examples)
+    for label, positions in members.items():
+        last: dict[Hashable, tuple[int, int]] = {}  # for each stream, the stretch and row of the last window kept
+        for rank, at in enumerate(positions):
+            example, stretch = examples[at], rank * TIME_BLOCKS // len(positions)
+            stream, row = (example.file, example.group), example.row or 0
+            before, before_row = last.get(stream, (stretch, row))
+            if before == stretch or row - before_row >= length:
+                keys[at], last[stream] = (label, stretch), (stretch, row)
+    return keys
+
+
+def varied(batch: torch.Tensor, axes: Sequence[Sequence[int]]) -> torch.Tensor:
+    """The same movement with the sensor tilted, a little earlier or later, faster or slower, and stronger or weaker."""
+    count, channels, length = batch.shape
+    turn = (torch.randn(count, 3, 3) * math.radians(TILT_DEGREES)).triu(1)
+    tilt, mixing = torch.matrix_exp(turn - turn.mT), torch.eye(channels).repeat(count, 1, 1)
+    for sensor in map(torch.tensor, axes):
+        mixing[:, sensor[:, None], sensor] = tilt
+    batch = mixing.to(batch.device) @ batch
+
+    last = length - 1
+    speed, shift = (2 * torch.rand(2, count, 1, 1) - 1).unbind()
+    places = (torch.arange(length) - last / 2) * (speed * STRETCH).exp() + last / 2 + shift * SHIFT * length
+    places = (last - (last - places.abs()).abs()).to(batch.device)  # reflected at both ends
+    before = places.long().clamp(max=last - 1)
+    earlier, later = (batch.gather(2, (before + step).expand(-1, channels, -1)) for step in (0, 1))
+    batch = earlier.lerp(later, places - before)
+
+    mean = batch.mean(2, keepdim=True)
+    return mean + (batch - mean) * (torch.randn(count, 1, 1) * GAIN).exp().to(batch.device)
