@@ -10,6 +10,7 @@ from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Reader
+from gateway.inputs.sensor.reader import SensorReader
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.settings.image import Region
 from gateway.settings.pipeline import PipelineSettings
@@ -34,4 +35,6 @@ def open_reader(spec: Input, settings: PipelineSettings) -> Reader:
     """Raises `UsageError("key: what is wrong")` where a pipeline's settings do not suit its bundle's input."""
     if isinstance(spec, FlowInput):
         return FlowReader(spec, settings)
+    if isinstance(spec, SensorInput):
+        return SensorReader(spec, settings)
     return FrameReader(settings)

@@ -6,12 +6,13 @@ from pydantic import Field
 
 from gateway.settings.flow import FlowSettings
 from gateway.settings.image import RegionSetting
+from gateway.settings.sensor import SensorSettings
 from gateway.settings.table import LocalPath
 
 Measure = Literal["margin", "entropy", "top"]
 
 
-class PipelineSettings(FlowSettings):
+class PipelineSettings(FlowSettings, SensorSettings):
     topics: tuple[str, ...] = ()
     bundle: LocalPath
     offload: bool | None = None

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.errors import BadSample
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -15,7 +17,10 @@ class Example:
     device: str | None = None
     address: str | None = None
     midstream: bool = False
+    fault: str | None = None  # why a gateway would refuse it before decoding it
 
     def data(self) -> bytes:
         """The bytes that a gateway would hold as `Sample.data`."""
+        if self.fault:
+            raise BadSample(self.fault)
         return self.file.read_bytes() if self.content is None else self.content
