@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gateway.errors import OfframpError, UsageError
+from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import Bundle
 from gateway.model.manifest import LocalRung, Manifest
 from offramp.export.options import Network, Options
@@ -29,6 +30,8 @@ def ladder_of(networks: Sequence[tuple[str, Network]], name: str, labels: tuple[
     for source, network in networks:
         if network.classes != first.classes:
             raise UsageError(f"{source} has {network.classes} classes and {first_source} has {first.classes}")
+        if isinstance(first.input, SensorInput) and network.input != first.input:
+            raise UsageError(f"{source} and {first_source} must take the same channels and window")
     if labels is None and len(named) > 1:
         raise UsageError(f"{' and '.join(named.values())} name their classes differently; choose with --labels")
     labels = labels or next(iter(named), None) or tuple(map(str, range(first.classes)))

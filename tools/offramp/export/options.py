@@ -18,12 +18,12 @@ class Options:
     size: tuple[int, int] | None = None  # width, height
     fit: Literal["crop", "squash", "letterbox"] | None = None
     crop_share: float | None = None
-    layout: Literal["nchw", "nhwc"] | None = None
+    layout: Literal["channels-first", "channels-last"] | None = None
     bgr: bool = False
     scale: float | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
-    output: str | None = None
+    scores_from: str | None = None
     scores: Literal["logits", "probabilities"] | None = None
     channels: tuple[str, ...] | None = None
     window: int | None = None

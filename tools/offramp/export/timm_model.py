@@ -1,6 +1,5 @@
 """A pretrained timm model, with its own preprocessing and class names."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
 from gateway.errors import OfframpError, UsageError
 from gateway.inputs.image.spec import ImageInput
+from offramp.data.labels import distinct
 from offramp.export.adapter import Feed, Scores, adapt
 from offramp.export.graph import check_same, run_graph
 from offramp.export.options import Network, Options, normalising, trial_images
@@ -23,7 +23,7 @@ def import_timm(name: str, options: Options) -> Network:
     module = load_timm(name)
     config = module.pretrained_cfg
     channels, height, width = config["input_size"]
-    fit = options.fit or ("crop" if config.get("crop_mode", "center") == "center" else "squash")
+    fit = options.fit or ("crop" if options.crop_share or config.get("crop_mode", "center") == "center" else "squash")
     crop_share = options.crop_share or min(config.get("crop_pct", 0.875), 1.0) if fit == "crop" else 1.0
     spec = ImageInput(*(options.size or (width, height)), channels, fit, crop_share)
     mean, std = options.mean or config["mean"], options.std or config["std"]
@@ -39,7 +39,13 @@ def import_timm(name: str, options: Options) -> Network:
     source = onnx.load_from_string(export_rung(module, feed.apply(images[:2])))
     graph = adapt(source, spec.blank(), feed, Scores("logits", module.num_classes)).SerializeToString()
     check_same(run_graph(graph, images)[0], wanted)
-    return Network(graph, spec, module.num_classes, _labels(module), f"mean {tuple(mean)}, std {tuple(std)}")
+    return Network(
+        graph,
+        spec,
+        module.num_classes,
+        _labels(module),
+        "normalised as given" if options.mean or options.std or options.scale else "normalised as timm does",
+    )
 
 
 def load_timm(name: str) -> Any:
@@ -57,15 +63,8 @@ def load_timm(name: str) -> Any:
 
 def _labels(module: Any) -> tuple[str, ...] | None:
     if names := module.pretrained_cfg.get("label_names"):
-        return tuple(map(str, names))
+        return distinct([str(name) for name in names])
     if not (subset := infer_imagenet_subset(module)):  # type: ignore[no-untyped-call]
         return None
     imagenet = ImageNetInfo(subset)
-    labels = [imagenet.index_to_description(index).split(",")[0].strip() for index in range(module.num_classes)]
-    # A few names belong to two classes, such as "crane"; the later one gets its WordNet id.
-    seen: Counter[str] = Counter()
-    for index, label in enumerate(labels):
-        if seen[label]:
-            labels[index] = f"{label} ({imagenet.index_to_label_name(index)})"
-        seen[label] += 1
-    return tuple(labels)
+    return distinct([imagenet.index_to_description(at).split(",")[0].strip() for at in range(module.num_classes)])

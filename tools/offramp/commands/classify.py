@@ -1,0 +1,156 @@
+"""`offramp classify`."""
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import get_args
+
+import click
+import msgspec
+
+from gateway.errors import BadSample, OfframpError, UsageError
+from gateway.inputs.kinds import Input
+from gateway.model.bundle import open_bundle
+from gateway.model.ladder import Rule, fixed_rule, no_exits_rule, normal_rule
+from gateway.model.manifest import Manifest
+from gateway.model.runner import Answer, Runner
+from gateway.mqtt.messages import Result
+from gateway.settings.image import Region
+from gateway.settings.pipeline import Measure
+from gateway.settings.runtime import cores
+from offramp.data.example import Example
+from offramp.data.images import files_under
+from offramp.data.kinds import read_file
+from offramp.options import Numbers, RegionType
+
+BATCH_BYTES = 2**17  # of input tensors: small samples go in batches, and photos one at a time
+MAX_BATCH = 256
+
+
+@click.command("classify")
+@click.argument("bundle", type=click.Path(path_type=Path), metavar="X.bundle")
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="FILE...")
+@click.option("--json", "as_json", is_flag=True, help="One JSON result a line.  [default: unless on a terminal]")
+@click.option("--no-exits", is_flag=True, help="Run every sample to the last local exit.")
+@click.option("--threshold", type=Numbers(), help="In place of the plans: one, or one for each local rung.")
+@click.option("--measure", type=click.Choice(get_args(Measure)), help="What --threshold bounds.  [default: margin]")
+@click.option("--plan", type=click.IntRange(1), metavar="N", help="A stored plan; 1 is the most accurate.")
+@click.option("--region", type=RegionType(), help="Images: left,top,right,bottom, as shares of the frame.")
+def command(
+    bundle: Path,
+    files: tuple[Path, ...],
+    as_json: bool,
+    no_exits: bool,
+    threshold: tuple[float, ...] | None,
+    measure: Measure | None,
+    plan: int | None,
+    region: Region | None,
+) -> None:
+    """Classify files or folders with a bundle's local rungs, as a gateway would, and print the results in order."""
+    if no_exits + (threshold is not None) + (plan is not None) > 1:
+        raise UsageError("give one of --no-exits, --threshold and --plan")
+    if measure and threshold is None:
+        raise UsageError("--measure is for --threshold")
+    runner = Runner(open_bundle(bundle), region=region)
+    if threshold is not None:
+        rule = fixed_rule(runner.manifest, threshold[0] if len(threshold) == 1 else threshold, measure or "margin")
+    else:
+        rule = no_exits_rule(runner.manifest) if no_exits else _planned(runner.manifest, plan)
+
+    line = _json_line if as_json or not sys.stdout.isatty() else _text_line
+    failed = False
+    for outcomes in _classified(_examples(files, runner.input), runner, rule):
+        click.echo(b"".join(line(outcome) for outcome in outcomes if isinstance(outcome, Result)), nl=False)
+        for outcome in outcomes:
+            if isinstance(outcome, str):
+                click.echo(outcome, err=True)
+                failed = True
+    sys.exit(failed)
+
+
+def _planned(manifest: Manifest, number: int | None) -> Rule:
+    if number is None:
+        return normal_rule(manifest)
+    if not (calibration := manifest.calibration):
+        raise UsageError("--plan: the bundle has no plans; run `offramp calibrate` first")
+    if number > len(calibration.plans):
+        raise UsageError(f"--plan: the bundle has {len(calibration.plans)} plans")
+    return Rule(f"plan-{number}", calibration.plans[number - 1].thresholds, calibration.measure)
+
+
+def _examples(paths: Iterable[Path], spec: Input) -> Iterator[Example | str]:
+    """Each sample, or in its place a line that says why a file could not be read."""
+    for path in paths:
+        for file in _visible(path) if path.is_dir() else [path]:
+            try:
+                yield from read_file(file, spec)
+            except (OfframpError, OSError) as error:
+                yield _complaint(Example(file), error)
+
+
+def _visible(folder: Path) -> Iterator[Path]:
+    listings = ("labels.csv", "devices.csv")
+    return (file for file in files_under(folder) if not file.name.startswith(".") and file.name not in listings)
+
+
+def _classified(examples: Iterator[Example | str], runner: Runner, rule: Rule) -> Iterator[list[Result | str]]:
+    """Batches run on every core, and only a few are held at a time."""
+    size = min(max(BATCH_BYTES // runner.input.blank().nbytes, 1), MAX_BATCH)
+    running: deque[Future[list[Result | str]]] = deque()
+    with ThreadPoolExecutor(cores()) as pool:
+        while batch := list(islice(examples, size)):
+            running.append(pool.submit(_classify, batch, runner, rule))
+            if len(running) > 4 * cores():
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def _classify(batch: list[Example | str], runner: Runner, rule: Rule) -> list[Result | str]:
+    samples = []
+    for at, example in enumerate(batch):
+        try:
+            samples += [example.data()] if isinstance(example, Example) else []
+        except OSError as error:
+            assert isinstance(example, Example)
+            batch[at] = _complaint(example, error)
+    answers = iter(runner.climb(samples, rule))
+    return [_outcome(entry, next(answers), runner, rule) if isinstance(entry, Example) else entry for entry in batch]
+
+
+def _outcome(example: Example, answer: Answer | BadSample, runner: Runner, rule: Rule) -> Result | str:
+    if isinstance(answer, BadSample):
+        return _complaint(example, answer)
+    index = int(answer.probabilities.argmax())
+    return Result(
+        file=click.format_filename(example.file),
+        row=example.row,
+        device=example.device,
+        label=runner.manifest.labels[index],
+        index=index,
+        confidence=round(float(answer.probabilities[index]), 4),
+        decided_by="edge",
+        exit=answer.exit,
+        final=True,
+        model=runner.model,
+        plan=rule.name,
+        reason=None if answer.sure else "offline",
+    )
+
+
+def _complaint(example: Example, error: Exception) -> str:
+    place = str(example.file) + ("" if example.row is None else f", row {example.row}")
+    cause = str(getattr(error, "strerror", None) or error)
+    return cause if cause.startswith(str(example.file)) else f"{place}: {cause}"
+
+
+def _json_line(result: Result) -> bytes:
+    return msgspec.json.encode(result) + b"\n"
+
+
+def _text_line(result: Result) -> bytes:
+    place = " ".join(filter(None, [result.file, result.row is not None and f"row {result.row}", result.device]))
+    line = f"{place}: {result.label}, {result.confidence:.0%}, exit {result.exit}" + ", unsure" * bool(result.reason)
+    return "".join(character if character.isprintable() else "?" for character in line).encode() + b"\n"
