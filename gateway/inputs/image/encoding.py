@@ -14,7 +14,7 @@ from gateway.inputs.image.view import resized
 ENCODERS: dict[str, dict[str, Any]] = {
     "jpeg": {"subsampling": "4:4:4", "optimize": True},
     "webp": {},
-    "avif": {"subsampling": "4:4:4", "speed": 8, "max_threads": 1},
+    "avif": {"subsampling": "4:4:4", "speed": 10, "max_threads": 1},
 }
 ORIGINAL_QUALITY = 92
 SMALLEST_SIDE = 16
