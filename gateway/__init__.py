@@ -2,5 +2,7 @@
 
 import os
 
+__version__ = "0.1.0"
+
 # ONNX Runtime reads this as it loads, and otherwise reports to its maker. Every entry point imports this package first.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

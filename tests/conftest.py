@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 import gateway  # noqa: F401  (turns ONNX Runtime's telemetry off)
+from tests.models import colour_bundle
 from tests.rig import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -23,3 +24,10 @@ def broker(site):
 @pytest.fixture
 def probe(site, broker):
     return site.probe(broker)
+
+
+@pytest.fixture
+def bundles(tmp_path):
+    """The two bundles that `tests.models.DOOR` names."""
+    colour_bundle("small").save(tmp_path / "small.bundle")
+    colour_bundle("large", [[10, 0, 0], [0, 10, 0], [0, 0, 30]]).save(tmp_path / "large.bundle")

@@ -41,3 +41,15 @@ def frame(colour, size=(64, 48), format="PNG"):
     encoded = io.BytesIO()
     Image.new("RGB", size, colour).save(encoded, format)
     return encoded.getvalue()
+
+
+# The small model leans to red on this frame and is unsure; the large one is sure that it is blue.
+GREY = frame((130, 128, 128))
+
+DOOR = """
+[pipelines.door]
+topics = ["cameras/+/frame"]
+bundle = "small.bundle"
+threshold = 0.5
+cloud_model = "large"
+"""

@@ -125,6 +125,9 @@ class Probe:
     def status(self, id="gw", role="gateway"):
         return (self.json_on(f"offramp/{role}/{id}/status") or [{}])[-1]
 
+    def online(self, id="gw", role="gateway"):
+        wait_for(lambda: self.status(id, role).get("online"))
+
     def close(self):
         self.client.disconnect()
         self.client.loop_stop()

@@ -93,6 +93,9 @@ class Reader:
         """The samples that time alone has completed. Called about once a second, on an ordered reader only."""
         return ()
 
+    def interrupt(self) -> None:
+        """Messages may have been lost since the last one that was read. Called on an ordered reader only."""
+
     def status(self) -> Mapping[str, object]:
         """Fields for this pipeline's part of the status. Called on the event loop, so it only reads."""
         return {}

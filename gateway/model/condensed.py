@@ -25,6 +25,17 @@ class Condensed(msgspec.Struct, frozen=True, array_like=True):
             raise ValueError("the scores are not finite")
         return logits
 
+    def pack(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+
+def unpack(packed: bytes, class_count: int) -> Logits:
+    """Raises `ValueError` if these are not scores for that many classes."""
+    try:
+        return msgspec.msgpack.decode(packed, type=Condensed).expand(class_count)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError("the scores cannot be read") from error
+
 
 def condense(logits: Logits) -> Condensed:
     order = np.argsort(logits)

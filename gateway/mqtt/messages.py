@@ -1,9 +1,12 @@
 """The JSON that users read: results and errors."""
 
+from collections.abc import Sequence
 from datetime import datetime, timezone
-from typing import Literal
+from typing import Literal, TypedDict
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -35,3 +38,15 @@ class Error(msgspec.Struct, frozen=True):
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class Verdict(TypedDict):
+    label: str
+    index: int
+    confidence: float
+
+
+def verdict(probabilities: NDArray[np.float32], labels: Sequence[str]) -> Verdict:
+    """The fields of a result that one row of probabilities decides."""
+    index = int(probabilities.argmax())
+    return {"label": labels[index], "index": index, "confidence": round(float(probabilities[index]), 4)}

@@ -7,19 +7,19 @@ from pydantic import Field
 from gateway.settings.flow import FlowSettings
 from gateway.settings.image import RegionSetting
 from gateway.settings.sensor import SensorSettings
-from gateway.settings.table import LocalPath
+from gateway.settings.table import LocalPath, OneOrMore
 
 Measure = Literal["margin", "entropy", "top"]
 
 
 class PipelineSettings(FlowSettings, SensorSettings):
-    topics: tuple[str, ...] = ()
+    topics: OneOrMore[str] = ()
     bundle: LocalPath
     offload: bool | None = None
     cloud_model: str | None = None
     threshold: float | tuple[float, ...] | None = None
     measure: Measure = "margin"
-    important: tuple[str, ...] = ()
+    important: OneOrMore[str] = ()
 
     # Fields of a JSON message, as dotted paths.
     field: str | None = None
@@ -27,4 +27,5 @@ class PipelineSettings(FlowSettings, SensorSettings):
     time_field: str | None = None
 
     max_message_bytes: int = Field(32_000_000, gt=0)
+    queue_bytes: int = Field(16_000_000, gt=0)
     region: RegionSetting | None = None

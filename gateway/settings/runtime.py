@@ -4,7 +4,7 @@ import os
 
 from pydantic import Field
 
-from gateway.settings.table import Table
+from gateway.settings.table import OneOrMore, Table
 
 
 def cores() -> int:
@@ -12,7 +12,7 @@ def cores() -> int:
 
 
 class RuntimeSettings(Table):
-    providers: tuple[str, ...] = Field(("CPUExecutionProvider",), min_length=1)
+    providers: OneOrMore[str] = Field(("CPUExecutionProvider",), min_length=1)
     provider_options: dict[str, dict[str, str | int | bool]] = Field(default_factory=dict)
     # Samples side by side beat threads within one sample: decoding runs in parallel too, and no thread waits.
     lanes: int = Field(default_factory=lambda: min(cores(), 8), ge=1, le=256)

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from gateway import __version__
 from gateway.errors import OfframpError
 
 # Listed here so that `--help` imports none of them.
@@ -43,7 +44,7 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="offramp-gateway")
+@click.version_option(__version__)
 def offramp() -> None:
     """An MQTT edge gateway that classifies on the device and asks the cloud only when unsure."""
 

@@ -1,11 +1,15 @@
-"""Types of command-line values that several commands take."""
+"""Options, and types of values, that several commands share."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
 from gateway.settings.image import checked_region
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class Numbers(click.ParamType):
@@ -32,3 +36,13 @@ class RegionType(Numbers):
             return checked_region((left, top, right, bottom))
         except ValueError:
             self.fail("must be left,top,right,bottom, as shares of the frame from 0 to 1", param, ctx)
+
+
+def config_option(help: str, required: bool = True) -> Callable[[Command], Command]:
+    return click.option("-c", "--config", type=click.Path(path_type=Path), metavar="FILE", required=required, help=help)
+
+
+def broker_options(command: Command) -> Command:
+    """Gives the command `url` and `config`, for `offramp.broker.find_brokers`."""
+    command = config_option("A TOML file whose [broker] has the URL and credentials.", required=False)(command)
+    return click.option("--broker", "url", metavar="URL", help="Such as mqtt://127.0.0.1:1883.")(command)

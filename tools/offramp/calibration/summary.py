@@ -84,7 +84,9 @@ def figure_lines(figures: Figures, manifest: Manifest, costs_known: bool = True)
 
 def worst_class_rows(figures: Figures, labels: Sequence[str], count: int) -> list[tuple[str, ...]]:
     worst = ([each for each in figures.recalls if each.examples >= FEW_EXAMPLES] or list(figures.recalls))[:count]
-    rows = [(labels[each.label], f"{each.recall:.0%}", f"{each.top_recall:.0%}", f"{each.examples:,}") for each in worst]
+    rows = [
+        (labels[each.label], f"{each.recall:.0%}", f"{each.top_recall:.0%}", f"{each.examples:,}") for each in worst
+    ]
     return [("worst classes", "recall", "top rung's", "examples"), *rows]
 
 

@@ -68,7 +68,9 @@ def _trade_offs(evaluation: Evaluation) -> Iterator[Html]:
 
     def compared(cost: str, most: float) -> list[Series]:
         ends = (("all edge", evaluation.edge, "c6"), ("all cloud", evaluation.rungs[-1], "ink"))
-        return [Series(name, [(0, rung.accuracy), (most, rung.accuracy)], tone, "dashed") for name, rung, tone in ends] + [
+        return [
+            Series(name, [(0, rung.accuracy), (most, rung.accuracy)], tone, "dashed") for name, rung, tone in ends
+        ] + [
             Series(title(name), [(getattr(at, cost), at.accuracy) for at in each.curve], BASELINE_COLOURS[name])
             for name, each in evaluation.baselines.items()
         ]

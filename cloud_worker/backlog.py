@@ -1,0 +1,70 @@
+"""The requests that wait for a lane. It turns away what it could not answer in time."""
+
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass
+
+SMOOTHING = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    model: str
+    gateway: str
+    token: bytes
+    data: bytes
+
+
+class Backlog:
+    def __init__(self, lanes: int, max_batch: int, max_wait_s: float, limit_bytes: int) -> None:
+        self._lanes, self._max_batch, self._max_wait_s, self._limit_bytes = lanes, max_batch, max_wait_s, limit_bytes
+        self._changed = threading.Condition()
+        self._waiting: dict[str, OrderedDict[bytes, Request]] = {}  # by model, then token
+        self._sample_s: dict[str, float] = {}
+        self._size_bytes = 0
+        self.running = 0
+
+    def __len__(self) -> int:
+        with self._changed:
+            return sum(map(len, self._waiting.values()))
+
+    def wait_s(self) -> float:
+        """How long a request that came now would wait."""
+        with self._changed:
+            return sum(len(each) * self._sample_s[model] for model, each in self._waiting.items()) / self._lanes
+
+    def put(self, request: Request) -> bool:
+        """Whether it was taken. A retry of a request that is still waiting joins it."""
+        with self._changed:
+            if request.token in self._waiting.get(request.model, ()):
+                return True
+            overfull = self._size_bytes + len(request.data) > self._limit_bytes
+            if self._waiting and (overfull or self.wait_s() > self._max_wait_s):
+                return False
+            self._waiting.setdefault(request.model, OrderedDict())[request.token] = request
+            self._size_bytes += len(request.data)
+            self._changed.notify()
+            return True
+
+    def take(self) -> list[Request]:
+        """A batch for one model; models take turns. It never waits to fill a batch, and leaves other lanes a share."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting)
+            model = next(iter(self._waiting))
+            waiting = self._waiting.pop(model)
+            count = min(self._max_batch, max(1, len(waiting) // self._lanes))
+            batch = [waiting.popitem(last=False)[1] for _ in range(count)]
+            if waiting:
+                self._waiting[model] = waiting
+            self._size_bytes -= sum(len(request.data) for request in batch)
+            self.running += count
+            return batch
+
+    def done(self, model: str, count: int, elapsed_s: float) -> None:
+        with self._changed:
+            self.running -= count
+        self.timed(model, elapsed_s / count)
+
+    def timed(self, model: str, sample_s: float) -> None:
+        before_s = self._sample_s.get(model, sample_s)
+        self._sample_s[model] = before_s + SMOOTHING * (sample_s - before_s)

@@ -1,0 +1,53 @@
+"""The bundles that a worker serves."""
+
+import time
+
+from gateway.errors import BadSample, UsageError
+from gateway.model.bundle import open_bundle
+from gateway.model.condensed import condense
+from gateway.model.manifest import labels_hash
+from gateway.model.runner import Runner
+from gateway.mqtt.requests import Reply
+from gateway.process.logs import log
+from gateway.settings.daemon import WorkerSettings
+from gateway.settings.load import blaming
+
+
+class Model:
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self._labels_hash = labels_hash(runner.manifest.labels)
+
+    def reply(self, token: bytes, retry_after_s: float | None = None) -> Reply:
+        """A reply with no scores: to a probe, or to a request that must wait."""
+        return Reply(token, self.runner.hash, self._labels_hash, retry_after_s=retry_after_s)
+
+    def answer(self, tokens: list[bytes], samples: list[bytes]) -> list[Reply]:
+        """The last rung's raw scores: the gateway applies its own temperature."""
+        try:
+            scores = [condense(row).pack() for row in self.runner.logits(samples)[-1]]
+        except Exception as error:
+            if len(samples) > 1:  # one bad sample must not spoil its batch
+                return [self.answer([token], [data])[0] for token, data in zip(tokens, samples, strict=True)]
+            if not isinstance(error, BadSample):
+                log.exception("a sample set off a fault", model=self.runner.model)
+            return [Reply(tokens[0], self.runner.hash, self._labels_hash, error=str(error)[:300])]
+        return [Reply(t, self.runner.hash, self._labels_hash, each) for t, each in zip(tokens, scores, strict=True)]
+
+    def sample_s(self) -> float:
+        """A first estimate of one sample's time."""
+        began_s = time.perf_counter()
+        self.runner.run(0, self.runner.input.blank()[None])
+        return time.perf_counter() - began_s
+
+
+def load_models(settings: WorkerSettings) -> dict[str, Model]:
+    """By name. Slow."""
+    models = {}
+    for path in settings.bundles:
+        with blaming("bundles: "):
+            bundle = open_bundle(path)
+            if bundle.manifest.name in models:
+                raise UsageError(f'two bundles are named "{bundle.manifest.name}"')
+        models[bundle.manifest.name] = Model(Runner(bundle, settings.runtime))
+    return models

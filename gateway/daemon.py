@@ -1,0 +1,109 @@
+"""The gateway's parts, wired together."""
+
+import asyncio
+from typing import Any
+
+from gateway import __version__
+from gateway.model.classifier import load_classifier
+from gateway.mqtt.client import Client
+from gateway.mqtt.connection import Identity
+from gateway.mqtt.sessions import Sessions
+from gateway.mqtt.status import Status, StatusPublisher, last_will
+from gateway.mqtt.topics import Topics
+from gateway.observe.counts import Tally
+from gateway.offload.offloader import Offloader
+from gateway.offload.outbox import Outbox
+from gateway.offload.results import Results
+from gateway.offload.uplink import Uplink
+from gateway.pipeline import Pipeline
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import spawn, until
+from gateway.process.state import StateFolder
+from gateway.settings.daemon import GatewaySettings
+
+DRAIN_S = 2.5
+FIRST_STATUS_WITHIN_S = 3
+
+
+class Gateway:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self.settings = settings
+        classifiers = {name: load_classifier(name, each, settings.runtime) for name, each in settings.pipelines.items()}
+        self.state = StateFolder(settings.state_dir)
+        self.alarms = alarms = Alarms()
+        self.topics = topics = Topics(settings.root)
+
+        client_id = settings.broker.client_id or f"offramp:{settings.id}"
+        will = topics.status(settings.id), last_will(settings.id)
+        self.output = Client("broker", settings.broker, Identity(client_id, will=will), alarms)
+        uplink_id = settings.uplink.client_id or f"offramp:{settings.id}:uplink"
+        uplink_identity = Identity(uplink_id, will=will if settings.has_two_brokers else None)
+        self.uplink = Client("uplink", settings.uplink, uplink_identity, alarms)
+        self.sessions = Sessions(settings.broker, client_id, self.state, alarms)
+
+        self.results = Results(settings.id, self.output, topics, alarms)
+        self.outbox = Outbox(settings.state_dir / "outbox.db", settings.outbox, alarms)
+        timeout_s = settings.uplink.timeout_s
+        self.cloud = Offloader(self.outbox, Uplink(self.uplink), self.results, topics, alarms, timeout_s)
+        self.pipelines = {
+            name: Pipeline(name, classifier, self.sessions, topics, self.results, self.cloud)
+            for name, classifier in classifiers.items()
+        }
+
+        self.tally = Tally()
+        self.results.decisions.add(self.tally.on_decision)
+        self.results.refusals.add(self.tally.on_refusal)
+        self.publishers = [StatusPublisher(self.output, will[0], self.status)]
+        if settings.has_two_brokers:
+            interval_s = settings.uplink.status_interval_s
+            self.publishers.append(StatusPublisher(self.uplink, will[0], self.status, interval_s, _headline))
+
+    async def start(self) -> None:
+        self.output.start()
+        self.uplink.start()
+        for pipeline in self.pipelines.values():
+            pipeline.start(self.settings.runtime.lanes)
+        spawn(self.sessions.end_all_but(self.pipelines))
+        spawn(self._announce())
+
+    async def stop(self) -> None:
+        self.cloud.stop()
+        await asyncio.gather(*(pipeline.stop(DRAIN_S) for pipeline in self.pipelines.values()))
+        await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
+        await asyncio.gather(self.uplink.stop(), self.output.stop())
+        await self.outbox.flush(0.5)
+
+    def status(self) -> Status:
+        return {
+            "online": True,
+            "id": self.settings.id,
+            "version": __version__,
+            "config_version": 0,
+            "outbox": len(self.outbox.rows),
+            "outbox_bytes": self.outbox.size_bytes,
+            "refused_by_broker": self.results.refused_by_broker,
+            "alarms": self.alarms.active,
+            "pipelines": {name: self._pipeline_status(pipeline) for name, pipeline in self.pipelines.items()},
+        }
+
+    def _pipeline_status(self, pipeline: Pipeline) -> dict[str, Any]:
+        return {
+            "model": pipeline.classifier.runner.model,
+            "plan": pipeline.rule.name,
+            **vars(self.tally.pipelines[pipeline.name]),
+            "shed": pipeline.intake.shed,
+            **pipeline.classifier.reader.status(),
+        }
+
+    async def _announce(self) -> None:
+        """So that `online` means that a sample sent now is taken, unless an alarm says otherwise."""
+        inputs = [pipeline.client for pipeline in self.pipelines.values() if pipeline.client.filters]
+        await until(lambda: all(client.connected for client in inputs), FIRST_STATUS_WITHIN_S)
+        for publisher in self.publishers:
+            publisher.start()
+
+
+def _headline(status: Status) -> object:
+    """What is worth the uplink's bytes at once."""
+    plans = {name: (each["model"], each["plan"]) for name, each in status["pipelines"].items()}
+    return status["config_version"], sorted(status["alarms"]), plans

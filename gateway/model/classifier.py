@@ -1,0 +1,69 @@
+"""A pipeline's settings, checked against its bundle and made ready to run."""
+
+import difflib
+from dataclasses import dataclass
+
+from gateway.errors import UsageError
+from gateway.inputs.kinds import kind_of, open_reader
+from gateway.inputs.sample import Reader
+from gateway.model.bundle import open_bundle
+from gateway.model.ladder import Rule, fixed_rule, normal_rule
+from gateway.model.manifest import Manifest
+from gateway.model.route import Route, route_to
+from gateway.model.runner import Runner
+from gateway.mqtt.topics import distinct_filters
+from gateway.settings.load import blaming
+from gateway.settings.pipeline import PipelineSettings
+from gateway.settings.runtime import RuntimeSettings
+
+
+@dataclass(frozen=True)
+class Classifier:
+    settings: PipelineSettings
+    filters: tuple[str, ...]
+    reader: Reader
+    runner: Runner
+    rule: Rule  # the normal plan, or the fixed threshold
+    route: Route | None  # None: nothing leaves the gateway
+
+
+def load_classifier(name: str, settings: PipelineSettings, runtime: RuntimeSettings) -> Classifier:
+    """Slow. Raises `UsageError` with the key at fault."""
+    with blaming(f"pipelines.{name}.bundle: "):
+        bundle = open_bundle(settings.bundle)
+    manifest = bundle.manifest
+    with blaming(f"pipelines.{name}: "):
+        runner = Runner(bundle, runtime, settings.region)
+    with blaming(f"pipelines.{name}."):
+        _check_labels("important", settings.important, manifest)
+        fixed = settings.threshold
+        rule = normal_rule(manifest) if fixed is None else fixed_rule(manifest, fixed, settings.measure)
+        reader = open_reader(runner.input, settings)
+        return Classifier(settings, _filters(settings), reader, runner, rule, _route(settings, manifest))
+
+
+def _filters(settings: PipelineSettings) -> tuple[str, ...]:
+    if not settings.topics:
+        raise UsageError('topics is missing; name what to classify, such as topics = ["cameras/+/frame"]')
+    return distinct_filters(settings.topics)
+
+
+def _route(settings: PipelineSettings, manifest: Manifest) -> Route | None:
+    if settings.offload is False or (settings.offload is None and kind_of(manifest.input) == "flow"):
+        return None  # packets can hold passwords
+    model = settings.cloud_model or (manifest.cloud.name if manifest.cloud else None)
+    if model is None:
+        if settings.offload:
+            raise UsageError("offload needs a cloud model: set cloud_model, or run `offramp calibrate` with --cloud")
+        return None
+    if manifest.cloud is None and settings.threshold is None:
+        raise UsageError("cloud_model needs a plan: set threshold, or run `offramp calibrate` with --cloud")
+    return route_to(model, manifest, settings.region)
+
+
+def _check_labels(key: str, labels: tuple[str, ...], manifest: Manifest) -> None:
+    for label in labels:
+        if label not in manifest.labels:
+            close = difflib.get_close_matches(label, manifest.labels, n=1)
+            advice = f'; did you mean "{close[0]}"?' if close else ""
+            raise UsageError(f'{key}: "{label}" is not one of the bundle\'s labels{advice}')

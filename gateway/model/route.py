@@ -1,0 +1,68 @@
+"""The cloud's part of a ladder. The outbox stores it, so a sample finishes under the model that took it."""
+
+import hashlib
+from functools import cached_property
+
+import msgspec
+
+from gateway.inputs.kinds import Input, in_region
+from gateway.model.condensed import condense, unpack
+from gateway.model.ladder import Probabilities, calibrated, log
+from gateway.model.manifest import CloudRung, Manifest, labels_hash
+from gateway.mqtt.requests import Reply
+from gateway.settings.image import Region
+
+
+class Route(msgspec.Struct, frozen=True, dict=True):
+    """Rungs count from 0 over the whole ladder, as in a `Rule`."""
+
+    model: str
+    calibrated_hash: str | None
+    labels: tuple[str, ...]
+    local_rungs: int
+    cloud_rungs: tuple[CloudRung, ...]
+    input: Input
+    cloud_input: Input
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(msgspec.msgpack.encode(self)).hexdigest()[:16]
+
+    @cached_property
+    def labels_hash(self) -> str:
+        return labels_hash(self.labels)
+
+    def payload(self, data: bytes, rung: int, limit_bytes: int) -> bytes:
+        """What the cloud is sent for this rung. Slow, and raises `BadSample`."""
+        copy = self.cloud_rungs[rung - self.local_rungs].copy
+        return self.cloud_input.shrink(data, copy) if copy else self.input.original(data, limit_bytes)
+
+    def mismatch(self, reply: Reply) -> str | None:
+        """How the worker's model differs from the one expected, if it does."""
+        if reply.labels_hash != self.labels_hash:
+            return "a worker's labels are not those of the pipeline's bundle"
+        if self.calibrated_hash not in (None, reply.model_hash):
+            return f"a worker runs {reply.model_hash:.8}, and the plans were made for {self.calibrated_hash:.8}"
+        return None
+
+    def carried(self, probabilities: Probabilities) -> bytes:
+        """What a sample takes from one rung to the next, which is nothing unless a later rung blends it in."""
+        return condense(log(probabilities)).pack() if any(rung.blend for rung in self.cloud_rungs) else b""
+
+    def probabilities(self, scores: bytes, rung: int, carried: bytes) -> Probabilities:
+        """Of a worker's reply. Raises `ValueError` if its scores are garbage."""
+        previous = calibrated(unpack(carried, len(self.labels)), CloudRung()) if carried else None
+        return calibrated(unpack(scores, len(self.labels)), self.cloud_rungs[rung - self.local_rungs], previous)
+
+
+def route_to(model: str, manifest: Manifest, region: Region | None) -> Route:
+    cloud = manifest.cloud
+    return Route(
+        model,
+        cloud.hash if cloud else None,
+        manifest.labels,
+        len(manifest.rungs),
+        manifest.cloud_rungs,
+        in_region(manifest.input, region),
+        in_region(cloud.input if cloud else manifest.input, region),
+    )

@@ -1,0 +1,229 @@
+"""One MQTT connection, from CONNECT until it is lost. `client.py` makes a new one each time."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import paho.mqtt.client as mqtt
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from gateway.mqtt.wire import Engine, Wire
+from gateway.settings.broker import BrokerSettings
+
+PINGREQ = b"\xc0\x00"
+# Wide enough to take a burst off the broker, and below the 1,000 packets at which Mosquitto starts to drop them.
+RECEIVE_MAXIMUM = 512
+SEND_WINDOW = 20  # where the broker states none; the least that common brokers allow on MQTT 3.1.1
+FILTERS_PER_SUBSCRIBE = 8  # AWS IoT's limit
+
+
+class ConnectionLost(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Identity:
+    client_id: str
+    persistent: bool = False  # whether the broker keeps the session while the client is away
+    will: tuple[str, bytes] | None = None  # a retained message
+
+
+@dataclass
+class Traffic:
+    """Running totals, before TLS and TCP add their share."""
+
+    sent_bytes: int = 0
+    received_bytes: int = 0
+    writes: int = 0
+    reads: int = 0
+    connects: int = 0
+
+
+class Delivery:
+    """A message from the broker. One at QoS 1 must be acknowledged, or the window fills."""
+
+    __slots__ = ("_connection", "done", "id", "packet_id", "payload", "qos", "repeated", "retained", "topic")
+
+    def __init__(self, message: mqtt.MQTTMessage, connection: "Connection") -> None:
+        self.topic = message.topic
+        self.payload = bytes(message.payload)
+        self.qos = message.qos
+        self.packet_id = message.mid
+        self.retained = message.retain
+        self.repeated = message.dup
+        self.done = False
+        self._connection = connection
+        self.id: str | None = None
+        for name, value in getattr(message.properties, "UserProperty", ()):
+            if name == "id":
+                self.id = value
+
+    def ack(self) -> None:
+        """In any order; the broker hears of them in arrival order, and only on the connection that brought them."""
+        if self.qos:
+            self.done = True
+            self._connection.release()
+
+
+class Connection(asyncio.Protocol):
+    def __init__(
+        self,
+        traffic: Traffic,
+        on_messages: Callable[[list[Delivery]], None],
+        on_puback: Callable[[int, ReasonCode], None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._traffic, self._on_messages, self._on_puback = traffic, on_messages, on_puback
+        self._wire = Wire(self._write)
+        self._transport: asyncio.Transport | None = None
+        self._outgoing: list[bytes] = []
+        self._unacknowledged: deque[Delivery] = deque()
+        self._pubacks: list[tuple[int, ReasonCode]] = []
+        self._answers: dict[int | str, asyncio.Future[Any]] = {}  # by packet id, or "connack" or "bytes"
+        self._sent_s = self._heard_s = time.monotonic()
+        self._pinged_s: float | None = None
+        self._paused = False
+        self.closed: asyncio.Future[str] = self._loop.create_future()  # with the reason
+        self.session_present = False
+        self.window = SEND_WINDOW
+
+    async def open(self, broker: BrokerSettings, identity: Identity, version_5: bool) -> None:
+        context, login = await asyncio.to_thread(lambda: (broker.tls_context(), broker.login()))
+        self._traffic.connects += 1
+        await self._loop.create_connection(lambda: self, broker.host, broker.port, ssl=context)
+        self._engine = engine = Engine(self._wire, identity.client_id, version_5, identity.persistent)
+        engine.on_connect = lambda _, __, *connack: self._answered("connack", connack)
+        engine.on_subscribe = engine.on_unsubscribe = lambda _, __, mid, codes, ___: self._answered(mid, codes)
+        engine.on_publish = lambda _, __, mid, code, ___: self._pubacks.append((mid, code))
+        engine.on_disconnect = lambda _, __, ___, code, ____: self.abort(f"the broker ended the connection: {code}")
+        engine.username_pw_set(*login)
+        if identity.will:
+            engine.will_set(*identity.will, qos=1, retain=True)
+        options: dict[str, Any] = {}
+        if version_5:
+            properties = Properties(PacketTypes.CONNECT)
+            properties.ReceiveMaximum = RECEIVE_MAXIMUM
+            properties.SessionExpiryInterval = broker.session_expiry_s if identity.persistent else 0
+            options = {"clean_start": not identity.persistent, "properties": properties}
+        engine.connect(broker.host, broker.port, broker.keepalive_s, **options)
+        flags, code, properties = await self._answer("connack")
+        if code.is_failure:
+            raise ConnectionLost(f"the broker refused the connection: {code}")
+        self.session_present = flags.session_present
+        self.keepalive_s: int = getattr(properties, "ServerKeepAlive", 0) or broker.keepalive_s
+        self.window = min(getattr(properties, "ReceiveMaximum", SEND_WINDOW), RECEIVE_MAXIMUM)
+        self.max_packet_bytes: int = min(getattr(properties, "MaximumPacketSize", 2**28), broker.max_packet_bytes)
+
+    async def subscribe(self, filters: Sequence[str]) -> list[str]:
+        """Returns those that the broker refused."""
+        refused = []
+        for start in range(0, len(filters), FILTERS_PER_SUBSCRIBE):
+            some = filters[start : start + FILTERS_PER_SUBSCRIBE]
+            codes = await self._answer(self._engine.subscribe([(text, 1) for text in some])[1])
+            refused += [text for text, code in zip(some, codes, strict=False) if code.is_failure]
+        return refused
+
+    async def unsubscribe(self, filters: Sequence[str]) -> None:
+        for text in filters:
+            await self._answer(self._engine.unsubscribe(text)[1])
+
+    async def ping(self) -> None:
+        self._write(PINGREQ)
+        await self._answer("bytes")
+
+    def publish(self, topic: str, payload: bytes, retain: bool) -> int:
+        """At QoS 1. Returns the packet id that the PUBACK will carry."""
+        return self._engine.publish(topic, payload, 1, retain).mid
+
+    def release(self) -> None:
+        while self._unacknowledged and self._unacknowledged[0].done and not self.closed.done():
+            self._engine.ack(self._unacknowledged.popleft().packet_id, 1)
+
+    def pause(self, paused: bool) -> None:
+        if paused != self._paused and self._transport and not self.closed.done():
+            self._paused, self._pinged_s = paused, None
+            (self._transport.pause_reading if paused else self._transport.resume_reading)()
+
+    def keep_alive(self, patience_s: float) -> None:
+        """Ping a quiet broker, and give up on a silent one. paho's own keepalive would cut a slow upload."""
+        now = time.monotonic()
+        if self._pinged_s is not None and now - self._pinged_s > patience_s:
+            self.abort("the broker stopped answering")
+        elif now - self._sent_s >= 0.75 * self.keepalive_s or (
+            now - self._heard_s >= self.keepalive_s and self._pinged_s is None and not self._paused
+        ):
+            self._write(PINGREQ)
+            if self._pinged_s is None and not self._paused:
+                self._pinged_s = now
+
+    def disconnect(self) -> None:
+        """Leave politely, so that the broker drops the will."""
+        if self._transport and not self.closed.done():
+            self.pause(False)
+            self._engine.on_disconnect = None
+            self._engine.disconnect()
+            self._flush()
+
+    def abort(self, reason: str) -> None:
+        if not self.closed.done():
+            self.closed.set_result(reason)
+        if self._transport:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport = None
+        self.abort(f"the connection was cut: {exc}" if exc else "the broker closed the connection")
+
+    def data_received(self, data: bytes) -> None:
+        self._traffic.received_bytes += len(data)
+        self._traffic.reads += 1
+        self._heard_s, self._pinged_s = time.monotonic(), None
+        self._answered("bytes", None)
+        self._wire.feed(data)
+        try:
+            while self._wire.has_data() and not self._engine.loop_read():
+                pass
+            deliveries = [Delivery(message, self) for message in self._engine.arrived]
+        except Exception as error:  # paho raises many types on bytes that are not MQTT
+            self.abort(f"the broker sent something that is not MQTT ({type(error).__name__})")
+            return
+        self._engine.arrived.clear()
+        pubacks, self._pubacks = self._pubacks, []
+        for packet_id, code in pubacks:
+            self._on_puback(packet_id, code)
+        if deliveries:
+            self._unacknowledged.extend(delivery for delivery in deliveries if delivery.qos)
+            self._on_messages(deliveries)
+
+    def _write(self, data: bytes) -> None:
+        if not self._outgoing:
+            self._loop.call_soon(self._flush)
+        self._outgoing.append(data)
+
+    def _flush(self) -> None:
+        data = b"".join(self._outgoing)
+        self._outgoing.clear()
+        if data and self._transport and not self._transport.is_closing():
+            self._transport.write(data)
+            self._sent_s = time.monotonic()
+            self._traffic.sent_bytes += len(data)
+            self._traffic.writes += 1
+
+    async def _answer(self, key: int | str | None) -> Any:
+        answer = self._answers[key or 0] = self._loop.create_future()
+        await asyncio.wait([answer, self.closed], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise ConnectionLost(self.closed.result())
+        return answer.result()
+
+    def _answered(self, key: int | str, value: object) -> None:
+        if answer := self._answers.pop(key, None):
+            answer.set_result(value)

@@ -1,0 +1,104 @@
+"""Each pipeline's input connection, and what the gateway remembers of its session on the broker."""
+
+import asyncio
+import hashlib
+import secrets
+import zlib
+from collections.abc import Callable, Collection, Sequence
+
+import msgspec
+from paho.mqtt.client import topic_matches_sub
+
+from gateway.mqtt.client import Client
+from gateway.mqtt.connection import Connection, Delivery, Identity
+from gateway.mqtt.topics import Topics
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import until
+from gateway.process.state import StateFolder
+from gateway.settings.broker import BrokerSettings
+
+ENDING_PATIENCE_S = 86400
+
+
+class _Session(msgspec.Struct, frozen=True):
+    nonce: str  # new with each session, since packet ids start again in one
+    filters: tuple[str, ...]
+
+
+class Sessions:
+    def __init__(self, broker: BrokerSettings, client_id: str, state: StateFolder, alarms: Alarms) -> None:
+        self._broker, self._client_id, self._state, self._alarms = broker, client_id, state, alarms
+        self.known = state.read("sessions", dict[str, _Session]) or {}
+        self._saving = asyncio.Lock()
+
+    def client(self, pipeline: str, persistent: bool = True) -> Client:
+        identity = Identity(f"{self._client_id}:in:{pipeline}", persistent)
+        return Client(f"input {pipeline}", self._broker, identity, self._alarms)
+
+    async def remember(self, pipeline: str, session: _Session | None) -> None:
+        if session == self.known.get(pipeline):
+            return
+        if session:
+            self.known[pipeline] = session
+        else:
+            del self.known[pipeline]
+        async with self._saving:
+            await asyncio.to_thread(self._state.write, "sessions", dict(self.known))
+
+    async def end_all_but(self, pipelines: Collection[str]) -> None:
+        """End the sessions of pipelines that are gone, or the broker would queue for them until they expire."""
+        for pipeline in set(self.known) - set(pipelines):
+            client = self.client(pipeline, persistent=False)
+            client.start()
+            try:
+                if await until(lambda: client.connected, ENDING_PATIENCE_S):  # noqa: B023
+                    await self.remember(pipeline, None)
+            finally:
+                await client.stop()
+
+
+class Subscription:
+    """Hands a pipeline the messages that are its samples, and acknowledges the others itself."""
+
+    def __init__(
+        self, pipeline: str, sessions: Sessions, topics: Topics, on_messages: Callable[[list[Delivery]], None]
+    ) -> None:
+        self._pipeline, self._sessions, self._own_topics, self._on_messages = (
+            pipeline,
+            sessions,
+            topics.own,
+            on_messages,
+        )
+        self._new_filters: Sequence[str] = ()
+        self._nonce = ""
+        self.client = sessions.client(pipeline)
+        self.client.on_session = self._resume
+        self.client.on_messages = self._sort
+
+    def key(self, delivery: Delivery, index: int) -> str:
+        """Names the sample at this index in a message, and is the same when the broker delivers the message again."""
+        nonce = self._nonce or self._sessions.known.get(self._pipeline, _Session("", ())).nonce
+        content = zlib.crc32(delivery.payload), len(delivery.payload)
+        parts = nonce, delivery.topic, delivery.packet_id, delivery.id, content, index
+        return hashlib.blake2b(msgspec.msgpack.encode(parts), digest_size=10).hexdigest()
+
+    async def _resume(self, connection: Connection) -> None:
+        before, filters = self._sessions.known.get(self._pipeline), tuple(self.client.filters)
+        self._nonce = before.nonce if before and connection.session_present else secrets.token_hex(8)
+        self._new_filters = [text for text in filters if not before or text not in before.filters]
+        if before and connection.session_present:
+            await connection.unsubscribe([text for text in before.filters if text not in filters])
+        await self._sessions.remember(self._pipeline, _Session(self._nonce, filters))
+
+    def _sort(self, deliveries: list[Delivery]) -> None:
+        samples = []
+        for delivery in deliveries:
+            if delivery.topic.startswith(self._own_topics) or (delivery.retained and self._is_replayed(delivery)):
+                delivery.ack()
+            else:
+                samples.append(delivery)
+        self._on_messages(samples)
+
+    def _is_replayed(self, delivery: Delivery) -> bool:
+        """A broker sends a retained message at every SUBSCRIBE; it is a sample only the first time."""
+        return not delivery.repeated and not any(topic_matches_sub(text, delivery.topic) for text in self._new_filters)

@@ -1,0 +1,69 @@
+"""A retained status, kept fresh at little cost. The broker replaces it with the last will if the process dies."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from gateway.mqtt.client import Client, Receipt
+from gateway.process.lifetime import spawn, wait
+
+CHECK_EVERY_S = 1.0
+
+Status = Mapping[str, Any]
+
+
+def last_will(id: str) -> bytes:
+    return msgspec.json.encode({"online": False, "id": id})
+
+
+class StatusPublisher:
+    """A change of the `headline` goes out at once, and any other change at most once in `interval_s`."""
+
+    def __init__(
+        self,
+        client: Client,
+        topic: str,
+        status: Callable[[], Status],
+        interval_s: float = 0,
+        headline: Callable[[Status], object] = lambda _: None,
+    ) -> None:
+        self._client, self._topic, self._status = client, topic, status
+        self._interval_s, self._headline = interval_s, headline
+        self._published: tuple[bytes, bytes] | None = None
+        self._published_s = 0.0
+        self._receipt: asyncio.Future[Receipt] | None = None
+        self._task: asyncio.Task[None] | None = None
+        client.on_change.append(self._on_link_change)
+
+    def start(self) -> None:
+        self._task = spawn(self._keep_fresh())
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            self._task = None
+        if self._client.connected:
+            goodbye = msgspec.json.encode({**self._status(), "online": False})
+            await wait(self._client.publish(self._topic, goodbye, retain=True), 0.3)
+
+    def refresh(self) -> None:
+        if not (self._task and self._client.connected) or (self._receipt and not self._receipt.done()):
+            return
+        status = self._status()
+        payload, headline = msgspec.json.encode(status), msgspec.json.encode(self._headline(status))
+        due = time.monotonic() - self._published_s >= self._interval_s
+        if not self._published or self._published[1] != headline or (due and self._published[0] != payload):
+            self._published, self._published_s = (payload, headline), time.monotonic()
+            self._receipt = self._client.publish(self._topic, payload, retain=True)
+
+    async def _keep_fresh(self) -> None:
+        while True:
+            self.refresh()
+            await asyncio.sleep(CHECK_EVERY_S)
+
+    def _on_link_change(self) -> None:
+        self._published = None  # the will has taken its place
+        self.refresh()

@@ -1,0 +1,1 @@
+"""What the gateway shows of itself. It reads frozen records, and changes nothing."""

@@ -1,0 +1,26 @@
+"""One sample that waits for the cloud."""
+
+import msgspec
+
+from gateway.model.ladder import Rule
+
+
+class Row(msgspec.Struct, gc=False):
+    """As the outbox stores it. A hundred thousand may be in memory, so results and scores stay packed."""
+
+    key: str
+    pipeline: str
+    route: str  # the key of its `Route`
+    rule: Rule
+    rung: int  # the one that it waits for
+    token: bytes  # random for each row and rung; a reply is accepted only if it carries this
+    provisional: bytes  # the local `Result`
+    carried: bytes  # its scores so far
+    size_bytes: int
+    born_s: float = 0.0  # on the outbox's running clock
+    number: int = 0  # its place in the outbox
+    best: bytes = b""  # the `Result` of a cloud rung that was not sure enough
+    best_rung: int = 0
+    sent_bytes: int = 0
+    failures: int = 0
+    late: bool = False

@@ -1,0 +1,204 @@
+"""A sample's path, top to bottom: message, sample, answer, result, acknowledgement."""
+
+import asyncio
+import secrets
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from gateway.errors import BadSample
+from gateway.inputs.sample import Message, Refusal, Sample
+from gateway.model.classifier import Classifier
+from gateway.model.decision import Decision, Refused
+from gateway.model.ladder import Rule
+from gateway.model.runner import Answer
+from gateway.mqtt.connection import Delivery
+from gateway.mqtt.intake import Intake, Job
+from gateway.mqtt.messages import Error, Result, timestamp, verdict
+from gateway.mqtt.sessions import Sessions, Subscription
+from gateway.mqtt.topics import Topics
+from gateway.offload.offloader import Offloader
+from gateway.offload.results import Results
+from gateway.process.lifetime import until
+from gateway.process.logs import log
+
+MESSAGES_AT_ONCE = 1024  # for an ordered reader; frames go one at a time, since batching them gains nothing
+SAMPLES_AT_ONCE = 256
+EXPIRE_EVERY_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Item:
+    """A sample, or the refusal of one, with the message that waits for its result."""
+
+    job: Job | None
+    key: str
+    content: Sample | Refusal
+
+
+class Pipeline:
+    def __init__(
+        self, name: str, classifier: Classifier, sessions: Sessions, topics: Topics, results: Results, cloud: Offloader
+    ) -> None:
+        self.name, self.classifier, self.rule = name, classifier, classifier.rule
+        self._results, self._cloud = results, cloud
+        self._loop = asyncio.get_running_loop()
+        self._subscription = Subscription(name, sessions, topics, self._receive)
+        self.client = self._subscription.client
+        self.client.filters = classifier.filters
+        self.intake = Intake(classifier.settings.queue_bytes, self._pause)
+        self.client.on_change.append(self.intake.mark_loss)
+        self._draining = False
+
+    def start(self, lanes: int) -> None:
+        for _ in range(1 if self.classifier.reader.ordered else lanes):
+            threading.Thread(target=self._lane, name=f"lane {self.name}", daemon=True).start()
+        if self.classifier.filters:
+            self.client.start()
+
+    async def stop(self, drain_s: float) -> None:
+        """What is not finished in time was not acknowledged, so the broker brings it again."""
+        self._draining = True
+        self.client.pause(True)
+        await until(lambda: self.intake.idle, drain_s)
+        self.intake.close()
+        await self.client.stop()
+
+    # On the event loop: messages arrive.
+
+    def _receive(self, deliveries: list[Delivery]) -> None:
+        received, running_s = time.time(), time.monotonic()
+        self.intake.put([Job(Message(d.topic, d.payload, received, running_s, d.id), d) for d in deliveries])
+
+    def _pause(self, full: bool) -> None:
+        self.client.pause(full or self._draining)
+
+    # In a lane: messages become samples, and samples climb the local rungs.
+
+    def _lane(self) -> None:
+        expired_s = time.monotonic()
+        while not self.intake.closed:
+            ordered = self.classifier.reader.ordered
+            jobs = self.intake.take(MESSAGES_AT_ONCE, EXPIRE_EVERY_S) if ordered else self.intake.take(1, None)
+            classifier, rule = self.classifier, self.rule
+            items = [item for job in jobs for item in self._read(job, classifier)]
+            if ordered and time.monotonic() - expired_s >= EXPIRE_EVERY_S:
+                expired_s = time.monotonic()
+                items += [_Item(None, _new_key(), content) for content in classifier.reader.expire(expired_s)]
+            outcomes = [
+                outcome
+                for start in range(0, len(items), SAMPLES_AT_ONCE)
+                for outcome in self._classify(items[start : start + SAMPLES_AT_ONCE], classifier, rule)
+            ]
+            if jobs or items:
+                self._loop.call_soon_threadsafe(
+                    self._deliver, jobs, zip(items, outcomes, strict=True), classifier, rule
+                )
+
+    def _read(self, job: Job, classifier: Classifier) -> list[_Item]:
+        message, reader, limit_bytes = job.message, classifier.reader, classifier.settings.max_message_bytes
+        contents: list[Sample | Refusal] = []
+        if job.follows_loss and reader.ordered:
+            reader.interrupt()
+        try:
+            if len(message.payload) > limit_bytes:
+                raise BadSample(f"the message has {len(message.payload)} bytes, over the limit of {limit_bytes}")
+            for content in reader.read(message):
+                contents.append(content)  # one at a time, to keep what came before a failure
+        except Exception as error:
+            contents.append(Refusal(self._as_refusal(error), message.topic, message.id))
+        delivery = job.delivery
+        if delivery and reader.buffers(message, len(contents)):
+            job.buffered, delivery = True, None
+        key = self._subscription.key
+        return [_Item(job, key(delivery, n) if delivery else _new_key(), c) for n, c in enumerate(contents)]
+
+    def _classify(self, items: list[_Item], classifier: Classifier, rule: Rule) -> Iterator[Decision | Refused]:
+        samples = [item.content.data for item in items if isinstance(item.content, Sample)]
+        try:
+            answers = iter(classifier.runner.climb(samples, rule) if samples else ())
+        except Exception as error:
+            answers = iter([self._as_refusal(error)] * len(samples))
+        for item in items:
+            content = item.content
+            answer = content.error if isinstance(content, Refusal) else next(answers)
+            if isinstance(answer, BadSample):
+                yield Refused(self.name, Error(content.id or item.key, content.topic, str(answer)))
+            else:
+                yield self._decision(item, answer, classifier, rule)
+
+    def _decision(self, item: _Item, answer: Answer, classifier: Classifier, rule: Rule) -> Decision:
+        sample, message = item.content, item.job.message if item.job else None
+        assert isinstance(sample, Sample)
+        result = Result(
+            id=sample.id or item.key,
+            time=sample.time or timestamp(message.received if message else time.time()),
+            gateway=self._results.gateway,
+            topic=sample.topic,
+            device=sample.device,
+            **verdict(answer.probabilities, classifier.runner.manifest.labels),
+            decided_by="edge",
+            exit=answer.exit,
+            final=answer.sure,
+            model=classifier.runner.model,
+            plan=rule.name,
+        )
+        latency_s = time.monotonic() - message.running_s if message else 0.0
+        return Decision(
+            self.name, item.key, result, latency_s, answer.exit - 1, answer.probabilities, sample, answer.sure
+        )
+
+    def _as_refusal(self, error: Exception) -> BadSample:
+        """A fault that one sample sets off costs that sample, and not the pipeline."""
+        if isinstance(error, BadSample):
+            return error
+        log.error("a sample set off a fault", pipeline=self.name, exc_info=error)
+        return BadSample(f"the gateway failed on it ({type(error).__name__}); see its log")
+
+    # On the event loop: results leave, and a message is acknowledged once they are all safe.
+
+    def _deliver(
+        self, jobs: list[Job], outcomes: Iterable[tuple[_Item, Decision | Refused]], classifier: Classifier, rule: Rule
+    ) -> None:
+        for item, outcome in outcomes:
+            safe = (
+                self._results.refuse(outcome)
+                if isinstance(outcome, Refused)
+                else self._answer(outcome, classifier, rule)
+            )
+            if item.job:
+                item.job.unsettled += 1
+                safe.add_done_callback(partial(self._settle, item.job))
+        for job in jobs:
+            if job.delivery and (job.buffered or not job.unsettled):
+                job.delivery.ack()
+        self.intake.release(sum(job.size_bytes for job in jobs if not job.unsettled))
+
+    def _answer(self, decision: Decision, classifier: Classifier, rule: Rule) -> asyncio.Future[Any]:
+        """The future is done once the broker has the final result, or the outbox has the sample."""
+        if decision.sure:
+            return self._results.decide(decision)
+        route = classifier.route
+        reason = self._cloud.declines(decision) if route else "offload_off"
+        if route is None or reason:
+            result = msgspec.structs.replace(decision.result, final=True, reason=reason)
+            return self._results.decide(replace(decision, result=result))
+        self._results.decide(decision)
+        return self._cloud.take(decision, route, rule)
+
+    def _settle(self, job: Job, _: object) -> None:
+        job.unsettled -= 1
+        if not job.unsettled:
+            if job.delivery:
+                job.delivery.ack()
+            self.intake.release(job.size_bytes)
+
+
+def _new_key() -> str:
+    """For a sample that no broker will bring again."""
+    return secrets.token_hex(10)

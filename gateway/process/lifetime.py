@@ -1,0 +1,91 @@
+"""A daemon runs until it is told to stop, and exits on any failure that nothing handled. It never limps on."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from gateway.errors import UsageError
+from gateway.process.logs import configure_logs, log
+from gateway.settings.daemon import DaemonSettings
+from gateway.settings.load import blaming, load_settings
+
+Settings = TypeVar("Settings", bound=DaemonSettings)
+
+STOP_WITHIN_S = 4.5
+
+_tasks: set[asyncio.Task[None]] = set()  # the loop itself keeps only weak references
+
+
+class Daemon(Protocol):
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+
+def spawn(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    """Start a background task whose failure ends the process."""
+    task = asyncio.ensure_future(work)
+    _tasks.add(task)
+    task.add_done_callback(_finished)
+    return task
+
+
+def _finished(task: asyncio.Task[None]) -> None:
+    _tasks.discard(task)
+    if not task.cancelled():
+        task.result()  # raises into the loop's exception handler
+
+
+async def wait(awaited: asyncio.Future[Any], timeout_s: float) -> bool:
+    """Whether it finished in time. Unlike `asyncio.wait_for`, a timeout leaves it running."""
+    if not awaited.done():
+        await asyncio.wait([awaited], timeout=timeout_s)
+    return awaited.done()
+
+
+async def until(condition: Callable[[], object], timeout_s: float) -> bool:
+    """Poll for a condition; for starting and stopping, where a few milliseconds do not matter."""
+    deadline = asyncio.get_running_loop().time() + timeout_s
+    while not condition() and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    return bool(condition())
+
+
+def serve(config: Path, kind: type[Settings], make: Callable[[Settings], Daemon]) -> NoReturn:
+    """Run a daemon until SIGTERM or SIGINT. A failure to start reaches the caller."""
+    settings = load_settings(config, kind)
+    configure_logs(settings.log.level, settings.log.style)
+    with blaming(f"{config}: ", UsageError):
+        status = asyncio.new_event_loop().run_until_complete(_serve(lambda: make(settings)))
+    sys.stderr.flush()
+    os._exit(status)  # a thread may be stuck in a DNS lookup or a model, and all that matters is on disk
+
+
+async def _serve(make: Callable[[], Daemon]) -> int:
+    loop = asyncio.get_running_loop()
+    exit_status: asyncio.Future[int] = loop.create_future()
+
+    def end(status: int) -> None:
+        if not exit_status.done():
+            exit_status.set_result(status)
+
+    def fail(error: BaseException | None) -> None:
+        log.critical("exiting after an unexpected failure", exc_info=error)
+        end(1)
+
+    loop.set_exception_handler(lambda _, context: fail(context.get("exception") or RuntimeError(context["message"])))
+    threading.excepthook = lambda failure: loop.call_soon_threadsafe(fail, failure.exc_value)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, end, 0)
+    daemon = make()
+    await daemon.start()
+    log.info("ready")
+    status = await exit_status
+    await wait(spawn(daemon.stop()), STOP_WITHIN_S)
+    log.info("stopped")
+    return status

@@ -1,0 +1,74 @@
+"""The state folder: one gateway's own, with small records that are replaced in one step."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from gateway.errors import OfframpError
+from gateway.process.logs import log
+
+FORMAT = 1
+
+Record = TypeVar("Record")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """After a power cut, the file is whole: the old one or the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def set_aside(path: Path) -> Path:
+    """Move a damaged file out of the way. It is never deleted."""
+    aside = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
+    path.rename(aside)
+    log.error("set a damaged file aside", file=str(aside))
+    return aside
+
+
+class StateFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = os.open(path, os.O_RDONLY)  # locking the folder itself needs no room on the disk
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OfframpError(f"{path}: another gateway is using this state folder; give each its own") from None
+        found = self.read("format", int)
+        if found is None:
+            self.write("format", FORMAT)
+        elif found != FORMAT:
+            raise OfframpError(f"{path}: it has format {found}, and this Offramp reads {FORMAT}; upgrade Offramp")
+
+    def read(self, name: str, kind: type[Record]) -> Record | None:
+        path = self.path / f"{name}.json"
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=kind)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError:
+            set_aside(path)
+            return None
+
+    def write(self, name: str, record: object) -> bool:
+        """Whether the disk took it. It waits for the disk, so call it off the event loop."""
+        try:
+            replace_file(self.path / f"{name}.json", msgspec.json.encode(record))
+        except OSError as error:
+            log.error("cannot write to the state folder", record=name, problem=error.strerror)
+            return False
+        return True

@@ -1,0 +1,107 @@
+"""The `[broker]` and `[uplink]` tables."""
+
+import ssl
+from typing import Annotated, Literal
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from gateway.errors import UsageError
+from gateway.settings.table import LocalPath, Table
+
+PORTS = {"mqtt": 1883, "mqtts": 8883}
+
+
+class BrokerSettings(Table):
+    url: SecretStr  # it may hold a password
+    username: str | None = None
+    password: SecretStr | None = None
+    password_file: LocalPath | None = None
+    ca_file: LocalPath | None = None
+    cert_file: LocalPath | None = None
+    key_file: LocalPath | None = None
+    alpn: str | None = None
+    client_id: str | None = Field(None, min_length=1)
+    protocol: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = "5"
+    keepalive_s: int = Field(60, ge=1, le=65535)
+    session_expiry_s: int = Field(7 * 86400, ge=1, lt=2**32)
+    max_packet_bytes: int = Field(2_000_000, ge=4096, le=268_435_455)  # Mosquitto 2.1's own default
+    max_publish_rate: float | None = Field(None, gt=0)
+
+    @field_validator("url")
+    @classmethod
+    def _is_an_mqtt_url(cls, url: SecretStr) -> SecretStr:
+        try:
+            parts = urlsplit(url.get_secret_value().strip())
+            usable = parts.scheme in PORTS and parts.hostname and parts.port != 0 and parts.path in ("", "/")
+            (parts.hostname or "").encode("idna")
+        except ValueError:  # its text could quote a password
+            usable = False
+        if not usable:
+            raise ValueError("must look like mqtt://HOST:1883 or mqtts://HOST:8883")
+        return url
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "BrokerSettings":
+        if not self.tls and (self.ca_file or self.cert_file or self.alpn):
+            raise ValueError("has TLS settings, so its url must start with mqtts://")
+        if self.key_file and not self.cert_file:
+            raise ValueError("has a key_file, so it needs a cert_file")
+        if (self.password or self.password_file) and not (self.username or self._parts.username):
+            raise ValueError("has a password, so it needs a username")
+        return self
+
+    @property
+    def _parts(self) -> SplitResult:
+        return urlsplit(self.url.get_secret_value().strip())
+
+    @property
+    def host(self) -> str:
+        return self._parts.hostname or ""
+
+    @property
+    def port(self) -> int:
+        return self._parts.port or PORTS[self._parts.scheme]
+
+    @property
+    def tls(self) -> bool:
+        return self._parts.scheme == "mqtts"
+
+    @property
+    def address(self) -> str:
+        """Safe to show."""
+        return f"{self.host}:{self.port}"
+
+    def login(self) -> tuple[str | None, str | None]:
+        username = self.username or unquote(self._parts.username or "") or None
+        if self.password_file:
+            try:
+                return username, self.password_file.read_text("utf-8-sig").rstrip("\r\n")
+            except (OSError, UnicodeError) as error:
+                cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+                raise UsageError(f"password_file: {self.password_file}: {cause}") from None
+        if self.password:
+            return username, self.password.get_secret_value()
+        return username, unquote(self._parts.password or "") or None
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        """It verifies the broker's certificate and host name."""
+        if not self.tls:
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise UsageError(f"ca_file: {self.ca_file}: {error.strerror}") from None
+        if self.cert_file:
+            try:
+                context.load_cert_chain(self.cert_file, self.key_file, password="")  # never prompt
+            except OSError as error:
+                raise UsageError(f"cert_file: cannot load {self.cert_file} with its key: {error.strerror}") from None
+        if self.alpn:
+            context.set_alpn_protocols([self.alpn])
+        return context
+
+
+class UplinkSettings(BrokerSettings):
+    timeout_s: float = Field(10, gt=0)
+    status_interval_s: float = Field(900, ge=0)

@@ -1,0 +1,76 @@
+"""The gateway's file and the worker's file, as wholes."""
+
+import os
+import socket
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, model_validator
+
+from gateway.settings.broker import BrokerSettings, UplinkSettings
+from gateway.settings.pipeline import PipelineSettings
+from gateway.settings.runtime import RuntimeSettings
+from gateway.settings.table import LocalPath, Name, OneOrMore, Table
+
+
+def _is_a_root(root: str) -> str:
+    if not all(root.split("/")) or set(root) & set("+#\0") or root.startswith("$"):
+        raise ValueError('must be a topic with no wildcard or empty level, such as "offramp"')
+    return root
+
+
+class LogSettings(Table):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    style: Literal["text", "json"] = "text"
+
+
+class OutboxSettings(Table):
+    max_bytes: int = Field(500_000_000, gt=0)
+    max_samples: int = Field(100_000, gt=0)
+    max_age_s: float = Field(86400, gt=0)
+
+
+class BrokerAndRoot(Table):
+    broker: BrokerSettings
+    root: Annotated[str, AfterValidator(_is_a_root)] = "offramp"
+
+
+class Brokers(BrokerAndRoot):
+    """The part of a gateway's file that says where its messages go; the operator's commands read it too."""
+
+    uplink: UplinkSettings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _uplink_defaults_to_broker(cls, tables: Any) -> Any:
+        """An uplink with its own url inherits nothing, so one broker never sees the other's password."""
+        broker, uplink = tables.get("broker"), tables.get("uplink", {})
+        if isinstance(broker, dict) and isinstance(uplink, dict) and "url" not in uplink:
+            inherited = broker | ({"client_id": f"{broker['client_id']}:uplink"} if "client_id" in broker else {})
+            return tables | {"uplink": inherited | uplink}
+        return tables
+
+    @property
+    def has_two_brokers(self) -> bool:
+        return self.uplink.address != self.broker.address
+
+
+class DaemonSettings(BrokerAndRoot):
+    runtime: RuntimeSettings = Field(default_factory=RuntimeSettings)
+    log: LogSettings = Field(default_factory=LogSettings)
+
+
+class GatewaySettings(DaemonSettings, Brokers):
+    id: Name
+    state_dir: LocalPath = Field(Path("state"), validate_default=True)
+    pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
+    outbox: OutboxSettings = Field(default_factory=OutboxSettings)
+
+
+class WorkerSettings(DaemonSettings):
+    id: Name = Field(default_factory=lambda: f"{socket.gethostname()}-{os.getpid()}")
+    bundles: OneOrMore[LocalPath] = Field(min_length=1)
+    shared: bool = True
+    max_batch: int = Field(8, ge=1, le=1024)
+    max_wait_s: float = Field(5, gt=0)
+    queue_bytes: int = Field(256_000_000, gt=0)

@@ -1,0 +1,94 @@
+"""Tries what a config file names, without disturbing a daemon that runs on it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import aiomqtt
+
+from cloud_worker.models import load_models
+from gateway.errors import OfframpError, UsageError
+from gateway.model.classifier import load_classifier
+from gateway.model.route import Route
+from gateway.mqtt.requests import Reply, new_token, pack_request, unpack_reply
+from gateway.mqtt.topics import Topics
+from gateway.settings.broker import BrokerSettings
+from gateway.settings.daemon import GatewaySettings, WorkerSettings
+from gateway.settings.load import blaming, load_settings, read_toml
+from offramp.broker import connect, subscribe
+
+WORKER_PATIENCE_S = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "warning", "failed"]
+    subject: str
+    text: str
+
+
+async def findings(config: Path) -> AsyncIterator[Finding]:
+    """Raises `UsageError` where the daemon would refuse to start."""
+    is_worker = "bundles" in read_toml(config)
+    settings = load_settings(config, WorkerSettings) if is_worker else load_settings(config, GatewaySettings)
+    yield Finding("ok", "settings", f"{config} is a {'worker' if is_worker else 'gateway'}'s file")
+    with blaming(f"{config}: ", UsageError):
+        async for finding in _worker(settings) if isinstance(settings, WorkerSettings) else _gateway(settings):
+            yield finding
+
+
+async def _worker(settings: WorkerSettings) -> AsyncIterator[Finding]:
+    for model in load_models(settings).values():
+        yield Finding("ok", "bundle", f"{model.runner.model} runs on {settings.runtime.providers[0]}")
+    yield await _reach("broker", settings.broker, ())
+
+
+async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
+    classifiers = {name: load_classifier(name, each, settings.runtime) for name, each in settings.pipelines.items()}
+    for name, classifier in classifiers.items():
+        cloud = f"asks {classifier.route.model} when unsure" if classifier.route else "never offloads"
+        yield Finding("ok", f"pipeline {name}", f"{classifier.runner.model}, plan {classifier.rule.name}, {cloud}")
+    if not classifiers:
+        yield Finding("warning", "pipelines", "there are none, so nothing is classified")
+    yield await _reach("broker", settings.broker, [text for each in classifiers.values() for text in each.filters])
+    uplink = await _reach("uplink", settings.uplink, [Topics(settings.root).reply(settings.id)])
+    if settings.has_two_brokers or uplink.level == "failed":
+        yield uplink
+    if uplink.level == "ok":
+        for route in {each.route.key: each.route for each in classifiers.values() if each.route}.values():
+            yield await _ask_a_worker(settings, route)
+
+
+async def _reach(table: str, broker: BrokerSettings, filters: Iterable[str]) -> Finding:
+    try:
+        async with connect(broker) as client:
+            await subscribe(client, *filters)
+    except UsageError as error:
+        raise UsageError(f"{table}.{error}") from None
+    except OfframpError as error:
+        return Finding("failed", table, str(error))
+    return Finding("ok", table, f"{broker.address} takes the connection")
+
+
+async def _ask_a_worker(settings: GatewaySettings, route: Route) -> Finding:
+    topics, token, subject = Topics(settings.root), new_token(), f"cloud model {route.model}"
+    request = topics.request(route.model, settings.id)
+    async with connect(settings.uplink) as client:
+        await subscribe(client, topics.reply(settings.id))
+        await client.publish(request, pack_request(token), qos=1)
+        try:
+            reply = await asyncio.wait_for(_reply_to(token, client), WORKER_PATIENCE_S)
+        except asyncio.TimeoutError:
+            return Finding("failed", subject, f"no worker answers on {request}; start one with `offramp worker`")
+    if problem := route.mismatch(reply):
+        return Finding("warning" if reply.labels_hash == route.labels_hash else "failed", subject, problem)
+    return Finding("ok", subject, f"a worker answers with {route.model}@{reply.model_hash[:8]}")
+
+
+async def _reply_to(token: bytes, client: aiomqtt.Client) -> Reply:
+    while True:
+        reply = unpack_reply((await anext(client.messages)).payload)
+        if reply and reply.token == token:
+            return reply

@@ -1,0 +1,1 @@
+"""DATA as the messages that devices would publish."""
