@@ -8,11 +8,12 @@ Kept = tuple[int, float, bytes, Packet]  # a packet's identity, its time, its fr
 class Host:
     """One MAC address, or one IP address where the link has no MAC addresses."""
 
-    __slots__ = ("addresses", "clients", "credited", "introduction", "mac", "router")
+    __slots__ = ("addresses", "clients", "credited", "forwards", "introduction", "mac", "router")
 
     def __init__(self, mac: bytes) -> None:
         self.mac = mac
-        self.router = False  # it forwards others' packets, so its MAC address names no device
+        self.forwards = False  # some of its packets are others'; a device may do that for a phone that sets it up
+        self.router = False  # it stands for many addresses, so its MAC address names no device
         self.credited = False
         self.introduction = b""  # its last DHCP request, as `encoding.introduction` gives it
         self.addresses: tuple[tuple[int, bytes, float], ...] = ()  # VLAN, IPv4 address and time, the latest last

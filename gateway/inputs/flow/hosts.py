@@ -65,6 +65,9 @@ class Hosts:
             elif mac and not self._private(address):
                 self._host(mac, mac).router = True
             return None
+        if mac and hop_limit(frame, packet) in ROUTED_HOP_LIMITS:
+            self._host(mac, mac).forwards = True
+            mac = b""
         host = self._host(mac or address + vlan.to_bytes(5, "big"), mac)
         if source[-2:] in ROUTER_PORTS and source[-2:] != destination[-2:]:
             self._services[vlan, address] = None
@@ -73,7 +76,7 @@ class Hosts:
         if source[-2:] == DHCP_CLIENT_PORT:
             host.addresses = ()  # it may be about to move
         elif not host.router and not to_group(destination):
-            host.router = hop_limit(frame, packet) in ROUTED_HOP_LIMITS or _is_shared(host, vlan, address, now)
+            host.router = _is_shared(host, vlan, address, now)
         return host
 
     def credit(self, flow: Flow) -> Credit | None:
@@ -109,9 +112,9 @@ class Hosts:
         if address in self._routers or (flow.vlan, address) in self._services:
             return False
         # What a router sends for itself is told from what it forwards by the address alone.
-        return not host.router or not (
-            _looks_like_router(end) or address == NO_ADDRESS or address[:2] in LINK_LOCAL or to_group(flow.responder)
-        )
+        if _looks_like_router(end):
+            return not (host.router or host.forwards)
+        return not (host.router and (address == NO_ADDRESS or address[:2] in LINK_LOCAL or to_group(flow.responder)))
 
     def _host(self, key: bytes, mac: bytes) -> Host:
         if host := self._hosts.get(key):
@@ -129,7 +132,7 @@ def _looks_like_router(end: bytes) -> bool:
 
 def _rank(host: Host, end: bytes) -> tuple[bool, ...]:
     """Between two local hosts, the higher has the flow; if they are level, the one that answered."""
-    return not _looks_like_router(end), not host.router, host.credited
+    return not _looks_like_router(end), bool(host.mac) and not host.router, host.credited
 
 
 def _is_shared(host: Host, vlan: int, address: bytes, now: float) -> bool:

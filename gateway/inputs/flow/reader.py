@@ -40,6 +40,9 @@ class FlowReader(Reader):
 
     def read(self, message: Message) -> Iterator[Sample | Refusal]:
         topic = message.topic
+        if not message.payload:  # how a sender says that its capture has ended
+            yield from self.end(topic)
+            return
         if topic not in self._streams:
             if len(self._streams) == MAX_CAPTURES:
                 yield from self.end(next(iter(self._streams)))

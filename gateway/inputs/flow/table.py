@@ -1,5 +1,6 @@
 """The flow table: keeps each flow's first packets, and then only remembers that the flow is done."""
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 
@@ -53,6 +54,8 @@ class FlowTable:
                 if flow is not None and flow.vlan != vlan and vlan and flow.vlan and not _routed(flow, frame, packet):
                     key += (vlan,)  # two VLANs may use the same addresses
                     flow = self._flows.get(key)
+                if flow is not None and flow.packets is not None and abs(now - flow.start_s) > self._wait_s:
+                    yield from self._finish(flow)
                 opens = protocol == TCP and frame[transport + 13] & (SYN | ACK) == SYN
                 if (
                     flow is None
@@ -81,7 +84,7 @@ class FlowTable:
 
     def flush(self) -> Iterator[Sample]:
         """The capture has ended: every flow that is still waiting."""
-        yield from self.expire(float("inf"))
+        yield from self.expire(math.inf)
         self._flows.clear()
 
     def _reopens(self, flow: Flow, now: float, sequence: bytes) -> bool:
@@ -106,8 +109,6 @@ class FlowTable:
     def _keep(self, flow: Flow, now: float, link: int, frame: bytes, packet: Packet) -> bool:
         """Add a packet to a waiting flow, and say whether the flow is now complete."""
         assert flow.packets is not None
-        if abs(now - flow.start_s) > self._wait_s:
-            return True
         mark = identity(frame, packet)
         for earlier, seconds, _, _ in flow.packets:
             if earlier == mark and abs(now - seconds) <= DUPLICATE_S:
@@ -133,6 +134,8 @@ class FlowTable:
             yield Sample(data, self._topic, device=credit.device, address=credit.address, midstream=flow.midstream)
         else:
             self._counts["flows_of_no_device"] += 1
+            if flow.midstream and flow.packets and len(flow.packets) < self._packets:
+                flow.last_s = -math.inf  # the device may yet speak on this quiet connection: begin again if it does
         flow.packets = flow.by_opener = flow.by_responder = None
 
 

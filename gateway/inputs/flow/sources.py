@@ -1,0 +1,117 @@
+"""Sources on the gateway itself: a file, a pipe or a live interface. Each gives the pieces of a capture."""
+
+import os
+import socket
+import stat
+import struct
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from gateway.errors import UsageError
+from gateway.inputs.flow.capture import pcap_header, pcap_record
+from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES
+from gateway.inputs.flow.packet import ETHERNET, RAW_IP
+from gateway.settings.flow import FlowSettings
+
+PIECE_BYTES = 256 * 1024
+
+# From <linux/if_packet.h>, <linux/if_ether.h> and <linux/if_arp.h>.
+SOL_PACKET, PACKET_ADD_MEMBERSHIP, PACKET_STATISTICS, PACKET_AUXDATA = 263, 1, 6, 8
+PACKET_MR_PROMISC, TP_STATUS_VLAN_VALID, ETH_P_ALL = 1, 0x10, 3
+ARPHRD_ETHER, ARPHRD_LOOPBACK = 1, 772
+SO_RCVBUFFORCE = 33
+AUXDATA = struct.Struct("I12xH2x")  # status, and the VLAN tag
+KERNEL_BUFFER_BYTES = 16 * 1024 * 1024
+FRAMES_IN_A_PIECE = 1024
+
+
+class Source:
+    """`pieces` blocks, so it runs in a thread of its own. It raises `OSError` if the source fails."""
+
+    name: str  # stands where a topic would
+    again = False  # whether there may be more after an end or a failure
+
+    def pieces(self) -> Iterator[bytes]:
+        raise NotImplementedError
+
+    def status(self) -> Mapping[str, object]:
+        return {}
+
+
+class CaptureFile(Source):
+    """A file, read once; or a named pipe, which waits for its next writer. `-` is standard input."""
+
+    def __init__(self, path: Path) -> None:
+        self._stdin = path.name == "-"
+        self._path, self.name = path, "-" if self._stdin else str(path)
+        if not self._stdin:
+            if path.is_dir() or not os.access(path, os.R_OK):
+                raise UsageError(f"capture: {path} is not a file or a named pipe that can be read")
+            self.again = stat.S_ISFIFO(path.stat().st_mode) and not path.resolve().is_relative_to("/proc")
+
+    def pieces(self) -> Iterator[bytes]:
+        with open(0 if self._stdin else self._path, "rb", buffering=0, closefd=not self._stdin) as file:
+            while piece := file.read(PIECE_BYTES):
+                yield piece
+
+
+class Interface(Source):
+    """All that a Linux interface hears, in promiscuous mode, as a mirror port needs."""
+
+    again = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._drops = 0
+        if not hasattr(socket, "AF_PACKET"):
+            raise UsageError('interface: live capture needs Linux; pipe `tcpdump -U -w -` into capture = "-" instead')
+        try:
+            socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0).close()
+        except PermissionError:
+            advice = "give the service AmbientCapabilities=CAP_NET_RAW, or pipe tcpdump into `capture`"
+            raise UsageError(f"interface: this user may not capture packets; {advice}") from None
+        if name not in (names := [each for _, each in socket.if_nameindex()]):
+            raise UsageError(f'interface: there is no "{name}"; this machine has {", ".join(names)}')
+
+    def pieces(self) -> Iterator[bytes]:
+        # With protocol 0 it hears nothing until it is bound, and so nothing from any other interface.
+        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0) as listener:
+            try:
+                listener.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, KERNEL_BUFFER_BYTES)
+            except PermissionError:  # without CAP_NET_ADMIN, net.core.rmem_max is the limit
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, KERNEL_BUFFER_BYTES)
+            listener.setsockopt(SOL_PACKET, PACKET_AUXDATA, 1)
+            listener.bind((self.name, ETH_P_ALL))
+            promiscuous = struct.pack("iHH8x", socket.if_nametoindex(self.name), PACKET_MR_PROMISC, 0)
+            listener.setsockopt(SOL_PACKET, PACKET_ADD_MEMBERSHIP, promiscuous)
+            ethernet = listener.getsockname()[3] in (ARPHRD_ETHER, ARPHRD_LOOPBACK)
+            yield pcap_header(ETHERNET if ethernet else RAW_IP)
+            while True:
+                piece = b"".join(_records(listener))
+                self._drops += struct.unpack("II", listener.getsockopt(SOL_PACKET, PACKET_STATISTICS, 8))[1]
+                yield piece
+
+    def status(self) -> Mapping[str, object]:
+        return {"kernel_drops": self._drops}
+
+
+def _records(listener: socket.socket) -> Iterator[bytes]:
+    """Wait for a frame, then take those that are already behind it."""
+    room = socket.CMSG_SPACE(AUXDATA.size)
+    for taken in range(FRAMES_IN_A_PIECE):
+        try:
+            frame, notes, _, _ = listener.recvmsg(KEPT_FRAME_BYTES, room, socket.MSG_DONTWAIT if taken else 0)
+        except BlockingIOError:
+            return
+        status, tag = AUXDATA.unpack_from(notes[0][2])
+        if status & TP_STATUS_VLAN_VALID:  # the kernel has taken the tag out of the frame
+            frame = frame[:12] + struct.pack("!HH", 0x8100, tag) + frame[12:]
+        yield pcap_record(time.monotonic(), frame)  # only intervals matter, and the wall clock can jump
+
+
+def open_source(settings: FlowSettings) -> Source | None:
+    """Checks the source, and reads nothing yet. Raises `UsageError("key: what is wrong")`."""
+    if settings.interface:
+        return Interface(settings.interface)
+    return CaptureFile(settings.capture) if settings.capture else None

@@ -1,0 +1,139 @@
+"""The networks for flows: Offramp's own, and iBranchy's."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from gateway.inputs.flow.encoding import INTRODUCTION_BYTES
+from gateway.inputs.flow.spec import PAYLOAD_BYTES, FlowInput
+from offramp.train.network import Network
+
+BUCKETS = 8191  # a prime, so that every byte of a trigram moves its hash
+EMBEDDING, HIDDEN = 48, 128
+EARLY_PAYLOAD_BYTES = 96  # enough for a DNS name or the start of a request
+DROPOUT = 0.1
+
+
+class Bag(nn.Module):
+    """The sum of the embeddings of a row of tokens. Token 0 is padding."""
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__()
+        self.table = nn.Embedding(tokens, EMBEDDING, padding_idx=0)
+        nn.init.zeros_(self.table.weight)  # so that a token which training never saw says nothing
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        if self.training:
+            total = functional.embedding_bag(tokens, self.table.weight, mode="sum", padding_idx=0)
+        else:  # the same sum; the fused one would be exported as a loop
+            total = self.table(tokens).sum(1)
+        return total
+
+
+class Trigrams(nn.Module):
+    """A bag of every three bytes in a row, wherever they stand."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bag = Bag(BUCKETS)
+
+    def forward(self, octets: torch.Tensor) -> torch.Tensor:
+        total: torch.Tensor = self.bag((octets[:, :-2] * 65_536 + octets[:, 1:-1] * 256 + octets[:, 2:]) % BUCKETS)
+        return total
+
+
+def dense(inputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, HIDDEN), nn.LayerNorm(HIDDEN), nn.ReLU(), nn.Dropout(DROPOUT))
+
+
+class Glance(nn.Module):
+    """Reads the headers, the introduction and the start of the payloads. It passes the payloads on."""
+
+    places: torch.Tensor
+
+    def __init__(self, spec: FlowInput) -> None:
+        super().__init__()
+        self.sizes = [spec.header_bytes, INTRODUCTION_BYTES, PAYLOAD_BYTES]
+        self.register_buffer("places", torch.arange(spec.header_bytes) * 256)
+        self.headers, self.introduction, self.payloads = Bag(spec.header_bytes * 256), Trigrams(), Trigrams()
+        self.mix = dense(3 * EMBEDDING)
+
+    def forward(self, row: torch.Tensor) -> torch.Tensor:
+        headers, introduction, payloads = row.long().split(self.sizes, 1)
+        parts = [
+            self.headers(headers + self.places),
+            self.introduction(introduction),
+            self.payloads(payloads[:, :EARLY_PAYLOAD_BYTES]),
+        ]
+        return torch.cat([self.mix(torch.cat(parts, 1)).float(), payloads.float()], 1)
+
+
+class Skim(nn.Module):
+    """Adds the trigrams of all the payloads."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.payloads, self.mix = Trigrams(), dense(HIDDEN + EMBEDDING)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        hidden, payloads = features.split([HIDDEN, PAYLOAD_BYTES], 1)
+        hidden = hidden + self.mix(torch.cat([hidden, self.payloads(payloads.long())], 1))
+        return torch.cat([hidden.float(), payloads], 1)
+
+
+class Study(nn.Module):
+    """Adds convolutions over the payloads, which see the order that a bag loses."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.octets = nn.Embedding(256, 16)
+        self.convolutions = nn.Sequential(
+            nn.Conv1d(16, 96, 8, stride=2), nn.ReLU(), nn.Conv1d(96, HIDDEN, 5, stride=2), nn.ReLU()
+        )
+        self.mix = dense(2 * HIDDEN)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        hidden, payloads = features.split([HIDDEN, PAYLOAD_BYTES], 1)
+        found = self.convolutions(self.octets(payloads.long()).transpose(1, 2)).amax(2)
+        mixed: torch.Tensor = hidden + self.mix(torch.cat([hidden, found], 1))
+        return mixed
+
+
+class Head(nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(HIDDEN, classes)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.linear(features[:, :HIDDEN])
+        return logits
+
+
+def trigrams(spec: FlowInput, classes: int) -> Network:
+    """Each exit reads more of the flow than the last."""
+    return Network([Glance(spec), Skim(), Study()], [Head(classes) for _ in range(3)])
+
+
+class Digits(nn.Module):
+    def forward(self, digits: torch.Tensor) -> torch.Tensor:
+        return digits.float() / 15
+
+
+def ibranchy(spec: FlowInput, classes: int) -> Network:
+    """Convolutions over the hexadecimal squares, with linear exits after the first, the third and the last.
+
+    The paper's text gives neither the number of layers nor their widths.
+    """
+
+    def convolution(inputs: int, outputs: int, *pool: nn.Module) -> nn.Module:
+        return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), *pool, nn.BatchNorm2d(outputs), nn.ReLU())
+
+    def linear(channels: int, side: int) -> nn.Module:
+        return nn.Sequential(nn.Flatten(), nn.Linear(channels * side * side, classes))
+
+    segments = [
+        nn.Sequential(Digits(), convolution(spec.packets, 16, nn.MaxPool2d(2))),
+        nn.Sequential(convolution(16, 32, nn.MaxPool2d(2)), convolution(32, 64)),
+        nn.Sequential(convolution(64, 64, nn.MaxPool2d(2)), convolution(64, 64)),
+    ]
+    return Network(segments, [linear(16, 28), linear(64, 14), linear(64, 7)])
