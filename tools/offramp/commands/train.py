@@ -9,7 +9,7 @@ from gateway.errors import UsageError
 from gateway.model.bundle import open_bundle
 
 # The options that only one kind of input takes.
-KIND_OF_OPTION = {"size": "image", "flip": "image", "window": "sensor"}
+KIND_OF_OPTION = {"size": "image", "flip": "image", "window": "sensor", "packets": "flow"}
 
 
 @click.command("train")
@@ -41,6 +41,9 @@ KIND_OF_OPTION = {"size": "image", "flip": "image", "window": "sensor"}
 @click.option("--size", type=click.IntRange(8, 1024), metavar="PX", help="Images: the side of the model's input.")
 @click.option("--flip", is_flag=True, help="Images: a mirror image has the same class, so train on those too.")
 @click.option("--window", type=click.IntRange(1), metavar="N", help="Sensors: the readings in one sample.")
+@click.option(
+    "--packets", type=click.IntRange(1, 32), metavar="N", help="Flows: the packets in one sample.  [default: 5]"
+)
 def command(output: Path, name: str | None, teacher: Path | None, tolerance: float, **chosen: Any) -> None:
     """Train a network with early exits on DATA, and calibrate it on a part that is held out."""
     for option, kind in KIND_OF_OPTION.items():

@@ -27,6 +27,7 @@ class Options:
     size: int | None = None
     flip: bool = False
     window: int | None = None
+    packets: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
