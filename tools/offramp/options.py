@@ -46,3 +46,13 @@ def broker_options(command: Command) -> Command:
     """Gives the command `url` and `config`, for `offramp.broker.find_brokers`."""
     command = config_option("A TOML file whose [broker] has the URL and credentials.", required=False)(command)
     return click.option("--broker", "url", metavar="URL", help="Such as mqtt://127.0.0.1:1883.")(command)
+
+
+class Finite(click.FloatRange):
+    """A range that also refuses "nan", which no comparison catches."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value!r} is not a number", param, ctx)
+        return number
