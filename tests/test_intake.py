@@ -1,0 +1,31 @@
+from types import SimpleNamespace
+
+from gateway.inputs.sample import Message
+from gateway.mqtt.intake import JOB_OVERHEAD_BYTES, Intake, Job
+
+
+def job(name, qos):
+    return Job(Message(name, bytes(1000 - JOB_OVERHEAD_BYTES), 0, 0), SimpleNamespace(qos=qos))
+
+
+def test_qos_0_is_shed_oldest_first_and_the_gap_is_marked():
+    intake = Intake(2000, lambda _: None)
+    intake.put([job("held", 1), job("old", 0), job("new", 0), job("newest", 0)])
+    assert [(each.message.topic, each.follows_loss) for each in intake.take(9, 0)] == [("held", False), ("new", True)]
+    assert intake.shed == 1
+
+
+def test_qos_1_pauses_reading_until_there_is_room():
+    pauses = []
+    intake = Intake(2000, pauses.append)
+    intake.put([job("a", 1), job("b", 1), job("c", 1)])
+    intake.release(intake.take(1, 0)[0].size_bytes)
+    assert (pauses, intake.shed) == ([True, False], 0)
+
+
+def test_lanes_wait_while_results_cannot_leave():
+    intake = Intake(2000, lambda _: None)
+    intake.put([job("a", 1), job("b", 1), job("c", 1)])
+    assert (len(intake.take(9, 0)), len(intake.take(9, 0))) == (2, 0)
+    intake.release(1000)
+    assert len(intake.take(9, 0)) == 1
