@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from gateway.inputs.image.spec import ImageInput
 from gateway.model.bundle import Bundle
 from gateway.model.manifest import CloudModel, CloudRung, Manifest
 from gateway.settings.image import Region
-from offramp.calibration.costs import TIMED_SAMPLES, timed_rungs
+from offramp.calibration.copies import try_copies
+from offramp.calibration.costs import timed
 from offramp.calibration.figures import Figures, figures_of
 from offramp.calibration.goal import Goal
-from offramp.calibration.plans import fit
+from offramp.calibration.int8 import try_int8
+from offramp.calibration.plans import fit, fitting_rows
 from offramp.calibration.scores import Scores, all_rungs
 from offramp.calibration.scoring import Scorer
 from offramp.data.example import Example
@@ -39,12 +42,22 @@ def calibrate(
     bundle = _with(bundle, replace(bundle.manifest, cloud=cloud and cloud_model(cloud), calibration=None))
     scorer = Scorer(bundle, cloud, region)
     data = scorer.score(examples)
-    notes = list(data.notes)
-    local = timed_rungs(scorer.gateway, [example.data() for example in data.examples[:TIMED_SAMPLES]])
-    manifest = replace(bundle.manifest, rungs=local)
-    fitted = fit(all_rungs(manifest), data.scores, goal)
+    fitting_rows(data.scores, goal)  # too few samples fail before anything more is tried
+    bundle, scores, notes, left = timed(bundle, scorer.gateway, data), data.scores, data.notes, goal
+    # Int8 is judged on all the data, and a guarantee needs some that nothing was chosen on.
+    if goal.int8 and goal.guarantee is None:
+        tried = try_int8(bundle, data, goal.tolerance, region)
+        bundle, scores, notes = tried.bundle, tried.scores, notes + tried.notes
+        left = dataclasses.replace(goal, tolerance=goal.tolerance - tried.top_loss)
+    manifest, rungs = bundle.manifest, all_rungs(bundle.manifest)
+    if cloud and goal.copies and isinstance(manifest.input, ImageInput):
+        copied = try_copies(
+            rungs, scores, left, lambda rows, copy: scorer.score_copy([data.examples[row] for row in rows], copy)
+        )
+        rungs, scores, notes = copied.rungs, copied.scores, notes + copied.notes
+    fitted = fit(rungs, scores, left)
     bundle = _with(bundle, fitted.applied_to(manifest))
-    return Calibrated(bundle, goal, data.scores, figures_of(fitted.held_out), tuple(notes))
+    return Calibrated(bundle, goal, scores, figures_of(fitted.held_out), notes)
 
 
 def _with(bundle: Bundle, manifest: Manifest) -> Bundle:

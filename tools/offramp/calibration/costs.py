@@ -1,27 +1,33 @@
 """How long each local rung takes on this machine."""
 
+import dataclasses
 import statistics
 import time
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gateway.model.manifest import LocalRung
+from gateway.model.bundle import Bundle
 from gateway.model.runner import Runner
+from offramp.calibration.scoring import ScoredData
 
-TIMED_SAMPLES = 40
+TIMED_SAMPLES = 60
 
 
-def timed_rungs(runner: Runner, samples: Sequence[bytes]) -> tuple[LocalRung, ...]:
-    """The rungs with their median time for one sample. It is processor time, which other programs disturb little."""
-    rungs = runner.manifest.rungs
+def timed(bundle: Bundle, runner: Runner, data: ScoredData) -> Bundle:
+    """With each rung's median time for one sample. It is processor time, which other programs disturb little."""
+    rungs = bundle.manifest.rungs
+    feeds = [
+        [rung.input.decode(each)[None] if rung.input else None for rung in rungs]
+        for each in data.samples(TIMED_SAMPLES)
+    ]
     spent: list[list[int]] = [[] for _ in rungs]
-    for data in samples:
+    for inputs in feeds:
         features = None
-        for index, rung in enumerate(rungs):
-            feed = rung.input.decode(data)[None] if rung.input else features
+        for index, tensor in enumerate(inputs):
+            feed = features if tensor is None else tensor
             assert feed is not None
             start = time.thread_time_ns()
             _, features = runner.run(index, feed)
             spent[index].append(time.thread_time_ns() - start)
-    return tuple(replace(rung, cost_ms=statistics.median(ns) / 1e6) for rung, ns in zip(rungs, spent, strict=True))
+    costs = (replace(rung, cost_ms=statistics.median(ns) / 1e6) for rung, ns in zip(rungs, spent, strict=True))
+    return dataclasses.replace(bundle, manifest=replace(bundle.manifest, rungs=tuple(costs)))

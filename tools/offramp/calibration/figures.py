@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from offramp.calibration.outcomes import Decisions, Outcomes, balancing, is_skewed
-from offramp.calibration.scores import Floats, independent_units
+from offramp.calibration.scores import independent_units
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -70,7 +72,7 @@ def figures_of(decisions: Decisions) -> Figures:
     )
 
 
-def estimate(outcomes: Outcomes, values: Floats, least: float = 0) -> Estimate:
+def estimate(outcomes: Outcomes, values: NDArray[Any], least: float = 0) -> Estimate:
     """The mean of values from `least` to 1. A group counts as one observation, however many samples it has.
 
     Imagined samples at both ends (Agresti and Coull) keep the interval open where every value is the same.

@@ -11,3 +11,5 @@ class Goal:
     guarantee: float | None = None  # the probability with which the tolerance must hold; None: on average
     offload_share: float | None = None  # in place of the tolerance
     measure: Measure = "margin"
+    copies: bool = True  # whether to try a cloud rung on a small copy
+    int8: bool = True  # whether to try the local rungs in int8

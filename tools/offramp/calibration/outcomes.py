@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +41,7 @@ class Outcomes:
         matches: NDArray[np.bool_] = self.answers == self.truth
         return matches
 
-    def mean(self, values: NDArray[np.generic]) -> float:
+    def mean(self, values: NDArray[Any]) -> float:
         return float(np.average(values, weights=self.weights))
 
     def under(self, thresholds: Sequence[float]) -> "Decisions":
@@ -58,16 +59,16 @@ class Decisions:
     exits: Indices
     sent_bytes: Floats
 
-    def at_exit(self, by_rung: NDArray[np.generic]) -> NDArray[np.generic]:
+    def at_exit(self, by_rung: NDArray[Any]) -> NDArray[Any]:
         return by_rung[self.exits, np.arange(len(self.exits))]
 
     @property
     def answers(self) -> Indices:
-        return self.at_exit(self.outcomes.answers).astype(np.intp)
+        return self.at_exit(self.outcomes.answers)
 
     @property
     def right(self) -> NDArray[np.bool_]:
-        return self.at_exit(self.outcomes.right).astype(bool)
+        return self.at_exit(self.outcomes.right)
 
     @property
     def offloaded(self) -> NDArray[np.bool_]:
@@ -104,8 +105,8 @@ class Decisions:
         return float(np.average(agrees[local], weights=self.outcomes.weights[local]))
 
 
-def outcomes_of(rungs: Sequence[Rung], scores: Scores, measure: Measure, thresholds: Sequence[float] = ()) -> Outcomes:
-    seen = [(confidence(each, measure), each.argmax(axis=1)) for each in climb(rungs, scores, thresholds)]
+def outcomes_of(rungs: Sequence[Rung], scores: Scores, measure: Measure) -> Outcomes:
+    seen = [(confidence(each, measure), each.argmax(axis=1)) for each in climb(rungs, scores)]
     return Outcomes(
         confidence=np.stack([sureness for sureness, _ in seen]),
         answers=np.stack([answers for _, answers in seen]),
@@ -142,7 +143,7 @@ def losses_of(rungs: Sequence[Rung], scores: Scores, outcomes: Outcomes) -> Floa
     if scores.labels is not None:
         logits = [rung.logits for rung in scores.rungs]
         powers, _ = fit_powers(logits, scores.labels, scores.weights, [0] * (len(logits) - 1) + [1])
-        belief = softmax(sum(np.float32(power) * part for power, part in zip(powers, logits, strict=True)))
+        belief = softmax(np.tensordot(powers.astype(np.float32), np.stack(logits), 1))
         likely = belief[np.arange(len(scores)), outcomes.answers].astype(float)
     else:
         likely = np.stack([each.max(axis=1) for each in climb(rungs, scores)]).astype(float)

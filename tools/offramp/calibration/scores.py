@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gateway.model.condensed import as_replied
 from gateway.model.ladder import Logits, Probabilities, calibrated, log, softmax
-from gateway.model.manifest import NEVER_LEAVE, CloudRung, Manifest, Rung
+from gateway.model.manifest import CloudRung, Manifest, Rung
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -64,15 +64,16 @@ def held_for(rung: Rung, previous: Probabilities) -> Probabilities:
     return softmax(as_replied(log(previous))) if isinstance(rung, CloudRung) else previous
 
 
-def climb(rungs: Sequence[Rung], scores: Scores, thresholds: Sequence[float] = ()) -> Iterator[Probabilities]:
-    """Each rung's probabilities for every sample, as a gateway would work them out under these thresholds."""
+def climb(rungs: Sequence[Rung], scores: Scores) -> Iterator[Probabilities]:
+    """Each rung's probabilities for every sample, as a gateway would work them out.
+
+    Only the top rung can follow one that a plan skips, and it is never blended, so these hold for every plan.
+    """
     previous = None
-    for index, (rung, scored) in enumerate(zip(rungs, scores.rungs, strict=True)):
+    for rung, scored in zip(rungs, scores.rungs, strict=True):
         held = held_for(rung, previous) if rung.blend and previous is not None else None
-        probabilities = calibrated(scored.logits, rung, held)
-        if not (isinstance(rung, CloudRung) and thresholds and thresholds[index] >= NEVER_LEAVE):
-            previous = probabilities
-        yield probabilities
+        previous = calibrated(scored.logits, rung, held)
+        yield previous
 
 
 def folds(groups: Indices, count: int) -> Indices:

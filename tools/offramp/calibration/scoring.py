@@ -1,6 +1,7 @@
 """Runs the models over DATA, on every core, holding only the samples that are being scored."""
 
 import difflib
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -34,6 +35,10 @@ class ScoredData:
     examples: list[Example]  # those that were scored
     scores: Scores
     notes: tuple[str, ...]  # what was left out
+
+    def samples(self, count: int) -> list[bytes]:
+        """At most this many, from all through the data."""
+        return [example.data() for example in self.examples[:: math.ceil(len(self.examples) / count)]]
 
 
 class Scorer:

@@ -17,7 +17,7 @@ from gateway.model.manifest import ALWAYS_LEAVE, CloudModel, LocalRung, Manifest
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
 from offramp.calibration.calibrate import cloud_model
-from offramp.calibration.costs import TIMED_SAMPLES, timed_rungs
+from offramp.calibration.costs import timed
 from offramp.calibration.goal import Goal
 from offramp.calibration.outcomes import Decisions
 from offramp.calibration.plans import fit
@@ -59,11 +59,8 @@ def on_data(
         notes.append(f"{cloud.manifest.name} is not the cloud model that {manifest.name} was calibrated against.")
     if manifest.cloud and not cloud:
         notes.append(f"Without --cloud, the samples that would go to {manifest.cloud.name} keep their local answers.")
-    manifest = replace(
-        manifest,
-        rungs=timed_rungs(scorer.gateway, [example.data() for example in data.examples[:TIMED_SAMPLES]]),
-        cloud=cloud and (manifest.cloud or cloud_model(cloud)),
-    )
+    manifest = timed(bundle, scorer.gateway, data).manifest
+    manifest = replace(manifest, cloud=cloud and (manifest.cloud or cloud_model(cloud)))
     return Subject(manifest, data.scores, rule, tuple(notes), data.examples)
 
 
@@ -101,7 +98,16 @@ def read_scores(path: Path) -> Scores:
             raise ValueError(f"edge has the shape {edge.shape} and cloud has {cloud.shape}")
         if labels is not None and (len(labels) != len(edge) or not np.isin(labels, range(edge.shape[1])).all()):
             raise ValueError(f"labels must be {len(edge)} class indices from 0 to {edge.shape[1] - 1}")
-    except (ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        ValueError,
+        TypeError,
+        EOFError,
+        OSError,
+        RuntimeError,
+        MemoryError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         advice = "save it with numpy.savez(FILE, edge=logits, cloud=logits, labels=indices)"
         raise UsageError(f"{path}: {error}; {advice}") from error
     return saved_scores([edge], cloud, None if labels is None else labels.astype(np.intp))

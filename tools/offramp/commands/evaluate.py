@@ -1,0 +1,68 @@
+"""`offramp evaluate`."""
+
+from pathlib import Path
+from typing import get_args
+
+import click
+import msgspec
+
+from gateway.errors import UsageError
+from gateway.model.bundle import open_bundle
+from gateway.settings.image import Region
+from gateway.settings.pipeline import Measure
+from offramp.data.kinds import read_data
+from offramp.evaluation.evaluate import as_json, decision_records, evaluate
+from offramp.evaluation.report import report_of
+from offramp.evaluation.subjects import on_data, on_saved_scores
+from offramp.evaluation.text import text_of
+from offramp.options import Numbers, RegionType
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("bundle", type=FILE, required=False)
+@click.argument("data", type=click.Path(exists=True, path_type=Path), required=False)
+@click.option("--cloud", type=FILE, help="The worker's bundle.")
+@click.option("--scores", type=FILE, help="In place of BUNDLE and DATA: an .npz of edge, cloud (logits) and labels.")
+@click.option("--threshold", type=Numbers(), help="In place of the normal plan: one, or one for each local rung.")
+@click.option("--measure", type=click.Choice(get_args(Measure)), help="Of --threshold.  [default: margin]")
+@click.option("--region", type=RegionType(), help="The pipeline's region, as shares of the frame.")
+@click.option("--json", "in_json", is_flag=True, help="Print JSON in place of text.")
+@click.option("--report", type=OUTPUT, help="Also write a self-contained HTML page.")
+@click.option("--decisions", type=OUTPUT, help="Also write each sample's result, as lines of JSON.")
+def command(
+    bundle: Path | None,
+    data: Path | None,
+    cloud: Path | None,
+    scores: Path | None,
+    threshold: tuple[float, ...] | None,
+    measure: Measure | None,
+    region: Region | None,
+    in_json: bool,
+    report: Path | None,
+    decisions: Path | None,
+) -> None:
+    """Measure BUNDLE on DATA, against all-edge, all-cloud and the thresholds of EdgeBoost."""
+    for output in filter(None, (report, decisions)):
+        if output.exists() and any(output.samefile(given) for given in (bundle, data, cloud, scores) if given):
+            raise UsageError(f"that would replace {output}; give another name")
+        output.parent.mkdir(parents=True, exist_ok=True)
+    fixed = threshold[0] if threshold and len(threshold) == 1 else threshold
+    if scores and not (bundle or cloud or region):
+        subject = on_saved_scores(scores, fixed, measure or "margin")
+    elif bundle and data and not scores:
+        if measure and not threshold:
+            raise UsageError("--measure needs --threshold: the plans keep the measure that `calibrate` was given")
+        model = open_bundle(bundle)
+        examples = read_data(data, model.manifest.input)
+        subject = on_data(model, examples, open_bundle(cloud) if cloud else None, fixed, measure or "margin", region)
+    else:
+        raise UsageError("give BUNDLE and DATA, or --scores alone")
+    evaluation = evaluate(subject)
+    click.echo(msgspec.json.encode(as_json(evaluation)) if in_json else text_of(evaluation))
+    if report:
+        report.write_text(report_of(evaluation), "utf-8")
+    if decisions:
+        decisions.write_bytes(msgspec.json.Encoder().encode_lines(decision_records(evaluation)))
