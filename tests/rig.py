@@ -1,4 +1,4 @@
-"""A loopback Mosquitto, real Offramp processes, and a client that listens to them."""
+"""A loopback Mosquitto, real Offramp processes, and a client that listens to them. Benchmarks use it too."""
 
 import json
 import os
@@ -6,13 +6,17 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import paho.mqtt.client as mqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
+
+from tests.link import Link
 
 PATIENCE_S = 30  # only a failing test waits this long
 
@@ -137,11 +141,16 @@ class Site:
     """All that one test starts, in its own folder."""
 
     def __init__(self, folder):
-        self.folder, self.processes, self.probes = folder, [], []
+        self.folder, self.processes, self.probes, self.links = folder, [], [], []
 
     def broker(self, settings="allow_anonymous true"):
         self.processes.append(Mosquitto(self.folder, settings))
         return self.processes[-1]
+
+    def link(self, broker, bytes_per_s=None, delay_s=0.0):
+        """Stands in for `broker` wherever one is wanted."""
+        self.links.append(Link(broker.port, bytes_per_s, delay_s))
+        return self.links[-1]
 
     def probe(self, broker, topic_filter="offramp/#", login=None):
         self.probes.append(Probe(broker.port, topic_filter, login))
@@ -164,9 +173,21 @@ class Site:
         names = json.dumps([str(bundle) for bundle in bundles])
         return self.start("worker", f'id = "{id}"\nbundles = {names}\n[broker]\nurl = "{broker.url}"\n{tables}', id)
 
-    def close(self):
-        for probe in self.probes:
-            probe.close()
+    def close(self, show_logs=True):
+        for each in (*self.probes, *self.links):
+            each.close()
         for process in self.processes:
             process.kill()
-            print(f"--- {process.log.name}\n{process.output()[-4000:]}")
+            if show_logs:
+                print(f"--- {process.log.name}\n{process.output()[-4000:]}")
+
+
+@contextmanager
+def temporary_site():
+    """For a benchmark."""
+    with tempfile.TemporaryDirectory() as folder:
+        site = Site(Path(folder))
+        try:
+            yield site
+        finally:
+            site.close(show_logs=False)
