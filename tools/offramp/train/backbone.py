@@ -55,7 +55,7 @@ def with_exits(model: Any, exits: bool, classes: int, sample: Tensor) -> Network
     segments[0].insert(0, _Frozen(scaled, *layers[:frozen]))
     segments[-1].append(model)
     heads = [*(_exit_head(shapes[cut - 1][1], classes) for cut in cuts), _classifier(pooled.shape[1], classes)]
-    return Network(segments, heads).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return Network(segments, heads).to(memory_format=torch.channels_last)
 
 
 def _chain(model: Any, pixels: torch.Tensor) -> tuple[list[nn.Module], list[torch.Size]]:

@@ -21,7 +21,7 @@ BUILT_IN = {"tiny": tiny, "tiny-large": tiny_large}
 SMALLEST_PX = 8
 TINY_PX = 48
 SMALLEST_BACKBONE_PX = 96  # its last layers see 3 x 3 places
-FINE_TUNING_FRAMES = 20_000  # seen in all, within the bounds on epochs: a few minutes on two cores
+FINE_TUNING_FRAMES = 16_000  # seen in all, within the bounds on epochs: a few minutes on two cores
 LOOKED_AT = 200
 
 

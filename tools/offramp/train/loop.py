@@ -17,6 +17,7 @@ from gateway.inputs.sample import Tensor
 from gateway.model.ladder import Logits
 from offramp.calibration.progress import note, progress
 from offramp.train.checkpoint import Checkpoint
+from offramp.train.hardware import best_device, keep_freed_memory
 from offramp.train.muon import Muon
 from offramp.train.network import Network
 from offramp.train.recipe import Schedule
@@ -47,7 +48,8 @@ def fit(
     checkpoint: Checkpoint,
 ) -> None:
     """Each step's randomness comes from the seed and its number, so a resumed run ends where an unbroken one does."""
-    device, precision = _hardware()
+    device, precision = best_device()
+    keep_freed_memory()
     network.to(device).train()
     optimizers = _optimizers(network, schedule, precision)
     batches = math.ceil(len(lessons.rows) / schedule.batch)
@@ -115,17 +117,6 @@ def draw(lessons: Lessons, balance: float, random: np.random.Generator) -> NDArr
     ends = np.cumsum(np.bincount(classes)[classes[by_class]] ** -float(balance))
     picks = (np.arange(len(rows)) + random.uniform(0.01, 0.99)) * ends[-1] / len(rows)
     return random.permutation(rows[by_class[np.searchsorted(ends, picks)]])
-
-
-def _hardware() -> tuple[torch.device, torch.dtype]:
-    """bfloat16 only where the processor has it: emulated, it is several times slower than float32."""
-    if torch.cuda.is_available():
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.device("cuda"), torch.bfloat16 if native else torch.float32
-    if torch.backends.mps.is_available():
-        return torch.device("mps"), torch.float32
-    native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
-    return torch.device("cpu"), torch.bfloat16 if native else torch.float32
 
 
 def _optimizers(network: Network, schedule: Schedule, precision: torch.dtype) -> list[torch.optim.Optimizer]:

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -91,8 +92,8 @@ def _classes(examples: Sequence[Example], teacher: Bundle | None) -> tuple[tuple
     rows = [row for row, example in enumerate(examples) if example.label is not None]
     classes = np.full(len(examples), UNLABELLED, np.int64)
     try:
-        if rows:
-            classes[rows] = label_indices([examples[row] for row in rows], labels)
+        if (indices := label_indices([examples[row] for row in rows], labels)) is not None:
+            classes[rows] = indices
     except UsageError as error:
         raise UsageError(f"--teacher must know every class of DATA: {error}") from error
     return labels, classes
@@ -113,7 +114,7 @@ def _split(
             f"calibration needs {MIN_SAMPLES} samples, and only {fresh} can be held out {cause}; "
             "add samples from other times, places or people, or raise --hold-out"
         )
-    barred = {None} | {groups[row] for row in np.flatnonzero(held)}
+    barred = {None} | set(compress(groups, held))
     return np.flatnonzero([group not in barred for group in groups]), np.flatnonzero(held)
 
 
