@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from gateway.inputs.flow.flow import Flow, Host
 from gateway.inputs.flow.packet import Packet, hop_limit, link_addresses, to_group
+from gateway.inputs.flow.scrub import dhcp_options
 from gateway.settings.flow import PRIVATE_NETWORKS, FlowSettings
 
 DHCP_CLIENT_PORT = b"\x00\x44"
+REQUESTED_ADDRESS_OPTION = 50
 ROUTER_PORTS = (b"\x00\x35", b"\x00\x43", b"\x02\x23")  # DNS, DHCP and DHCPv6 are answered by the network itself
 NO_ADDRESS = bytes(4)  # a device uses it until DHCP has given it one
 LINK_LOCAL = (b"\xa9\xfe", b"\xfe\x80")
@@ -100,7 +102,7 @@ class Hosts:
         host.credited = True
         address = socket.inet_ntop(socket.AF_INET if len(end) == 6 else socket.AF_INET6, end[:-2])
         if host.mac and (self._wanted or not host.router):
-            known = None if end[:-2] == NO_ADDRESS else address
+            known = _requested_address(flow) if end[:-2] == NO_ADDRESS else address
             return Credit(host.mac.hex(":"), known, end, host.mac, host.introduction)
         tags = [str(tag) for shift in (24, 12, 0) if (tag := flow.vlan >> shift & 0xFFF)]
         return Credit(f"vlan{'.'.join(tags)}-{address}" if tags else address, address, end, b"", b"")
@@ -124,6 +126,15 @@ class Hosts:
             self._hosts.popitem(last=False)
         host = self._hosts[key] = Host(mac)
         return host
+
+
+def _requested_address(flow: Flow) -> str | None:
+    """The address that a DHCP client last asked for."""
+    for _, _, frame, (*_, payload, end) in reversed(flow.packets or ()):
+        requested = dict(dhcp_options(frame[payload:end])).get(REQUESTED_ADDRESS_OPTION, b"")
+        if len(requested) == 4:
+            return socket.inet_ntoa(requested)
+    return None
 
 
 def _looks_like_router(end: bytes) -> bool:

@@ -1,8 +1,9 @@
 """Takes out of a payload what belongs to one unit, one network or one day, so that no model can learn it."""
 
 import re
+from collections.abc import Iterator
 
-DNS, DHCP_SERVER, DHCP_CLIENT, NTP, MDNS = 53, 67, 68, 123, 5353
+DNS, DHCP_SERVER, NTP, MDNS = 53, 67, 123, 5353
 DHCP_OPTIONS_AT = 240
 HOST_NAME_OPTIONS = (12, 81)
 # Message type, parameters wanted, largest message, vendor class and user class: the firmware's choices.
@@ -54,19 +55,23 @@ def scrub(payload: bytes, own: list[bytes], port: int, peer_port: int, from_devi
 
 def dhcp_request(payload: bytes, own: list[bytes]) -> bytes:
     """Which options a client sends and in what order, with the values that its firmware chose."""
-    kept, at = [], DHCP_OPTIONS_AT
-    while at + 1 < len(payload) and (code := payload[at]) != 255:
-        if code == 0:  # padding
-            at += 1
-            continue
-        value = payload[at + 2 : at + 2 + payload[at + 1]]
-        at += 2 + len(value)
+    kept = []
+    for code, value in dhcp_options(payload):
         kept.append(bytes([code]))
         if code in HOST_NAME_OPTIONS:
             kept.append(_model_numbers(_without(value, own)))
         elif code in FIRMWARE_OPTIONS:
             kept.append(_UNIQUE.sub(b"#", _without(value, own)))
     return b"".join(kept)
+
+
+def dhcp_options(payload: bytes) -> Iterator[tuple[int, bytes]]:
+    at = DHCP_OPTIONS_AT
+    while at + 1 < len(payload) and (code := payload[at]) != 255:
+        if code:  # 0 is padding
+            yield code, payload[at + 2 : at + 2 + payload[at + 1]]
+            at += 1 + payload[at + 1]
+        at += 1
 
 
 def _without(payload: bytes, own: list[bytes]) -> bytes:
