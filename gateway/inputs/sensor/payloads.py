@@ -69,7 +69,7 @@ class Payloads:
             if len(payload) <= MAX_BARE_BYTES and text.isascii() and text.isprintable():
                 return text
             if payload.startswith(b"\x08"):  # protobuf's first field: a Sparkplug payload's timestamp
-                error = BadSample("this looks like Sparkplug B, which is not supported")
+                raise BadSample('this looks like Sparkplug B, which is not supported; or set "packed"') from None
             raise BadSample(f'{error}; for binary bursts, set "packed"') from None
 
     def pieces(self, topic: str, document: Any) -> Sequence[Piece]:

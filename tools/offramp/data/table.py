@@ -94,7 +94,7 @@ def read_blocks(path: Path, expected: Sequence[str] = (), block_rows: int | None
         with path.open(encoding=encoding, newline="") as file:
             skipped, delimiter = _find_header(path, list(islice(file, HEADER_WITHIN_LINES)), expected)
             file.seek(0)
-            reader = csv.reader(islice(file, skipped, None), delimiter=delimiter, skipinitialspace=True)
+            reader = csv.reader(islice(file, skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True)
             header = next(reader)
             names = tuple(name.strip() for name in header)
             table = Table(path, names, [], [], delimiter)

@@ -1,5 +1,6 @@
 """Networks for sensor windows: on the waveform, on its spectrum, or on a few readings as they are."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -75,7 +76,7 @@ class Pooled(nn.Linear):
 def waveform(classes: int, few: Tensor, width: int = 32) -> Network:
     widths = (width, 2 * width, 3 * width)
     segments = [nn.Sequential(Stem(torch.tensor(few), width), _convolution(width, width, 2))]
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in itertools.pairwise(widths):
         segments.append(nn.Sequential(_convolution(inputs, outputs, 2), _convolution(outputs, outputs, 1)))
     return Network(segments, [Pooled(outputs, classes) for outputs in widths])
 

@@ -1,0 +1,328 @@
+import json
+import random
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.errors import UsageError
+from gateway.inputs.kinds import open_reader
+from gateway.inputs.sample import Message, Sample
+from gateway.inputs.sensor.spec import SensorInput, Vector, numbered_channels
+from gateway.settings.pipeline import PipelineSettings
+
+ONE = SensorInput(("a", "b"))
+FOUR = SensorInput(("a", "b"), 4)
+MOTION = SensorInput(("x", "y", "z"), 128, rate_hz=50, ranges=((-2, 2),) * 3, vectors=(Vector((0, 1, 2), 1.0),))
+AT_REST = {"x": 0.0, "y": 0.1, "z": 1.0}
+
+
+class Feed:
+    def __init__(self, spec, **settings):
+        self.spec, self.now, self.samples, self.errors = spec, 0.0, [], []
+        self.reader = open_reader(spec, PipelineSettings(bundle="x", **{"topics": ["#"], **settings}))
+
+    def send(self, *payloads, topic="t", id=None, after=0.0):
+        for payload in payloads:
+            self.now += after
+            payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+            message = Message(topic, payload, self.now, self.now, id)
+            self.keep(self.reader.read(message))
+            self.buffered = self.reader.buffers(message, 0)
+        return self
+
+    def keep(self, outcomes):
+        for outcome in outcomes:
+            self.samples.append(outcome) if isinstance(outcome, Sample) else self.errors.append(str(outcome.error))
+
+    def status(self, after=0.0):
+        self.now += after
+        self.keep(self.reader.expire(self.now))
+        return self.reader.status()["sensors"]
+
+    @property
+    def values(self):
+        return [self.spec.decode(sample.data).tolist() for sample in self.samples]
+
+    @property
+    def starts(self):
+        return [window[0][0] for window in self.values]
+
+
+def counting(numbers, **fields):
+    return [{"a": n, "b": -n, **fields} for n in numbers]
+
+
+def test_readings_become_sliding_windows_for_each_device():
+    feed = Feed(FOUR)
+    for n in range(6):
+        feed.send(*counting([n]), topic="one").send(*counting([n + 10]), topic="two")
+    assert feed.values[0] == [[0, 1, 2, 3], [0, -1, -2, -3]]
+    assert feed.starts == [0, 10, 2, 12]
+    assert [sample.device for sample in feed.samples] == ["one", "two"] * 2
+    assert feed.buffered
+
+
+def test_a_named_field_tells_devices_apart():
+    feed = Feed(FOUR, device_field="meta.unit")
+    for n in range(4):
+        feed.send(*counting([n], meta={"unit": 7}), *counting([n], meta={"unit": "b"}))
+    assert [sample.device for sample in feed.samples] == ["7", "b"]
+    assert "meta.unit" in feed.send(*counting([1])).errors[0]
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        [[0, 4], [1, 5], [2, 6], [3, 7]],
+        [[0, 1, 2, 3], [4, 5, 6, 7]],
+        [0, 4, 1, 5, 2, 6, 3, 7],
+        {"b": [4, 5, 6, 7], "A": ["0", "1", 2, 3]},
+    ],
+)
+def test_a_whole_sample_keeps_its_id_and_is_not_buffered(payload):
+    feed = Feed(FOUR).send(payload, id="s1").send(payload, payload)
+    assert feed.values == [[[0, 1, 2, 3], [4, 5, 6, 7]]] * 3
+    assert feed.samples[0].id == "s1"
+    assert not feed.buffered
+
+
+def test_saved_logits_stand_in_for_a_model():
+    feed = Feed(SensorInput(numbered_channels(3))).send([0.5, -2, 9], id="7").send([1, 2], id="8")
+    assert (feed.values, feed.samples[0].id, feed.buffered) == ([[0.5, -2, 9]], "7", False)
+    assert "2 values" in feed.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "payload"),
+    [
+        ({}, {"battery": 97, "a": 1.5, "b": True, "update": {"state": "idle"}}),
+        ({}, {"A": "1.5", "B": "ON"}),
+        ({}, b'\xef\xbb\xbf{"a": 1.5, "b": 1}'),
+        ({"channels": {"a": "MPU.X", "b": "MPU.v.1"}}, {"Time": "2027-01-05T08:30:12", "MPU": {"X": 1.5, "v": [0, 1]}}),
+        ({"field": "data"}, {"data": [1.5, 1]}),
+        ({"scale": {"a": 0.5}}, {"a": 3, "b": 1}),
+        ({}, [{"bn": "urn:dev:ow:1:", "bv": 1, "n": "a", "u": "Cel", "v": 0.5}, {"n": "b", "vb": True}]),
+        ({"packed": "int16", "scale": 0.5}, struct.pack("<2h", 3, 2)),
+        ({"packed": "float32be"}, struct.pack(">2f", 1.5, 1)),
+    ],
+)
+def test_what_devices_publish_is_understood(settings, payload):
+    feed = Feed(ONE, **settings).send(payload)
+    assert (feed.values, feed.errors) == ([[1.5, 1]], [])
+
+
+def test_a_senml_pack_is_read_in_order_of_time():
+    pack = [{"n": name, "t": -age, "v": 3 - age} for name in "ab" for age in range(4)]
+    assert Feed(FOUR).send(pack).values == [[[0, 1, 2, 3]] * 2]
+
+
+def test_the_publishers_id_and_time_are_kept():
+    feed = Feed(ONE, id_field="n", time_field="at").send({"a": 1, "b": 2, "n": 5, "at": 1_799_137_812_250})
+    assert (feed.samples[0].id, feed.samples[0].time) == ("5", "2027-01-05T08:30:12.250Z")
+
+
+@pytest.mark.parametrize(
+    ("channels", "levels", "device"),
+    [
+        ({}, "ab", "hall/sensor/+/state"),
+        ({"a": "+/sensor/t/state", "b": {"topic": "+/sensor/h/state"}}, "th", "hall"),
+    ],
+)
+def test_bare_values_on_their_own_topics_make_readings(channels, levels, device):
+    feed = Feed(FOUR, channels=channels)
+    for n in range(4):
+        feed.send(n, topic=f"hall/sensor/{levels[0]}/state").send(9, topic=f"shed/sensor/{levels[0]}/state")
+        feed.send(f"-{n}.0".encode(), topic=f"hall/sensor/{levels[1]}/state")
+    assert feed.values == [[[0, 1, 2, 3], [0, -1, -2, -3]]]
+    assert feed.samples[0].device == device
+    assert "shed" in feed.errors[0]
+    assert "value for b" in feed.errors[0]
+
+
+def test_a_slower_topic_is_held_but_not_for_ever():
+    feed = Feed(ONE, hold_s=30).send(1, topic="n/a").send(2, topic="n/b").send(3, topic="n/a")
+    feed.status(after=2)
+    feed.send(4, topic="n/a", after=60).status(after=2)
+    assert feed.values == [[1, 2], [3, 2]]
+    assert "no recent value for b" in feed.errors[0]
+
+
+def test_partial_updates_change_only_what_they_name():
+    feed = Feed(ONE, partial=True, channels={"a": "params.switch:0.apower", "b": "params.switch:0.voltage"})
+    for update in ({"apower": 5, "voltage": 230}, {"apower": 7}, {"output": True}, {"voltage": None}, {"voltage": 1}):
+        feed.send({"method": "NotifyStatus", "params": {"ts": 1.8e9, "switch:0": update}})
+    assert feed.values == [[5, 230], [7, 230], [7, 1]]
+    assert len(feed.errors) == 1
+
+
+@pytest.mark.parametrize("value", ["NaN", '"nan"', "null", '"unavailable"', "1e999", "-Infinity", "1e39", "9" * 400])
+@pytest.mark.parametrize("shape", ['{"a": 1, "b": %s}', "[1, %s]", '{"a": [1], "b": [%s]}'])
+def test_a_value_that_is_no_number_never_reaches_a_window(shape, value):
+    feed = Feed(FOUR).send(*counting(range(3)), (shape % value).encode(), *counting(range(4, 8)))
+    assert feed.starts == [4]
+    assert [error.split(":")[0] for error in feed.errors] == ["no usable reading for b"]
+
+
+@pytest.mark.parametrize(
+    ("topic", "payload", "words"),
+    [
+        ("t", {"a": 1}, "lacks b"),
+        ("t", {"a": [1, 2]}, "lacks b"),
+        ("t", {"a": [1, 2], "b": [1]}, "b is not an array of 2"),
+        ("t", {"a": 1, "b": "wet"}, "b is 'wet'"),
+        ("t", b'{"a": 1, "b', "not JSON"),
+        ("t", b"[" * 100_000, "nested"),
+        ("t", [0] * 200_000, "shorter bursts"),
+        ("spBv1.0/plant/DDATA/node/pump", b"\x08\x80\x01\x12", "Sparkplug B"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_message_is_refused_with_its_cause(topic, payload, words):
+    assert words in Feed(FOUR).send(payload, topic=topic).errors[0]
+
+
+@pytest.mark.parametrize("channels", [{"c": "x"}, {"a": "elsewhere/a"}])
+def test_a_mapping_that_cannot_work_is_refused_at_the_start(channels):
+    with pytest.raises(UsageError, match=r"channels\.[ac]"):
+        Feed(ONE, topics=["home/+"], channels=channels)
+
+
+@given(st.lists(st.integers(1, 20), max_size=12), st.integers(1, 9))
+def test_bursts_of_any_length_give_the_windows_of_single_readings(lengths, step):
+    lengths = [1, *(length for length in lengths if length != 4)]
+    singly = Feed(FOUR, step=step).send(*counting(range(sum(lengths))))
+    rows = np.arange(sum(lengths))[:, None] * [1, -1]
+    bursts = [burst.astype("<i2").tobytes() for burst in np.split(rows, np.cumsum(lengths)[:-1])]
+    assert Feed(FOUR, step=step, packed="int16").send(*bursts).values == singly.values
+    assert singly.starts == list(range(0, sum(lengths) - 3, step))
+
+
+@pytest.mark.parametrize("rate_hz", [1, None])
+@pytest.mark.parametrize("stamped", [True, False])
+def test_a_gap_starts_a_new_window(rate_hz, stamped):
+    feed, last = Feed(SensorInput(("a", "b"), 4, rate_hz=rate_hz)), 0
+    for n in (0, 1, 2, 60, 61, 62, 63):
+        feed.send(*counting([n], time=n if stamped else None), after=0 if stamped else n - last)
+        last = n
+    assert feed.starts == [60]
+
+
+def test_a_shed_reading_starts_a_new_window():
+    feed = Feed(FOUR).send(*counting(range(3)))
+    feed.reader.interrupt()
+    assert feed.send(*counting(range(5, 9))).starts == [5]
+
+
+def stream(stamp, arrival, reading=AT_REST, count=640, **settings):
+    feed = Feed(MOTION, **settings)
+    for n in range(count):
+        feed.send({**reading, "time": stamp(n)} if stamp else reading, after=arrival(n))
+    return feed
+
+
+JITTER = random.Random(0)
+HONEST = {
+    "a replay with times": (lambda n: n / 50, lambda n: 1e-4),
+    "a slow replay with times": (lambda n: n / 50, lambda n: 3),
+    "a replay with none": (None, lambda n: 1e-3),
+    "a brief replay at twice the speed": (None, lambda n: 0.01),
+    "network bursts": (None, lambda n: 1.5 if n % 75 == 0 else 1e-4),
+    "a backlog": (None, lambda n: 1.0 if n % 20 == 0 else 1e-4),
+    "firmware that sleeps": (None, lambda n: 0.024),
+    "times to the second": (lambda n: 1_800_000_000 + (n + 10) // 50, lambda n: 0.02),
+    "milliseconds since power-on": (lambda n: 5000 + 20 * n, lambda n: 0.02),
+    "milliseconds since 1970": (lambda n: 1_800_000_000_000 + 20 * n, lambda n: 0.02),
+    "jitter": (lambda n: n / 50 + JITTER.uniform(0, 0.03), lambda n: 0.02),
+    "a clock that is stuck": (lambda n: "1970-01-01T00:00:00", lambda n: 0.02),
+}
+
+
+@pytest.mark.parametrize("case", HONEST)
+def test_honest_data_is_never_refused(case):
+    feed = stream(*HONEST[case])
+    assert (len(feed.samples), feed.errors) == (9, [])
+
+
+@pytest.mark.parametrize("rate_hz", [1, 10, 25, 100, 400])
+def test_a_stream_whose_times_show_another_rate_is_refused(rate_hz):
+    feed = stream(lambda n: 1.8e9 + n / rate_hz, lambda n: 1e-4)
+    assert not feed.samples
+    assert "50 Hz" in feed.errors[0]
+    assert "50 Hz" in feed.status()["refused"]["t"]
+
+
+@pytest.mark.parametrize("rate_hz", [0.2, 10, 25])
+def test_a_stream_that_arrives_steadily_too_slowly_is_refused(rate_hz):
+    feed = stream(None, lambda n: 1 / rate_hz)
+    assert not feed.samples
+    assert "50 Hz" in feed.errors[0]
+
+
+def test_a_stream_that_arrives_too_fast_is_shown_at_once_and_refused_if_it_lasts():
+    assert stream(None, lambda n: 0.01).status()["other_rate_hz"] == {"t": 100}
+    assert "100 Hz" in stream(None, lambda n: 0.01, count=6500).errors[0]
+
+
+def test_bursts_with_rests_between_them_are_not_a_slow_stream():
+    feed = Feed(MOTION)
+    for n in range(12):
+        feed.send({"x": [0] * 200, "y": [0] * 200, "z": [1] * 200, "time": 1.8e9 + 4000 * n})
+    assert (len(feed.samples), feed.errors) == (24, [])
+
+
+@pytest.mark.parametrize("rate", [{"sample_rate": 100}, {"time": [n / 100 for n in range(128)]}])
+def test_a_whole_sample_that_states_another_rate_is_refused(rate):
+    assert "100 Hz" in Feed(MOTION).send({"x": [0] * 128, "y": [0] * 128, "z": [1] * 128, **rate}).errors[0]
+
+
+@pytest.mark.parametrize("factor", [9.81, 1000, 1 / 9.81])
+def test_other_units_are_refused_until_they_are_scaled(factor):
+    reading = {name: value * factor for name, value in AT_REST.items()}
+    feed = stream(None, lambda n: 0.02, reading)
+    assert not feed.samples
+    assert "units" in feed.errors[0]
+    assert len(stream(None, lambda n: 0.02, reading, scale=1 / factor).samples) == 9
+
+
+def test_a_knock_is_not_taken_for_other_units():
+    assert len(Feed(MOTION).send([[0, 0, 1]] * 123 + [[15, 0, -15]] * 5).samples) == 1
+
+
+def test_a_silent_sensor_shows_in_the_status_but_a_slow_one_does_not():
+    feed = Feed(ONE).send(*counting(range(3)), topic="slow", after=600).send(*counting(range(3)), topic="fast", after=1)
+    assert feed.status(after=2)["silent"] == []
+    assert feed.status(after=20)["silent"] == ["fast"]
+    assert feed.send(*counting([1]), topic="fast").status()["silent"] == []
+
+
+def test_a_full_table_keeps_its_devices_until_one_is_silent():
+    feed = Feed(FOUR, max_sensors=2, silent_s=10)
+    for n in range(4):
+        for topic in "pqr":
+            feed.send(*counting([n]), topic=topic)
+    assert [sample.device for sample in feed.samples] == ["p", "q"]
+    assert "max_sensors" in feed.errors[0]
+    assert feed.send(*counting(range(4)), topic="r", after=11).samples[-1].device == "r"
+    assert feed.status()["devices"] == 2
+
+
+KEYS = st.sampled_from(["a", "b", "time", "n", "v", "bn", "bt", "bv", "t", "sample_rate"])
+JSON = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=4) | KEYS,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=5),
+    max_leaves=12,
+)
+READING = st.fixed_dictionaries({"a": st.floats(), "b": st.integers(0, 3), "time": JSON})
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"partial": True, "time_field": "time", "id_field": "n"}, {"packed": "float32"}]
+)
+@given(st.lists(JSON | READING | st.binary(max_size=16), max_size=6))
+def test_any_message_gives_finite_samples_or_refusals(settings, payloads):
+    feed = Feed(SensorInput(("a", "b"), 2, rate_hz=1), **settings).send(*payloads)
+    assert np.isfinite(feed.values).all()
+    assert all(feed.errors)
