@@ -115,8 +115,8 @@ def test_each_network_learns_and_exports(tmp_path, network, window):
         classes = torch.tensor(tensors.reshape(len(tensors), -1)[:, 0] > 0).long()
     torch.manual_seed(0)
     model = plan.network(2, tensors)
-    optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for _ in range(25):
+    optimizer = torch.optim.Adam(model.parameters(), 0.003)
+    for _ in range(60):
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model(plan.augment(torch.tensor(tensors)))[-1], classes).backward()
         optimizer.step()

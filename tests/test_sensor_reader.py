@@ -231,6 +231,7 @@ HONEST = {
     "a brief replay at twice the speed": (None, lambda n: 0.01),
     "network bursts": (None, lambda n: 1.5 if n % 75 == 0 else 1e-4),
     "a backlog": (None, lambda n: 1.0 if n % 20 == 0 else 1e-4),
+    "a gateway that has fallen behind": (None, lambda n: 0.2 if n % 3 == 0 else 0),
     "firmware that sleeps": (None, lambda n: 0.024),
     "times to the second": (lambda n: 1_800_000_000 + (n + 10) // 50, lambda n: 0.02),
     "milliseconds since power-on": (lambda n: 5000 + 20 * n, lambda n: 0.02),

@@ -20,6 +20,7 @@ class Pace:
 
     __slots__ = (
         "_at",
+        "_bunched",
         "_counts",
         "_fast_since",
         "_gap_s",
@@ -44,6 +45,7 @@ class Pace:
         self._usual_s = 0.0  # the longest recent step, for a model with no rate
         self._times: list[float] = []  # since the rate was last judged
         self._counts: list[int] = []
+        self._bunched = 0  # messages among those that came with another
         self._gaps: list[float] = []  # since a window last filled
         self._fast_since = math.inf
         self.off_hz: float | None = None  # the rate seen, if it is not the model's
@@ -54,6 +56,7 @@ class Pace:
         step, together = at - self._at, self._together
         if step == 0:
             self._together += count
+            self._bunched += 1
             if self._counts:
                 self._counts[-1] += count
             return False
@@ -100,6 +103,7 @@ class Pace:
         """The next readings do not follow on from the last, so the time between them is no measure of the rate."""
         self._times.clear()
         self._counts.clear()
+        self._bunched = 0
 
     def starved(self) -> float | None:
         """The usual gap in seconds, each time that many have gone by with no window between them."""
@@ -131,9 +135,11 @@ class Pace:
             self._fast_since = math.inf
         self.refuses = off and (self._stamped or slow or times[-1] - self._fast_since > REPLAY_S)
         del times[:-1], counts[:-1]
+        self._bunched = 0
 
     def _steady(self) -> bool:
         """A device's timer spaces its messages evenly. A network that stalls, or a backlog, bunches them."""
         steps = np.diff(self._times)
         mean = steps.mean()
-        return len(steps) >= READINGS_FOR_A_RATE / 2 and np.mean(np.abs(steps - mean) < mean / 2) >= 0.75
+        even = int(np.sum(np.abs(steps - mean) < mean / 2))
+        return even >= max(0.75 * (len(steps) + self._bunched), READINGS_FOR_A_RATE / 2)

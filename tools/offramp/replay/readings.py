@@ -1,0 +1,28 @@
+"""Sensor DATA as flat JSON, one reading to a message."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from offramp.data.recordings import SUFFIXES, read_rows, recording_files
+
+LISTINGS = ("labels.csv", "devices.csv")  # these mark image and flow DATA
+
+
+def is_recordings(data: Path) -> bool:
+    if data.is_file():
+        return data.suffix.lower() in SUFFIXES
+    tables = {file.name.lower() for file in data.rglob("*") if file.suffix.lower() in SUFFIXES}
+    return bool(tables) and tables.isdisjoint(LISTINGS)
+
+
+def readings(data: Path) -> Iterator[tuple[str, bytes]]:
+    """Each row's device and message. The row's time goes with it, so the gateway finds the same gaps at any speed."""
+    for file in recording_files(data):
+        for block in read_rows(file):
+            rows = block.readings.astype(str).astype(float).tolist()  # 0.1, and not 0.10000000149
+            for at, (row, group) in enumerate(zip(rows, block.groups, strict=True)):
+                fields: dict[str, object] = {} if block.times is None else {"time": float(block.times[at])}
+                fields.update(zip(block.channels, row, strict=True))
+                yield group or file.stem, msgspec.json.encode(fields | {"group": group} if group else fields)
