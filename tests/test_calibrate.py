@@ -204,6 +204,7 @@ def test_saved_scores_give_the_temperature_and_a_curve_from_edge_to_cloud():
     assert [point["offload_share"] for point in figures["curve"]] == [step / 100 for step in range(101)]
     ends = [figures["curve"][at]["accuracy"] for at in (0, -1)]
     assert ends == pytest.approx([figures["edge_accuracy"], figures["cloud_accuracy"]])
+    assert evaluated("--scores", "s.npz", "--temperature", 1)["ece_after"] == figures["ece_before"]
     assert "uncalibrated margin" in run("evaluate", "--scores", "s.npz", "--report", "s.html").stdout
 
 

@@ -1,6 +1,6 @@
 """Which small copy, if any, should go to the cloud before the original."""
 
-import math
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -50,7 +50,10 @@ def try_copies(
     offloaded = rows[without.offloaded]
     if not len(offloaded) or scores.rungs[-1].sent_bytes[offloaded].mean() < SMALL_ORIGINAL_BYTES:
         return plain
-    pilot = offloaded[:: math.ceil(len(offloaded) / PILOT_SAMPLES)]
+    # A fair draw that does not depend on the order of DATA.
+    pilot = offloaded[
+        np.argsort([zlib.crc32(scores.rungs[0].logits[row].tobytes()) for row in offloaded])[:PILOT_SAMPLES]
+    ]
     original = scores.rungs[-1].rows(pilot)
     writable = (copy for copy in candidates if copy.format == "jpeg" or features.check(copy.format))
     best = min(writable, key=lambda copy: _price(score_copy(pilot, copy), original, fitted[-1]))

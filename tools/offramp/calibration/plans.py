@@ -43,8 +43,12 @@ def fitting_rows(scores: Scores, goal: Goal) -> Indices:
 
 
 def fit(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> Fit:
+    return planned(fit_rungs(rungs, scores.rows(fitting_rows(scores, goal))), scores, goal)
+
+
+def planned(fitted: tuple[Rung, ...], scores: Scores, goal: Goal) -> Fit:
+    """Plans for rungs that already have their temperatures."""
     rows = fitting_rows(scores, goal)
-    fitted = fit_rungs(rungs, scores if goal.guarantee is None else scores.rows(rows))
     outcomes = outcomes_of(fitted, scores, goal.measure)
     losses = losses_of(fitted, scores, outcomes)
     grid = grid_of(outcomes, losses)
@@ -55,7 +59,7 @@ def fit(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> Fit:
     else:
         ordering, testing = outcomes.rows(rows), outcomes.rows(np.setdiff1d(np.arange(len(scores)), rows))
         proven = certified(ordering, losses_of(fitted, scores.rows(rows), ordering), testing, goal)
-        normal = proven or (*(NEVER_LEAVE,) * (len(rungs) - 1), ALWAYS_LEAVE)
+        normal = proven or (*(NEVER_LEAVE,) * (len(fitted) - 1), ALWAYS_LEAVE)
         guarantee = guarantee if proven else None
         held_out = testing.under(normal)
     normal_plan = _plan(outcomes, losses, normal)

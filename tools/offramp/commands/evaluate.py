@@ -10,12 +10,13 @@ from gateway.errors import UsageError
 from gateway.model.bundle import open_bundle
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
+from offramp.calibration.temperature import TEMPERATURES
 from offramp.data.kinds import read_data
 from offramp.evaluation.evaluate import as_json, decision_records, evaluate
 from offramp.evaluation.report import report_of
 from offramp.evaluation.subjects import on_data, on_saved_scores
 from offramp.evaluation.text import text_of
-from offramp.options import Numbers, RegionType
+from offramp.options import Finite, Numbers, RegionType
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -26,6 +27,7 @@ OUTPUT = click.Path(dir_okay=False, path_type=Path)
 @click.argument("data", type=click.Path(exists=True, path_type=Path), required=False)
 @click.option("--cloud", type=FILE, help="The worker's bundle.")
 @click.option("--scores", type=FILE, help="In place of BUNDLE and DATA: an .npz of edge, cloud (logits) and labels.")
+@click.option("--temperature", type=Finite(*TEMPERATURES), help="With --scores: one that was fitted elsewhere.")
 @click.option("--threshold", type=Numbers(), help="In place of the normal plan: one, or one for each local rung.")
 @click.option("--measure", type=click.Choice(get_args(Measure)), help="Of --threshold.  [default: margin]")
 @click.option("--region", type=RegionType(), help="The pipeline's region, as shares of the frame.")
@@ -37,6 +39,7 @@ def command(
     data: Path | None,
     cloud: Path | None,
     scores: Path | None,
+    temperature: float | None,
     threshold: tuple[float, ...] | None,
     measure: Measure | None,
     region: Region | None,
@@ -51,15 +54,17 @@ def command(
         output.parent.mkdir(parents=True, exist_ok=True)
     fixed = threshold[0] if threshold and len(threshold) == 1 else threshold
     if scores and not (bundle or cloud or region):
-        subject = on_saved_scores(scores, fixed, measure or "margin")
-    elif bundle and data and not scores:
+        subject = on_saved_scores(scores, fixed, measure or "margin", temperature)
+    elif bundle and data and not (scores or temperature):
         if measure and not threshold:
             raise UsageError("--measure needs --threshold: the plans keep the measure that `calibrate` was given")
         model = open_bundle(bundle)
         examples = read_data(data, model.manifest.input)
         subject = on_data(model, examples, open_bundle(cloud) if cloud else None, fixed, measure or "margin", region)
     else:
-        raise UsageError("give BUNDLE and DATA, or --scores alone")
+        raise UsageError(
+            "give BUNDLE and DATA, or else --scores, which takes --temperature but not --cloud or --region"
+        )
     evaluation = evaluate(subject)
     click.echo(msgspec.json.encode(as_json(evaluation)) if in_json else text_of(evaluation))
     if report:

@@ -89,11 +89,16 @@ def _trade_offs(evaluation: Evaluation) -> Iterator[Html]:
         axis = Axis("model time for each sample", lambda ms: f"{ms:.3g} ms")
         yield card("Against compute", chart(axis, accuracy, series + ladder("compute_ms", figures.compute_ms)))
     if evaluation.baselines:
+        series = [
+            Series(title(name), [(at.threshold or 0, at.accuracy) for at in each.at_threshold], BASELINE_COLOURS[name])
+            for name, each in evaluation.baselines.items()
+        ]
+        yield card("The baselines against their threshold", chart(Axis("threshold", "{:g}".format), accuracy, series))
         yield card("Accuracy at equal offload", table(at_equal_offload(evaluation)))
         yield card("Accuracy (and offload) at equal threshold", table(at_equal_threshold(evaluation)))
     if subject.examples and subject.manifest.calibration:
         rows = plan_rows(evaluation.plans, subject.manifest.calibration.normal)
-        yield card("Plans", tag("div", table(rows), style="max-height:310px;overflow:auto"))
+        yield card("Plans", tag("div", table(rows), class_="tall"), wide=bool(evaluation.baselines))
 
 
 def _reliability(rung: RungFigures) -> Html:

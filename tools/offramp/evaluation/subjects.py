@@ -20,9 +20,10 @@ from offramp.calibration.calibrate import cloud_model
 from offramp.calibration.costs import timed
 from offramp.calibration.goal import Goal
 from offramp.calibration.outcomes import Decisions
-from offramp.calibration.plans import fit
+from offramp.calibration.plans import planned
 from offramp.calibration.scores import Scores, all_rungs, saved_scores
 from offramp.calibration.scoring import Scorer
+from offramp.calibration.temperature import fit_rungs
 from offramp.data.example import Example
 
 MAX_SCORES_BYTES = 2**31  # unpacked
@@ -64,15 +65,18 @@ def on_data(
     return Subject(manifest, data.scores, rule, tuple(notes), data.examples)
 
 
-def on_saved_scores(path: Path, threshold: Threshold = None, measure: Measure = "margin") -> Subject:
+def on_saved_scores(
+    path: Path, threshold: Threshold = None, measure: Measure = "margin", temperature: float | None = None
+) -> Subject:
     """The temperature and plans are fitted here, as `calibrate` would fit them."""
     scores = read_scores(path)
     unknown = ImageInput(1, 1)
     labels = tuple(map(str, range(scores.rungs[0].logits.shape[1])))
     manifest = Manifest(name=path.stem, labels=labels, rungs=(LocalRung(),), cloud=CloudModel("cloud", "", unknown))
-    fitted = fit(all_rungs(manifest), scores, Goal(measure=measure))
+    edge, cloud = fit_rungs(all_rungs(manifest), scores)
+    fitted = planned((replace(edge, temperature=temperature or edge.temperature), cloud), scores, Goal(measure=measure))
     manifest = fitted.applied_to(manifest)
-    notes = ("The temperatures and plans were fitted to these scores.",)
+    notes = (f"The {'' if temperature else 'temperatures and '}plans were fitted to these scores.",)
     if threshold is not None:
         return Subject(manifest, scores, fixed_rule(manifest, threshold, measure), notes)
     notes = (f"{notes[0]} The normal plan's figures are cross-validated.",)

@@ -4,7 +4,7 @@ from offramp.calibration.summary import class_lines, figure_lines, plan_rows, ru
 from offramp.evaluation.evaluate import Evaluation
 from offramp.evaluation.subjects import for_rungs
 
-SHOWN_SHARES = (10, 20, 30, 45, 60, 80)  # in percent, which is also their place on a curve
+SHOWN_SHARES = (5, 10, 20, 30, 40, 45, 50, 60, 80)  # in percent, which is also their place on a curve
 
 Rows = list[list[str]]
 
@@ -34,7 +34,7 @@ def at_equal_offload(evaluation: Evaluation) -> Rows:
 
 def at_equal_threshold(evaluation: Evaluation) -> Rows:
     rows = [
-        [f"{points[0].threshold:g}", *(f"{point.accuracy:.1%} ({point.offload_share:3.0%})" for point in points)]
+        [f"{points[0].threshold:g}", *(f"{point.accuracy:.1%} ({point.offload_share:.0%})" for point in points)]
         for points in zip(*(each.at_threshold for each in evaluation.baselines.values()), strict=True)
     ]
     return [["threshold", *map(title, evaluation.baselines)], *rows]
