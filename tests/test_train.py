@@ -38,7 +38,7 @@ def data(tmp_path):
 
 
 def words(data, output, *options, epochs=12):
-    return [str(word) for word in (data, "--input", "image", "-o", output, "--epochs", epochs, *options)]
+    return [str(word) for word in (data, "--input", "image", "-o", output, "--epochs", epochs, "--no-int8", *options)]
 
 
 def train(data, output, *options, epochs=12):

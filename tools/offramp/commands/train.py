@@ -38,13 +38,20 @@ KIND_OF_OPTION = {"size": "image", "flip": "image", "window": "sensor", "packets
     metavar="POINTS",
     help="The accuracy that the normal plan may give up.",
 )
+@click.option(
+    "--int8/--no-int8",
+    default=None,
+    help="Use int8 where it is faster here and within the tolerance.  [default: only with exits]",
+)
 @click.option("--size", type=click.IntRange(8, 1024), metavar="PX", help="Images: the side of the model's input.")
 @click.option("--flip", is_flag=True, help="Images: a mirror image has the same class, so train on those too.")
 @click.option("--window", type=click.IntRange(1), metavar="N", help="Sensors: the readings in one sample.")
 @click.option(
     "--packets", type=click.IntRange(1, 32), metavar="N", help="Flows: the packets in one sample.  [default: 5]"
 )
-def command(output: Path, name: str | None, teacher: Path | None, tolerance: float, **chosen: Any) -> None:
+def command(
+    output: Path, name: str | None, teacher: Path | None, tolerance: float, int8: bool | None, **chosen: Any
+) -> None:
     """Train a network with early exits on DATA, and calibrate it on a part that is held out."""
     for option, kind in KIND_OF_OPTION.items():
         if chosen[option] and kind != chosen["kind"]:
@@ -60,7 +67,7 @@ def command(output: Path, name: str | None, teacher: Path | None, tolerance: flo
     from offramp.train.run import train
 
     bundle, held_out = train(Options(**chosen), output, name or output.stem, cloud)
-    done = calibrate(bundle, held_out, cloud, Goal(tolerance=tolerance / 100))
+    done = calibrate(bundle, held_out, cloud, Goal(tolerance / 100, int8=chosen["exits"] if int8 is None else int8))
     done.bundle.save(output)
     print_summary(done)
     click.echo(f"\nWrote {output}.")

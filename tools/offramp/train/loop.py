@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -25,6 +25,7 @@ from offramp.train.recipe import Schedule
 UNLABELLED = -1
 EPOCH_LINES = 15
 WARM_UP_SHARE = 0.1
+SETTLING_BATCHES = 30
 TEACHER_SHARE = 0.5  # of a labelled sample's loss
 TEACHER_TEMPERATURE = 2.0
 
@@ -90,7 +91,21 @@ def fit(
                 note(f"Epoch {epoch + 1} of {epochs}: loss {np.mean(recent):.3f}, {timedelta(seconds=left_s)} left")
                 recent.clear()
             checkpoint.offer(parts, step + 1, last=step + 1 == steps)
+    torch.manual_seed(seed)
+    order = np.array_split(draw(lessons, schedule.balance, np.random.default_rng(seed)), batches)[:SETTLING_BATCHES]
+    _settle_norms(network, (augment(torch.from_numpy(lessons.tensors[rows]).to(device)) for rows in order))
     network.cpu().eval()
+
+
+@torch.no_grad()
+def _settle_norms(network: Network, batches: Iterable[torch.Tensor]) -> None:
+    """Measure the batch norms' statistics afresh: after a short run, their running means still lag far behind."""
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d) and module.training:
+            module.reset_running_stats()
+            module.momentum = None
+    for batch in batches:
+        network(batch)
 
 
 def exit_loss(
