@@ -249,5 +249,5 @@ def test_the_report_stands_alone_and_keeps_labels_as_text(folder):
     parser.handle_data = text.append
     parser.feed((folder / "report.html").read_text())
     assert not {"script", "img", "src", "href", "onload"} & set(names)
-    assert names.count("svg") == 5
+    assert names.count("svg") == 6
     assert {*labels, "Exits by class", "Commonest confusions"} <= set(text)
