@@ -6,8 +6,10 @@ from pathlib import Path
 
 from gateway.inputs.image.spec import ImageInput
 from offramp.data.kinds import read_data
+from offramp.replay.readings import is_recordings, readings
 
 FRAMES_PER_S = 30
+READINGS_PER_S = 1000  # at its own pace, a recording would take hours or days
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,8 @@ class Replayed:
 
 
 def messages(data: Path) -> Iterator[Replayed]:
+    if is_recordings(data):
+        return (Replayed(payload, 1 / READINGS_PER_S, source=device) for device, payload in readings(data))
     return _frames(data)
 
 

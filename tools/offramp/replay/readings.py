@@ -7,14 +7,14 @@ import msgspec
 
 from offramp.data.recordings import SUFFIXES, read_rows, recording_files
 
-LISTINGS = ("labels.csv", "devices.csv")  # these mark image and flow DATA
+OTHER_DATA = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".pcap", ".pcapng", ".cap")  # has CSV listings too
 
 
 def is_recordings(data: Path) -> bool:
     if data.is_file():
         return data.suffix.lower() in SUFFIXES
-    tables = {file.name.lower() for file in data.rglob("*") if file.suffix.lower() in SUFFIXES}
-    return bool(tables) and tables.isdisjoint(LISTINGS)
+    suffixes = {file.suffix.lower() for file in data.rglob("*")}
+    return not suffixes.isdisjoint(SUFFIXES) and suffixes.isdisjoint(OTHER_DATA)
 
 
 def readings(data: Path) -> Iterator[tuple[str, bytes]]:
