@@ -113,7 +113,7 @@ def _classify(batch: list[Example | str], runner: Runner, rule: Rule) -> list[Re
     for at, example in enumerate(batch):
         try:
             samples += [example.data()] if isinstance(example, Example) else []
-        except OSError as error:
+        except (OSError, BadSample) as error:
             assert isinstance(example, Example)
             batch[at] = _complaint(example, error)
     answers = iter(runner.climb(samples, rule))
