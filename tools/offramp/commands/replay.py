@@ -10,7 +10,7 @@ from offramp.options import broker_options
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option("--topic", required=True, help="Where to publish. A + stands for the name of the device.")
 @broker_options
-@click.option("--rate", type=click.FloatRange(0, min_open=True), help="Messages a second. [default: a device's pace]")
+@click.option("--rate", type=click.FloatRange(0, min_open=True), help="Messages a second. [default: to suit DATA]")
 @click.option("--qos", type=click.IntRange(0, 1), default=1, show_default=True)
 @click.option("--limit", type=click.IntRange(1), help="Stop after this many messages.")
 def command(
