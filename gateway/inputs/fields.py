@@ -44,7 +44,10 @@ def parse_json(payload: bytes) -> Any:
 
 
 def _check_depth(payload: bytes) -> None:
-    brackets = np.frombuffer(_STRING.sub(b"", payload).translate(None, _NOT_BRACKETS), np.uint8)
+    marks = _STRING.sub(b"", payload).translate(None, _NOT_BRACKETS)
+    if len(marks.replace(b"[]", b"").replace(b"{}", b"")) <= MAX_DEPTH - 2:
+        return  # the usual case: many rows, side by side
+    brackets = np.frombuffer(marks, np.uint8)
     steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
     if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_DEPTH:
         raise BadSample(f"the JSON is nested more than {MAX_DEPTH} deep")

@@ -125,7 +125,7 @@ class Payloads:
         width, found = self._width, f"{len(body)} values"
         if not isinstance(body[0], list):
             table = numbers(body, "a value").reshape(-1, width) if len(body) % width == 0 else None
-        elif not all(isinstance(row, list) and len(row) == len(body[0]) for row in body):
+        elif set(map(type, body)) != {list} or len(set(map(len, body))) > 1:
             table, found = None, "rows of unequal length"
         else:
             table = numbers(list(chain.from_iterable(body)), "a value").reshape(len(body), len(body[0]))

@@ -1,6 +1,7 @@
 """What devices send in place of a number, with NaN for no reading."""
 
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,8 +31,8 @@ def number(value: object, channel: str) -> float:
 
 def numbers(values: list[Any], channel: str) -> NDArray[np.float64]:
     try:
-        return np.fromiter(values, np.float64, len(values))
-    except (ValueError, TypeError, OverflowError):
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values))  # several times faster than np.array
+    except (struct.error, OverflowError):
         return np.array([number(value, channel) for value in values])
 
 

@@ -12,6 +12,7 @@ from gateway.inputs.sample import Tensor
 from offramp.train.network import Network
 
 FLOOR = 1e-6  # of a channel's variance over all of the data; keeps a flat window finite
+LEAST_SPREAD = 0.1  # a feature that hardly moved in training is not magnified without limit
 FRAME = 512  # readings in one Fourier transform
 BAND = 8  # neighbouring frequencies are also taken together, so that a machine's speed may wander
 STEM_PLACES = 64
@@ -23,10 +24,10 @@ class Standard(nn.Module):
     mean: torch.Tensor
     gain: torch.Tensor
 
-    def __init__(self, seen: torch.Tensor) -> None:
+    def __init__(self, seen: torch.Tensor, least_spread: float = 0) -> None:
         super().__init__()
         over = [0, *range(2, seen.ndim)]
-        spread = seen.double().std(over, keepdim=True, correction=0)
+        spread = seen.double().std(over, keepdim=True, correction=0).clamp(min=least_spread)
         self.register_buffer("mean", seen.double().mean(over, keepdim=True).float())
         self.register_buffer("gain", torch.where(spread > 1e-12, 1 / spread, 1).float())
 
@@ -58,7 +59,7 @@ class Stem(nn.Module):
         channels, length = seen.shape[1:]
         stride = min(max(length // STEM_PLACES, 1), 16)
         self.standard = Standard(seen)
-        self.levels = Standard(_apart(self.standard(seen))[1])
+        self.levels = nn.BatchNorm1d(2 * channels, affine=False)  # scales them as tilting has spread them
         self.shapes = _convolution(channels, width, stride, 2 * stride + 3)
         self.mix = nn.Conv1d(2 * channels, width, 1)
 
@@ -116,7 +117,8 @@ def dense(classes: int, few: Tensor, width: int = 64) -> Network:
 def _dense(classes: int, seen: torch.Tensor, front: nn.Module, width: int, dropout: float) -> Network:
     standard = Standard(seen)
     features = front(standard(seen))
-    first = [standard, front, Standard(features), nn.Dropout(dropout), nn.Linear(features.shape[1], width), nn.ReLU()]
+    first = [standard, front, Standard(features, LEAST_SPREAD), nn.Dropout(dropout)]
+    first += [nn.Linear(features.shape[1], width), nn.ReLU()]
     second = [nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, 2 * width), nn.ReLU()]
     return Network(
         [nn.Sequential(*first), nn.Sequential(*second)], [nn.Linear(width, classes), nn.Linear(2 * width, classes)]
