@@ -12,7 +12,7 @@ PRIVATE_NETWORKS: tuple[IPv4Network | IPv6Network, ...] = tuple(
 
 
 class FlowSettings(Table):
-    # Sources besides the pipeline's topics.
+    # Sources in place of the pipeline's topics.
     interface: str | None = Field(None, min_length=1)
     capture: LocalPath | None = None
 

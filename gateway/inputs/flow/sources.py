@@ -5,16 +5,18 @@ import socket
 import stat
 import struct
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from gateway.errors import UsageError
 from gateway.inputs.flow.capture import pcap_header, pcap_record
 from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES
 from gateway.inputs.flow.packet import ETHERNET, RAW_IP
+from gateway.inputs.sample import Message
 from gateway.settings.flow import FlowSettings
 
 PIECE_BYTES = 256 * 1024
+RETRY_S = 2.0  # for an interface that is down or unplugged
 
 # From <linux/if_packet.h>, <linux/if_ether.h> and <linux/if_arp.h>.
 SOL_PACKET, PACKET_ADD_MEMBERSHIP, PACKET_STATISTICS, PACKET_AUXDATA = 263, 1, 6, 8
@@ -86,6 +88,8 @@ class Interface(Source):
             promiscuous = struct.pack("iHH8x", socket.if_nametoindex(self.name), PACKET_MR_PROMISC, 0)
             listener.setsockopt(SOL_PACKET, PACKET_ADD_MEMBERSHIP, promiscuous)
             ethernet = listener.getsockname()[3] in (ARPHRD_ETHER, ARPHRD_LOOPBACK)
+            if problem := listener.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):  # it is down
+                raise OSError(problem, os.strerror(problem))
             yield pcap_header(ETHERNET if ethernet else RAW_IP)
             while True:
                 piece = b"".join(_records(listener))
@@ -108,6 +112,28 @@ def _records(listener: socket.socket) -> Iterator[bytes]:
         if status & TP_STATUS_VLAN_VALID:  # the kernel has taken the tag out of the frame
             frame = frame[:12] + struct.pack("!HH", 0x8100, tag) + frame[12:]
         yield pcap_record(time.monotonic(), frame)  # only intervals matter, and the wall clock can jump
+
+
+def read_source(source: Source, take: Callable[[Message], None], report: Callable[[str | None], None]) -> None:
+    """Hand over each piece, and an empty one at each end, for as long as there may be more. It blocks."""
+
+    def hand_over(piece: bytes) -> None:
+        take(Message(source.name, piece, time.time(), time.monotonic()))
+
+    while True:
+        failed = False
+        try:
+            for at, piece in enumerate(source.pieces()):
+                if at == 0:
+                    report(None)
+                hand_over(piece)
+        except OSError as error:
+            failed = True
+            report(f"{source.name}: {error.strerror}")
+        hand_over(b"")
+        if not source.again:
+            return
+        time.sleep(RETRY_S * failed)
 
 
 def open_source(settings: FlowSettings) -> Source | None:

@@ -10,13 +10,13 @@ from pathlib import Path
 from gateway.errors import BadSample, OfframpError
 from gateway.inputs.flow.capture import starts_capture
 from gateway.inputs.flow.reader import FlowReader
+from gateway.inputs.flow.sources import PIECE_BYTES
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.sample import Message, Refusal, Sample
 from gateway.settings.flow import FlowSettings
 from offramp.data.example import Example
 from offramp.data.table import read_table
 
-PIECE_BYTES = 256 * 1024
 # A type with fewer captures than this has each cut into as many stretches, so that some can be held out.
 ENOUGH_GROUPS = 5
 # In DATA a device is named by its MAC address, so it counts whatever its IP address is.

@@ -1,0 +1,164 @@
+"""The device inventory: one retained message for each device that has sent a flow."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+
+import msgspec
+import numpy as np
+
+from gateway.model.decision import Decision
+from gateway.model.evidence import Evidence
+from gateway.mqtt.client import Client
+from gateway.mqtt.messages import Device
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import spawn, until
+from gateway.process.state import StateFolder
+
+GATHER_S = 0.25  # a device's flows come in bursts, and one message will do for each
+REFRESH_S = 30  # for an entry that has changed only in its count, its time and a little of its confidence
+CONFIDENCE_STEP = 0.05
+AT_ONCE = 64  # results wait behind these, on the same connection
+SAVE_EVERY_S = 900  # it is rewritten whole, perhaps on an SD card
+
+
+@dataclass(slots=True)
+class _Entry:
+    evidence: Evidence
+    labels: tuple[str, ...]
+    model: str = ""
+    ip: str | None = None
+    last_seen: str | None = None
+    published: Device | None = None
+
+
+class _Saved(msgspec.Struct):
+    label_sets: list[tuple[str, ...]]
+    # A device, the index of its labels, its model, IP address, last time, flows and evidence.
+    entries: list[tuple[str, int, str, str | None, str | None, int, bytes]]
+
+
+class Inventory:
+    """It outlasts a restart: a device may not introduce itself again for days."""
+
+    def __init__(self, client: Client, topic: Callable[[str], str], state: StateFolder, alarms: Alarms) -> None:
+        self._client, self._topic, self._state, self._alarms = client, topic, state, alarms
+        self._labels: dict[str, tuple[str, ...]] = {}
+        self._limit = 0
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()  # the longest unseen first
+        self._changed: dict[str, bool] = {}  # True: publish it even if it is no news
+        self._stale: dict[str, None] = {}  # changed, but too little to publish at once
+        self._unsaved = False
+        self._task: asyncio.Task[None] | None = None
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def follow(self, pipeline: str, labels: tuple[str, ...], max_devices: int) -> None:
+        """Take this pipeline's decisions, from now on with these labels."""
+        self._labels[pipeline], self._limit = labels, max(self._limit, max_devices)
+        if self._task is None:
+            self._restore()
+            self._task = spawn(self._keep_published())
+
+    async def stop(self) -> None:
+        if self._task:
+            self._refresh()
+            await asyncio.gather(self._save(), until(lambda: not (self._changed or self._client.outstanding), 1))
+
+    def on_decision(self, decision: Decision) -> None:
+        """The cloud's answer for a flow counts beside the gateway's own."""
+        labels, device, probabilities = self._labels.get(decision.pipeline), decision.result.device, decision.probabilities
+        if labels is None or device is None or probabilities is None or len(probabilities) != len(labels):
+            return
+        entry = self._entries.get(device)
+        if entry is None or entry.labels != labels:
+            entry = self._entries[device] = _Entry(Evidence(len(labels)), labels)
+        entry.evidence.add(probabilities)
+        if decision.sample:
+            entry.model, entry.last_seen = decision.result.model, decision.result.time
+            address = decision.sample.address
+            if address and not (":" in address and "." in (entry.ip or "")):  # people know a device by its IPv4 address
+                entry.ip = address
+        self._entries.move_to_end(device)
+        self._changed.setdefault(device, False)
+        self._unsaved = True
+        while len(self._entries) > self._limit:
+            self._forget(*self._entries.popitem(last=False))
+
+    def _forget(self, device: str, entry: _Entry) -> None:
+        self._stale.pop(device, None)
+        if entry.published:
+            self._changed[device] = True
+        else:
+            self._changed.pop(device, None)
+
+    def _refresh(self) -> None:
+        self._changed.update(dict.fromkeys(self._stale, True))
+
+    async def _keep_published(self) -> None:
+        refreshed_s = saved_s = time.monotonic()
+        while True:
+            await asyncio.sleep(GATHER_S)
+            if time.monotonic() - refreshed_s > REFRESH_S:
+                refreshed_s = time.monotonic()
+                self._refresh()
+            for _ in range(0, len(self._changed), AT_ONCE):
+                await self._publish(list(islice(self._changed, AT_ONCE)))
+            if time.monotonic() - saved_s > SAVE_EVERY_S:
+                saved_s = time.monotonic()
+                await self._save()
+
+    async def _publish(self, devices: list[str]) -> None:
+        receipts = []
+        for device in devices:
+            due = self._changed.pop(device)
+            payload = b""  # which clears a retained message
+            if entry := self._entries.get(device):
+                message = _message(device, entry)
+                if not (due or _is_news(message, entry.published)):
+                    self._stale[device] = None
+                    continue
+                self._stale.pop(device, None)
+                entry.published, payload = message, msgspec.json.encode(message)
+            receipts.append(self._client.publish(self._topic(device), payload, retain=True))
+        await asyncio.sleep(0)
+        for receipt in receipts:
+            refusal = (await receipt).refusal
+            self._alarms.set("inventory", refusal and f"a device's message was lost: {refusal}")
+
+    async def _save(self) -> None:
+        if self._unsaved:
+            self._unsaved = False
+            await asyncio.to_thread(self._write, list(self._entries.items()))
+
+    def _write(self, entries: list[tuple[str, _Entry]]) -> None:
+        sets: dict[tuple[str, ...], int] = {}
+        rows = []
+        for device, entry in entries:
+            at, evidence = sets.setdefault(entry.labels, len(sets)), entry.evidence
+            rows.append((device, at, entry.model, entry.ip, entry.last_seen, evidence.flows, evidence.sums.tobytes()))
+        self._state.write("inventory", _Saved(list(sets), rows))
+
+    def _restore(self) -> None:
+        """Each entry is published again, since the broker may have lost it meanwhile."""
+        saved = self._state.read("inventory", _Saved) or _Saved([], [])
+        for device, at, model, ip, last_seen, flows, sums in saved.entries:
+            labels = saved.label_sets[at]
+            evidence = Evidence(len(labels))
+            evidence.flows, evidence.sums[:] = flows, np.frombuffer(sums, np.float32).reshape(evidence.sums.shape)
+            self._entries[device], self._changed[device] = _Entry(evidence, labels, model, ip, last_seen), True
+
+
+def _message(device: str, entry: _Entry) -> Device:
+    verdict = entry.evidence.verdict(entry.labels)
+    return Device(device, *verdict, entry.ip, entry.evidence.flows, entry.last_seen, entry.model)
+
+
+def _is_news(message: Device, published: Device | None) -> bool:
+    if published is None or abs(message.confidence - published.confidence) >= CONFIDENCE_STEP:
+        return True
+    return (message.label, message.best_guess, message.ip) != (published.label, published.best_guess, published.ip)
