@@ -1,16 +1,22 @@
 """The gateway's parts, wired together."""
 
 import asyncio
+import threading
+from functools import partial
 from typing import Any
 
 from gateway import __version__
+from gateway.inputs.flow.sources import read_source
+from gateway.inputs.kinds import kind_of
 from gateway.model.classifier import load_classifier
 from gateway.mqtt.client import Client
 from gateway.mqtt.connection import Identity
+from gateway.mqtt.intake import Job
 from gateway.mqtt.sessions import Sessions
 from gateway.mqtt.status import Status, StatusPublisher, last_will
 from gateway.mqtt.topics import Topics
 from gateway.observe.counts import Tally
+from gateway.observe.inventory import Inventory
 from gateway.offload.offloader import Offloader
 from gateway.offload.outbox import Outbox
 from gateway.offload.results import Results
@@ -53,6 +59,8 @@ class Gateway:
         self.tally = Tally()
         self.results.decisions.add(self.tally.on_decision)
         self.results.refusals.add(self.tally.on_refusal)
+        self.inventory = Inventory(self.output, partial(topics.device, settings.id), self.state, alarms)
+        self.results.decisions.add(self.inventory.on_decision)
         self.publishers = [StatusPublisher(self.output, will[0], self.status)]
         if settings.has_two_brokers:
             interval_s = settings.uplink.status_interval_s
@@ -63,12 +71,30 @@ class Gateway:
         self.uplink.start()
         for pipeline in self.pipelines.values():
             pipeline.start(self.settings.runtime.lanes)
+            if kind_of(pipeline.classifier.runner.input) == "flow":
+                self._start_flows(pipeline)
         spawn(self.sessions.end_all_but(self.pipelines))
         spawn(self._announce())
+
+    def _start_flows(self, pipeline: Pipeline) -> None:
+        classifier, loop = pipeline.classifier, asyncio.get_running_loop()
+        self.inventory.follow(pipeline.name, classifier.runner.manifest.labels, classifier.settings.max_devices)
+        if not classifier.settings.flow_results:
+            self.results.unpublished.add(pipeline.name)
+        if classifier.source:
+            alarm = partial(self.alarms.set, f"input {pipeline.name}")
+            reading = partial(
+                read_source,
+                classifier.source,
+                lambda message: pipeline.intake.feed(Job(message)),
+                lambda problem: loop.call_soon_threadsafe(alarm, problem),
+            )
+            threading.Thread(target=reading, name=f"source {pipeline.name}", daemon=True).start()
 
     async def stop(self) -> None:
         self.cloud.stop()
         await asyncio.gather(*(pipeline.stop(DRAIN_S) for pipeline in self.pipelines.values()))
+        await self.inventory.stop()
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
         await asyncio.gather(self.uplink.stop(), self.output.stop())
         await self.outbox.flush(0.5)
@@ -82,6 +108,7 @@ class Gateway:
             "outbox": len(self.outbox.rows),
             "outbox_bytes": self.outbox.size_bytes,
             "refused_by_broker": self.results.refused_by_broker,
+            "devices": len(self.inventory),
             "alarms": self.alarms.active,
             "pipelines": {name: self._pipeline_status(pipeline) for name, pipeline in self.pipelines.items()},
         }
@@ -93,6 +120,7 @@ class Gateway:
             **vars(self.tally.pipelines[pipeline.name]),
             "shed": pipeline.intake.shed,
             **pipeline.classifier.reader.status(),
+            **(pipeline.classifier.source.status() if pipeline.classifier.source else {}),
         }
 
     async def _announce(self) -> None:

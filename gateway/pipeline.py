@@ -141,6 +141,7 @@ class Pipeline:
             gateway=self._results.gateway,
             topic=sample.topic,
             device=sample.device,
+            midstream=sample.midstream,
             **verdict(answer.probabilities, classifier.runner.manifest.labels),
             decided_by="edge",
             exit=answer.exit,

@@ -90,7 +90,7 @@ def flows(*pieces, **settings):
 
 
 def port_bundle(name="ports"):
-    """Sure that a flow to port 443 is a plug's and one to port 554 a camera's; it cannot tell for port 894."""
+    """Sure that a flow to port 443 is a plug's and one to port 554 a camera's; it cannot tell for port 955."""
     spec = FlowInput()
     weights = np.zeros((len(spec.blank()), 3), np.float32)
     weights[7, :2] = 0.04, -0.04  # the low byte of the peer's port, and the high byte below it

@@ -4,6 +4,7 @@ import difflib
 from dataclasses import dataclass
 
 from gateway.errors import UsageError
+from gateway.inputs.flow.sources import Source, open_source
 from gateway.inputs.kinds import kind_of, open_reader
 from gateway.inputs.sample import Reader
 from gateway.model.bundle import open_bundle
@@ -12,6 +13,7 @@ from gateway.model.manifest import Manifest
 from gateway.model.route import Route, route_to
 from gateway.model.runner import Runner
 from gateway.mqtt.topics import distinct_filters
+from gateway.settings.flow import FlowSettings
 from gateway.settings.load import blaming
 from gateway.settings.pipeline import PipelineSettings
 from gateway.settings.runtime import RuntimeSettings
@@ -25,6 +27,7 @@ class Classifier:
     runner: Runner
     rule: Rule  # the normal plan, or the fixed threshold
     route: Route | None  # None: nothing leaves the gateway
+    source: Source | None = None  # in place of topics
 
 
 def load_classifier(name: str, settings: PipelineSettings, runtime: RuntimeSettings) -> Classifier:
@@ -39,7 +42,19 @@ def load_classifier(name: str, settings: PipelineSettings, runtime: RuntimeSetti
         fixed = settings.threshold
         rule = normal_rule(manifest) if fixed is None else fixed_rule(manifest, fixed, settings.measure)
         reader = open_reader(runner.input, settings)
-        return Classifier(settings, _filters(settings), reader, runner, rule, _route(settings, manifest))
+        source = _source(settings, manifest)
+        filters = () if source else _filters(settings)
+        return Classifier(settings, filters, reader, runner, rule, _route(settings, manifest), source)
+
+
+def _source(settings: PipelineSettings, manifest: Manifest) -> Source | None:
+    if kind_of(manifest.input) != "flow":
+        if given := sorted(settings.model_fields_set.intersection(FlowSettings.model_fields)):
+            raise UsageError(f"{given[0]} is for flows, and this bundle takes {kind_of(manifest.input)} input")
+        return None
+    if sum(map(bool, (settings.topics, settings.interface, settings.capture))) != 1:
+        raise UsageError("topics, interface, capture: give exactly one; a second source needs a second pipeline")
+    return open_source(settings)
 
 
 def _filters(settings: PipelineSettings) -> tuple[str, ...]:

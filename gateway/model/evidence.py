@@ -8,11 +8,11 @@ from gateway.model.ladder import Probabilities, softmax
 
 UNKNOWN = "unknown"
 
-# Older flows fade over about this many, so that another device at the same address takes over its entry.
-MEMORY_FLOWS = 200
-# No one flow may rule a type out.
-LEAST_PROBABILITY = 1e-3
-SURE_FROM = 0.5
+# Older flows fade, over about 200, so that another device at the same address takes over its entry.
+FADE = 0.995
+LEAST_PROBABILITY = 1e-3  # no one flow may rule a type out
+# Chosen by leaving types out of training: lower lets strangers pass for known types, and higher gains little.
+SURE_FROM = 0.7
 
 
 class Verdict(NamedTuple):
@@ -26,17 +26,23 @@ class Evidence:
 
     def __init__(self, classes: int) -> None:
         self.flows = 0
-        self.sums = np.zeros((2, classes), np.float32)  # of the flows' probabilities, and of their logarithms
+        self.sums = np.zeros((3, classes), np.float32)  # for each type: log-probability, agreement and peak
 
     def add(self, probabilities: Probabilities) -> None:
         self.flows += 1
-        self.sums *= 1 - 1 / MEMORY_FLOWS
-        self.sums[0] += probabilities
-        self.sums[1] += np.log(probabilities + LEAST_PROBABILITY)
+        self.sums *= FADE
+        logarithms, agreement, peak = self.sums
+        logarithms += np.log(probabilities + LEAST_PROBABILITY)
+        agreement += probabilities / probabilities.max()
+        np.maximum(peak, probabilities, out=peak)
 
     def verdict(self, labels: tuple[str, ...]) -> Verdict:
-        weight = self.sums[0].sum()
-        chances = softmax(self.sums[1])
-        best = int(chances.argmax())
-        confidence = round(float(self.sums[0, best] / weight), 4)
+        """The product of a device's flows soon favours some type, even for a stranger, so that alone will not do.
+
+        The type must also be at or near the top in most flows, and at least one flow must be sure of it.
+        """
+        logarithms, agreement, peak = self.sums
+        best = int(logarithms.argmax())
+        weight = (1 - FADE**self.flows) / (1 - FADE)
+        confidence = round(float(softmax(logarithms)[best] * agreement[best] / weight * peak[best]), 4)
         return Verdict(labels[best] if confidence >= SURE_FROM else UNKNOWN, labels[best], confidence)

@@ -30,6 +30,20 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     late: bool = False
 
 
+class Device(msgspec.Struct, frozen=True):
+    """One entry of the inventory."""
+
+    device: str
+    label: str  # its type, or "unknown"
+    best_guess: str
+    confidence: float  # in the best guess
+    ip: str | None
+    flows: int
+    last_seen: str | None = None
+    model: str | None = None
+    file: str | msgspec.UnsetType = msgspec.UNSET
+
+
 class Error(msgspec.Struct, frozen=True):
     id: str
     topic: str

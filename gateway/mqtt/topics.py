@@ -31,6 +31,9 @@ class Topics:
     def status(self, id: str) -> str:
         return f"{self.gateway(id)}/status"
 
+    def device(self, id: str, device: str) -> str:
+        return f"{self.gateway(id)}/device/{level(device)}"
+
     def reply(self, id: str) -> str:
         return f"{self.gateway(id)}/reply"
 

@@ -51,6 +51,7 @@ class Inventory:
         self._entries: OrderedDict[str, _Entry] = OrderedDict()  # the longest unseen first
         self._changed: dict[str, bool] = {}  # True: publish it even if it is no news
         self._stale: dict[str, None] = {}  # changed, but too little to publish at once
+        self._retained: set[str] = set()  # those that the broker may have a message for
         self._unsaved = False
         self._task: asyncio.Task[None] | None = None
 
@@ -71,7 +72,11 @@ class Inventory:
 
     def on_decision(self, decision: Decision) -> None:
         """The cloud's answer for a flow counts beside the gateway's own."""
-        labels, device, probabilities = self._labels.get(decision.pipeline), decision.result.device, decision.probabilities
+        labels, device, probabilities = (
+            self._labels.get(decision.pipeline),
+            decision.result.device,
+            decision.probabilities,
+        )
         if labels is None or device is None or probabilities is None or len(probabilities) != len(labels):
             return
         entry = self._entries.get(device)
@@ -87,11 +92,11 @@ class Inventory:
         self._changed.setdefault(device, False)
         self._unsaved = True
         while len(self._entries) > self._limit:
-            self._forget(*self._entries.popitem(last=False))
+            self._forget(self._entries.popitem(last=False)[0])
 
-    def _forget(self, device: str, entry: _Entry) -> None:
+    def _forget(self, device: str) -> None:
         self._stale.pop(device, None)
-        if entry.published:
+        if device in self._retained:
             self._changed[device] = True
         else:
             self._changed.pop(device, None)
@@ -124,6 +129,9 @@ class Inventory:
                     continue
                 self._stale.pop(device, None)
                 entry.published, payload = message, msgspec.json.encode(message)
+                self._retained.add(device)
+            else:
+                self._retained.discard(device)
             receipts.append(self._client.publish(self._topic(device), payload, retain=True))
         await asyncio.sleep(0)
         for receipt in receipts:
@@ -151,6 +159,7 @@ class Inventory:
             evidence = Evidence(len(labels))
             evidence.flows, evidence.sums[:] = flows, np.frombuffer(sums, np.float32).reshape(evidence.sums.shape)
             self._entries[device], self._changed[device] = _Entry(evidence, labels, model, ip, last_seen), True
+            self._retained.add(device)
 
 
 def _message(device: str, entry: _Entry) -> Device:

@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 
 from gateway.model.decision import Decision, Listeners, Refused
-from gateway.mqtt.client import Client, Receipt
+from gateway.mqtt.client import ACCEPTED, Client, Receipt
 from gateway.mqtt.topics import Topics
 from gateway.process.alarms import Alarms
 
@@ -22,9 +22,14 @@ class Results:
         self.decisions: Listeners[Decision] = Listeners()
         self.refusals: Listeners[Refused] = Listeners()
         self.refused_by_broker = 0
+        self.unpublished: set[str] = set()  # pipelines whose results go to the listeners alone
 
     def decide(self, decision: Decision) -> asyncio.Future[Receipt]:
-        receipt = self._publish(self._topics.result(self.gateway, decision.pipeline), _encode(decision.result))
+        if decision.pipeline in self.unpublished:
+            receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+            receipt.set_result(ACCEPTED)
+        else:
+            receipt = self._publish(self._topics.result(self.gateway, decision.pipeline), _encode(decision.result))
         self.decisions.tell(decision)
         return receipt
 

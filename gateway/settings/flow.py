@@ -2,7 +2,7 @@
 
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
-from pydantic import Field, IPvAnyAddress, IPvAnyNetwork, model_validator
+from pydantic import Field, IPvAnyAddress, IPvAnyNetwork
 
 from gateway.settings.table import LocalPath, Table
 
@@ -23,9 +23,3 @@ class FlowSettings(Table):
     flow_wait_s: float = Field(10, gt=0, le=100)
     max_flows: int = Field(65_536, ge=16)
     max_devices: int = Field(20_000, ge=1)
-
-    @model_validator(mode="after")
-    def _one_source(self) -> "FlowSettings":
-        if self.interface and self.capture:
-            raise ValueError("give `interface` or `capture`, not both; a second source needs a second pipeline")
-        return self

@@ -114,7 +114,7 @@ def _records(listener: socket.socket) -> Iterator[bytes]:
         yield pcap_record(time.monotonic(), frame)  # only intervals matter, and the wall clock can jump
 
 
-def read_source(source: Source, take: Callable[[Message], None], report: Callable[[str | None], None]) -> None:
+def read_source(source: Source, take: Callable[[Message], None], report: Callable[[str | None], object]) -> None:
     """Hand over each piece, and an empty one at each end, for as long as there may be more. It blocks."""
 
     def hand_over(piece: bytes) -> None:

@@ -93,14 +93,12 @@ def read_captures(folder: Path, spec: FlowInput) -> list[Example]:
 
 
 def capture_files(path: Path) -> list[Path]:
-    """A capture, or all those in a folder, told by their first bytes: `tcpdump -C` gives them any ending."""
-    if not path.is_dir():
-        return [path]
+    """The captures at or under a path, told by their first bytes: `tcpdump -C` gives them any ending."""
     found = []
-    for file in sorted(path.rglob("*")):
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if file.is_file() and not any(part.startswith(".") for part in file.relative_to(path).parts):
             with file.open("rb") as opened:
-                if starts_capture(opened.read(4)) or "cap" in "".join(file.suffixes).lower():
+                if starts_capture(opened.read(4)) or {".pcap", ".pcapng", ".cap"} & set(file.suffixes):
                     found.append(file)
     return found
 

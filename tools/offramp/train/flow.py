@@ -41,7 +41,7 @@ def recipe(options: Options) -> Recipe:
         input=spec,
         examples=read_captures(options.data, spec),
         network=lambda classes, _: trigrams(spec, classes),
-        schedule=Schedule(epochs=12, batch=128, min_steps=400, learning_rate=6e-3, label_smoothing=0.02),
+        schedule=Schedule(epochs=12, batch=128, min_steps=400, learning_rate=6e-3, label_smoothing=0.02, balance=0.65),
         augment=partial(vary, spec),
     )
 
@@ -61,7 +61,7 @@ def vary(spec: FlowInput, batch: torch.Tensor) -> torch.Tensor:
         start = int(torch.randint(STRETCH_BYTES, ()))
         return torch.where(lost[:, start : start + octets.shape[1]], noise(octets), octets)
 
-    headers, introduction, payloads = batch.split([spec.header_bytes, INTRODUCTION_BYTES, PAYLOAD_BYTES], 1)
+    headers, introduction, payloads = torch.split(batch, [spec.header_bytes, INTRODUCTION_BYTES, PAYLOAD_BYTES], 1)
     if spec.packets > HANDSHAKE_PACKETS:
         opens = (headers[:, FLAGS_AT : FLAGS_AT + 1] & SYN) > 0
         headers = torch.where(opens & chance(MIDSTREAMED, 1), _without_handshake(headers), headers)
@@ -78,7 +78,7 @@ def vary(spec: FlowInput, batch: torch.Tensor) -> torch.Tensor:
 
 
 def _without_handshake(headers: torch.Tensor) -> torch.Tensor:
-    packets = headers.unflatten(1, (-1, HEADER.size))
+    packets = headers.reshape(len(headers), -1, HEADER.size)
     count = packets.shape[1]
     later = packets[:, torch.randint(HANDSHAKE_PACKETS, count, (count,))]
     later[:, :, 0] |= (later[:, :, 0] > 0).to(later.dtype) * MIDSTREAM

@@ -55,13 +55,14 @@ class Glance(nn.Module):
         super().__init__()
         self.sizes = [spec.header_bytes, INTRODUCTION_BYTES, PAYLOAD_BYTES]
         self.register_buffer("places", torch.arange(spec.header_bytes) * 256)
-        self.headers, self.introduction, self.payloads = Bag(spec.header_bytes * 256), Trigrams(), Trigrams()
+        self.headers = Bag(spec.header_bytes * 256)
+        self.fields, self.introduction, self.payloads = Trigrams(), Trigrams(), Trigrams()
         self.mix = dense(3 * EMBEDDING)
 
     def forward(self, row: torch.Tensor) -> torch.Tensor:
-        headers, introduction, payloads = row.long().split(self.sizes, 1)
+        headers, introduction, payloads = torch.split(row.long(), self.sizes, 1)
         parts = [
-            self.headers(headers + self.places),
+            self.headers(headers + self.places) + self.fields(headers),  # in their packet, and in any
             self.introduction(introduction),
             self.payloads(payloads[:, :EARLY_PAYLOAD_BYTES]),
         ]
@@ -76,7 +77,7 @@ class Skim(nn.Module):
         self.payloads, self.mix = Trigrams(), dense(HIDDEN + EMBEDDING)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        hidden, payloads = features.split([HIDDEN, PAYLOAD_BYTES], 1)
+        hidden, payloads = torch.split(features, [HIDDEN, PAYLOAD_BYTES], 1)
         hidden = hidden + self.mix(torch.cat([hidden, self.payloads(payloads.long())], 1))
         return torch.cat([hidden.float(), payloads], 1)
 
@@ -93,7 +94,7 @@ class Study(nn.Module):
         self.mix = dense(2 * HIDDEN)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        hidden, payloads = features.split([HIDDEN, PAYLOAD_BYTES], 1)
+        hidden, payloads = torch.split(features, [HIDDEN, PAYLOAD_BYTES], 1)
         found = self.convolutions(self.octets(payloads.long()).transpose(1, 2)).amax(2)
         mixed: torch.Tensor = hidden + self.mix(torch.cat([hidden, found], 1))
         return mixed
