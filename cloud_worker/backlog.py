@@ -60,10 +60,9 @@ class Backlog:
             self.running += count
             return batch
 
-    def done(self, model: str, count: int, elapsed_s: float) -> None:
+    def done(self, count: int) -> None:
         with self._changed:
             self.running -= count
-        self.timed(model, elapsed_s / count)
 
     def timed(self, model: str, sample_s: float) -> None:
         before_s = self._sample_s.get(model, sample_s)

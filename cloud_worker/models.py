@@ -30,6 +30,7 @@ class Model:
             if len(samples) > 1:  # one bad sample must not spoil its batch
                 return [self.answer([token], [data])[0] for token, data in zip(tokens, samples, strict=True)]
             if not isinstance(error, BadSample):
+                self.runner.try_out()  # if the model itself has failed, the process ends and other workers take over
                 log.exception("a sample set off a fault", model=self.runner.model)
             return [Reply(tokens[0], self.runner.hash, self._labels_hash, error=str(error)[:300])]
         return [Reply(t, self.runner.hash, self._labels_hash, each) for t, each in zip(tokens, scores, strict=True)]

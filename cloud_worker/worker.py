@@ -13,7 +13,8 @@ from gateway.mqtt.requests import Reply, pack_reply, unpack_request
 from gateway.mqtt.status import Status, StatusPublisher, last_will
 from gateway.mqtt.topics import Topics
 from gateway.process.alarms import Alarms
-from gateway.process.lifetime import until
+from gateway.process.lifetime import spawn, until
+from gateway.process.service import watched
 from gateway.settings.daemon import WorkerSettings
 
 DRAIN_S = 3.5
@@ -51,9 +52,13 @@ class Worker:
 
     async def stop(self) -> None:
         self._draining = True
-        await until(lambda: not (self.backlog or self.backlog.running), DRAIN_S)
+        spawn(self.client.unsubscribe())  # the broker gives new requests to the other workers
+        await until(lambda: not (self.backlog or self.backlog.running or self._is_replying()), DRAIN_S)
         await self.publisher.stop()
         await self.client.stop()
+
+    def _is_replying(self) -> bool:
+        return self.client.connected and self.client.outstanding > 0
 
     def status(self) -> Status:
         return {
@@ -74,7 +79,7 @@ class Worker:
             delivery.ack()
             prefix, _, gateway = delivery.topic.rpartition("/")
             name, request = self._model_at.get(f"{prefix}/"), unpack_request(delivery.payload)
-            if name is None or request is None or delivery.retained:
+            if name is None or request is None or delivery.retained or not gateway:
                 continue
             token, data = request
             if not data:
@@ -87,11 +92,13 @@ class Worker:
         while True:
             batch = self.backlog.take()
             began_s, name = time.perf_counter(), batch[0].model
-            replies = self.models[name].answer([each.token for each in batch], [each.data for each in batch])
+            with watched(f"the model {name}"):
+                replies = self.models[name].answer([each.token for each in batch], [each.data for each in batch])
             self._loop.call_soon_threadsafe(self._answer, batch, replies)
-            self.backlog.done(name, len(batch), time.perf_counter() - began_s)
+            self.backlog.timed(name, (time.perf_counter() - began_s) / len(batch))
 
     def _answer(self, batch: list[Request], replies: list[Reply]) -> None:
+        self.backlog.done(len(batch))
         for request, reply in zip(batch, replies, strict=True):
             self.failed += reply.error is not None
             self.answered += reply.error is None

@@ -5,12 +5,14 @@ import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 
 from paho.mqtt.reasoncodes import ReasonCode
 
 from gateway.errors import UsageError
 from gateway.mqtt.connection import Connection, ConnectionLost, Delivery, Identity, Traffic
+from gateway.mqtt.outgoing import Outgoing, Publication
+from gateway.mqtt.outgoing import Receipt as Receipt
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, wait
 from gateway.process.logs import log
@@ -21,33 +23,15 @@ CONNECT_TIMEOUT_S = 20  # DNS, TCP, TLS and CONNACK, on a satellite link
 FIRST_RETRY_S = 0.2
 LONGEST_RETRY_S = 15
 STABLE_AFTER_S = 10  # a connection that ends sooner does not reset the backoff
+RESUBSCRIBE_EVERY_S = 15  # after a refusal, so that a corrected ACL needs no restart
 PACKET_OVERHEAD_BYTES = 10  # of a PUBLISH, beside its topic and payload
-# An upload is overdue when it is slower than this. The figure halves after each such cut, so any link gets through.
-ASSUMED_BYTES_PER_S = 16_000
-SLOWEST_BYTES_PER_S = 250
-# Some brokers refuse a message by hanging up. One that is sent alone and has that effect this often is given up.
-HANG_UPS_THAT_REFUSE = 3
+MAX_MESSAGE_BYTES = 32_000_000
+PROBATION_S = 1.0
+# Two clients with one id evict each other, and most brokers do not say so. This many hang-ups in this time suggest it.
+EVICTIONS, EVICTIONS_WITHIN_S = 4, 90
 NO_SUBSCRIBERS = 0x10
 
-
-@dataclass(frozen=True, slots=True)
-class Receipt:
-    refusal: str | None = None
-    too_large: bool = False  # or may be, where the broker hung up without saying why
-    heard: bool = True  # False: the broker says that nobody subscribes. True proves nothing.
-
-
 ACCEPTED = Receipt()
-
-
-@dataclass(slots=True)
-class _Publication:
-    topic: str
-    payload: bytes
-    retain: bool
-    receipt: asyncio.Future[Receipt]
-    sent_s: float = 0.0
-    hang_ups: int = 0
 
 
 def jittered(delay_s: float) -> float:
@@ -68,7 +52,8 @@ class Client:
         self.filters: Sequence[str] = ()
         self.on_messages: Callable[[list[Delivery]], None] = _acknowledge
         self.on_session: Callable[[Connection], Awaitable[None]] | None = None  # after CONNACK, before subscribing
-        self.on_change: list[Callable[[], None]] = []  # `connected` changed
+        self.on_change: list[Callable[[], None]] = []  # a connection is ready, or has ended
+        self.message_limit_bytes: Callable[[], int] = lambda: MAX_MESSAGE_BYTES  # one far over it comes with no payload
         self.traffic = Traffic()
         self.connected = False
         self.max_packet_bytes = broker.max_packet_bytes
@@ -76,35 +61,41 @@ class Client:
             broker.login(), broker.tls_context()  # a wrong file is a wrong setting, not an outage
         self._alarms = alarms
         self._version_5 = broker.protocol == "5"
-        self._connection: Connection | None = None
+        self._connection: Connection | None = None  # from its CONNACK to its end
         self._task: asyncio.Task[None] | None = None
-        self._waiting: deque[_Publication] = deque()
-        self._in_flight: dict[int, _Publication] = {}
-        self._suspects = 0  # how many of the next publications go one at a time
+        self._outgoing = Outgoing()
+        self._hang_ups_s: deque[float] = deque(maxlen=EVICTIONS)
         self._paused = self._stopping = False
-        self._bytes_per_s: float = ASSUMED_BYTES_PER_S
         self._next_send_s = 0.0
         self._rate_timer: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
+        self._stopping = False
         self._task = spawn(self._keep_connected())
 
     async def stop(self) -> None:
         self._stopping = True
-        if self._connection and self.connected:
-            self._connection.disconnect()
-            await wait(self._connection.closed, 0.3)
+        if connection := self._connection:
+            connection.disconnect()
+            await wait(connection.closed, 0.3)
         if self._task:
             self._task.cancel()
         self.connected = False
         self._alarms.set(self.name, None)
+        self._alarms.set(f"{self.name} id", None)
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> asyncio.Future[Receipt]:
-        """At QoS 1, in order. Cancelling the receipt withdraws a message that is not on its way yet."""
-        publication = _Publication(topic, payload, retain, asyncio.get_running_loop().create_future())
-        self._waiting.append(publication)
+        """At QoS 1, in order within a topic. Cancelling the receipt withdraws a message that is not on its way yet."""
+        publication = Publication(topic, payload, retain, asyncio.get_running_loop().create_future())
+        self._outgoing.put(publication)
         self._send()
         return publication.receipt
+
+    async def unsubscribe(self) -> None:
+        filters, self.filters = self.filters, ()
+        if self._connection:
+            with suppress(ConnectionLost):
+                await self._connection.unsubscribe(filters)
 
     def room_bytes(self, topic: str) -> int:
         """The largest payload that fits in a packet."""
@@ -113,19 +104,19 @@ class Client:
     def pause(self, paused: bool) -> None:
         """Hold input back. The connection stays up."""
         self._paused = paused
-        if self._connection and self.connected:
+        if self._connection and not self._stopping:
             self._connection.pause(paused)
 
     @property
     def outstanding(self) -> int:
-        return len(self._waiting) + len(self._in_flight)
+        return len(self._outgoing)
 
     async def _keep_connected(self) -> None:
         delay_s = FIRST_RETRY_S
         while True:
-            self._connection = connection = Connection(self.traffic, self._deliver, self._on_puback)
+            connection = Connection(self.traffic, self._deliver, self._on_puback, self.message_limit_bytes)
             try:
-                await asyncio.wait_for(self._open(connection), CONNECT_TIMEOUT_S)
+                await asyncio.wait_for(connection.open(self.broker, self.identity, self._version_5), CONNECT_TIMEOUT_S)
                 began_s = time.monotonic()
                 problem = await self._serve(connection)
                 if time.monotonic() - began_s > STABLE_AFTER_S:
@@ -144,52 +135,67 @@ class Client:
             await asyncio.sleep(jittered(delay_s))
             delay_s = min(2 * delay_s, LONGEST_RETRY_S)
 
-    async def _open(self, connection: Connection) -> None:
-        await connection.open(self.broker, self.identity, self._version_5)
-        self.max_packet_bytes = connection.max_packet_bytes
-        if self.on_session:
-            await self.on_session(connection)
-        refused = await connection.subscribe(self.filters)
-        if self._suspects:
-            await connection.ping()  # a broker that hangs up on everyone casts no blame on a message
-        self._alarms.set(self.name, f"the broker refused a subscription to {', '.join(refused)}" if refused else None)
-
     async def _serve(self, connection: Connection) -> str:
-        """Until the connection ends; returns why it did."""
-        log.info("connected", connection=self.name, broker=self.broker.address)
+        """From CONNACK until the connection ends; returns why it did. A backlog may come long before the SUBACK."""
+        self._connection, self.max_packet_bytes = connection, connection.max_packet_bytes
         connection.pause(self._paused)
-        self._set_connected(True)
-        self._send()
-        overdue = False
-        while not await wait(connection.closed, connection.keepalive_s / 8):
-            unconfirmed_bytes = sum(len(publication.payload) for publication in self._in_flight.values())
-            patience_s = connection.keepalive_s + unconfirmed_bytes / self._bytes_per_s
-            oldest = next(iter(self._in_flight.values()), None)
-            if overdue := bool(oldest and time.monotonic() - oldest.sent_s > patience_s):
-                if unconfirmed_bytes > self._bytes_per_s:
-                    self._bytes_per_s = max(self._bytes_per_s / 2, SLOWEST_BYTES_PER_S)
-                connection.abort("the broker did not confirm a message in time")
-            else:
-                connection.keep_alive(patience_s)
-        self._take_back(blame=not overdue)
+        beginning = spawn(self._begin(connection))
+        try:
+            while not await wait(connection.closed, connection.keepalive_s / 8):
+                self._watch(connection)
+        finally:
+            beginning.cancel()
+            self._connection = None
+        if connection.hung_up and not self._stopping:
+            self._hang_ups_s.append(time.monotonic())
+            self._check_for_a_twin()
+        self._outgoing.take_back(blame=connection.hung_up)
         self._set_connected(False)
         return connection.closed.result()
 
+    async def _begin(self, connection: Connection) -> None:
+        with suppress(ConnectionLost):
+            if self.on_session:
+                await self.on_session(connection)
+            refused = await connection.subscribe(self.filters)
+            if self._outgoing.suspects:  # a broker or a link that fails by itself must cast no blame on a message
+                suspect = self._outgoing.peek(1)
+                await asyncio.sleep(PROBATION_S * suspect.hang_ups if suspect else 0)
+                await connection.ping()
+            log.info("connected", connection=self.name, broker=self.broker.address)
+            self._set_connected(True)
+            self._send()
+            while refused:
+                self._alarms.set(self.name, f"the broker refused a subscription to {', '.join(refused)}")
+                await asyncio.sleep(RESUBSCRIBE_EVERY_S)
+                refused = await connection.subscribe(refused)
+            self._alarms.set(self.name, None)
+
+    def _watch(self, connection: Connection) -> None:
+        now_s, patience_s = time.monotonic(), connection.keepalive_s + self._outgoing.upload_s()
+        if not connection.downloading and self._outgoing.is_overdue(now_s, patience_s):
+            self._outgoing.expect_a_slower_link()
+            connection.abort("the broker did not confirm a message in time")
+        elif not (self.connected or connection.downloading) and now_s - connection.busy_s > CONNECT_TIMEOUT_S:
+            connection.abort("the broker did not answer a subscription")
+        else:
+            connection.keep_alive(patience_s)
+            self._check_for_a_twin()
+
+    def _check_for_a_twin(self) -> None:
+        recent = sum(time.monotonic() - at_s < EVICTIONS_WITHIN_S for at_s in self._hang_ups_s)
+        if recent == EVICTIONS:
+            advice = f"if another client has the id {self.identity.client_id}, give each its own `id`"
+            self._alarms.set(f"{self.name} id", f"{self.broker.address} keeps closing the connection; {advice}")
+        elif not recent:
+            self._alarms.set(f"{self.name} id", None)
+
     def _set_connected(self, connected: bool) -> None:
         self.connected = connected
+        if connected:
+            self._alarms.set(self.name, None)
         for changed in self.on_change:
             changed()
-
-    def _take_back(self, blame: bool) -> None:
-        """What the broker never confirmed goes first on the next connection."""
-        unconfirmed = list(self._in_flight.values())
-        self._in_flight.clear()
-        if blame and self._suspects and unconfirmed:
-            unconfirmed[0].hang_ups += 1
-            if unconfirmed[0].hang_ups == HANG_UPS_THAT_REFUSE:
-                self._settle(unconfirmed.pop(0), Receipt("the broker hangs up each time it is sent", too_large=True))
-        self._waiting.extendleft(reversed(unconfirmed))
-        self._suspects = max(self._suspects, len(unconfirmed)) if blame else 0
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
         self.on_messages(deliveries)
@@ -198,20 +204,21 @@ class Client:
         connection = self._connection
         if not (connection and self.connected) or connection.closed.done() or self._stopping:
             return
-        while self._waiting and len(self._in_flight) < (1 if self._suspects else connection.window):
-            publication = self._waiting[0]
+        while publication := self._outgoing.peek(connection.window):
             if publication.receipt.cancelled():
-                pass
+                self._outgoing.skip(ACCEPTED)
             elif len(publication.payload) > self.room_bytes(publication.topic):
                 refusal = f"it is over the broker's packet limit of {self.max_packet_bytes} bytes"
-                self._settle(publication, Receipt(refusal, too_large=True))
+                self._outgoing.skip(Receipt(refusal, too_large=True))
             elif self._is_over_the_rate():
                 return
             else:
-                publication.sent_s = time.monotonic()
-                packet_id = connection.publish(publication.topic, publication.payload, publication.retain)
-                self._in_flight[packet_id] = publication
-            self._waiting.popleft()
+                try:
+                    packet_id = connection.publish(publication.topic, publication.payload, publication.retain)
+                except ValueError:
+                    self._outgoing.skip(Receipt("MQTT does not allow its topic"))
+                else:
+                    self._outgoing.sent(packet_id, time.monotonic())
 
     def _is_over_the_rate(self) -> bool:
         """Messages are spaced evenly, so that no second holds more than the broker allows."""
@@ -227,17 +234,11 @@ class Client:
         return True
 
     def _on_puback(self, packet_id: int, code: ReasonCode) -> None:
-        if publication := self._in_flight.pop(packet_id, None):
-            if code.value == 0:
-                receipt = ACCEPTED
-            elif code.is_failure:
-                receipt = Receipt(f"the broker refused it: {code}")
-            else:
-                receipt = Receipt(heard=code.value != NO_SUBSCRIBERS)
-            self._settle(publication, receipt)
-            self._suspects = max(0, self._suspects - 1)
-            self._send()
-
-    def _settle(self, publication: _Publication, receipt: Receipt) -> None:
-        if not publication.receipt.done():
-            publication.receipt.set_result(receipt)
+        if code.value == 0:
+            receipt = ACCEPTED
+        elif code.is_failure:
+            receipt = Receipt(f"the broker refused it: {code}")
+        else:
+            receipt = Receipt(heard=code.value != NO_SUBSCRIBERS)
+        self._outgoing.confirmed(packet_id, receipt, time.monotonic())
+        self._send()

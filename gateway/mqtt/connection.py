@@ -1,17 +1,18 @@
 """One MQTT connection, from CONNECT until it is lost. `client.py` makes a new one each time."""
 
 import asyncio
+import socket
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-import paho.mqtt.client as mqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
+from gateway.mqtt.packets import PUBLISH, Malformed, Publish, Splitter, read_publish
 from gateway.mqtt.wire import Engine, Wire
 from gateway.settings.broker import BrokerSettings
 
@@ -20,6 +21,7 @@ PINGREQ = b"\xc0\x00"
 RECEIVE_MAXIMUM = 512
 SEND_WINDOW = 20  # where the broker states none; the least that common brokers allow on MQTT 3.1.1
 FILTERS_PER_SUBSCRIBE = 8  # AWS IoT's limit
+SHORTEST_TCP_TIMEOUT_S = 30
 
 
 class ConnectionLost(Exception):
@@ -42,26 +44,20 @@ class Traffic:
     writes: int = 0
     reads: int = 0
     connects: int = 0
+    local_address: str | None = None  # of the last connection
 
 
 class Delivery:
     """A message from the broker. One at QoS 1 must be acknowledged, or the window fills."""
 
-    __slots__ = ("_connection", "done", "id", "packet_id", "payload", "qos", "repeated", "retained", "topic")
+    __slots__ = ("_connection", "done", *Publish.__struct_fields__)
 
-    def __init__(self, message: mqtt.MQTTMessage, connection: "Connection") -> None:
-        self.topic = message.topic
-        self.payload = bytes(message.payload)
-        self.qos = message.qos
-        self.packet_id = message.mid
-        self.retained = message.retain
-        self.repeated = message.dup
+    def __init__(self, message: Publish, connection: "Connection") -> None:
+        self.topic, self.payload, self.size_bytes = message.topic, message.payload, message.size_bytes
+        self.qos, self.packet_id, self.id = message.qos, message.packet_id, message.id
+        self.retained, self.repeated = message.retained, message.repeated
         self.done = False
         self._connection = connection
-        self.id: str | None = None
-        for name, value in getattr(message.properties, "UserProperty", ()):
-            if name == "id":
-                self.id = value
 
     def ack(self) -> None:
         """In any order; the broker hears of them in arrival order, and only on the connection that brought them."""
@@ -76,31 +72,36 @@ class Connection(asyncio.Protocol):
         traffic: Traffic,
         on_messages: Callable[[list[Delivery]], None],
         on_puback: Callable[[int, ReasonCode], None],
+        limit_bytes: Callable[[], int],
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._traffic, self._on_messages, self._on_puback = traffic, on_messages, on_puback
-        self._wire = Wire(self._write)
+        self._limit_bytes = limit_bytes
+        self._wire, self._splitter = Wire(self._write), Splitter()
+        self._engine: Engine
+        self._version_5 = self._greeted = False
         self._transport: asyncio.Transport | None = None
         self._outgoing: list[bytes] = []
         self._unacknowledged: deque[Delivery] = deque()
         self._pubacks: list[tuple[int, ReasonCode]] = []
         self._answers: dict[int | str, asyncio.Future[Any]] = {}  # by packet id, or "connack" or "bytes"
-        self._sent_s = self._heard_s = time.monotonic()
+        self._sent_s = self._heard_s = self.busy_s = time.monotonic()  # busy: input was arriving, or held back
         self._pinged_s: float | None = None
         self._paused = False
         self.closed: asyncio.Future[str] = self._loop.create_future()  # with the reason
         self.session_present = False
+        self.hung_up = False  # the other side ended it
         self.window = SEND_WINDOW
 
     async def open(self, broker: BrokerSettings, identity: Identity, version_5: bool) -> None:
         context, login = await asyncio.to_thread(lambda: (broker.tls_context(), broker.login()))
-        self._traffic.connects += 1
         await self._loop.create_connection(lambda: self, broker.host, broker.port, ssl=context)
+        self._give_up_on_silence(broker.keepalive_s)
         self._engine = engine = Engine(self._wire, identity.client_id, version_5, identity.persistent)
         engine.on_connect = lambda _, __, *connack: self._answered("connack", connack)
         engine.on_subscribe = engine.on_unsubscribe = lambda _, __, mid, codes, ___: self._answered(mid, codes)
         engine.on_publish = lambda _, __, mid, code, ___: self._pubacks.append((mid, code))
-        engine.on_disconnect = lambda _, __, ___, code, ____: self.abort(f"the broker ended the connection: {code}")
+        engine.on_disconnect = lambda _, __, ___, code, ____: self._ended(f"the broker ended the connection: {code}")
         engine.username_pw_set(*login)
         if identity.will:
             engine.will_set(*identity.will, qos=1, retain=True)
@@ -111,6 +112,7 @@ class Connection(asyncio.Protocol):
             properties.SessionExpiryInterval = broker.session_expiry_s if identity.persistent else 0
             options = {"clean_start": not identity.persistent, "properties": properties}
         engine.connect(broker.host, broker.port, broker.keepalive_s, **options)
+        self._version_5, self._greeted = version_5, True
         flags, code, properties = await self._answer("connack")
         if code.is_failure:
             raise ConnectionLost(f"the broker refused the connection: {code}")
@@ -118,6 +120,17 @@ class Connection(asyncio.Protocol):
         self.keepalive_s: int = getattr(properties, "ServerKeepAlive", 0) or broker.keepalive_s
         self.window = min(getattr(properties, "ReceiveMaximum", SEND_WINDOW), RECEIVE_MAXIMUM)
         self.max_packet_bytes: int = min(getattr(properties, "MaximumPacketSize", 2**28), broker.max_packet_bytes)
+
+    def _give_up_on_silence(self, keepalive_s: int) -> None:
+        """The kernel can tell a dead link from a slow upload, where the client would have to wait both out."""
+        if self._transport and hasattr(socket, "TCP_USER_TIMEOUT"):
+            timeout_ms = 1000 * max(keepalive_s, SHORTEST_TCP_TIMEOUT_S)
+            self._transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
+
+    @property
+    def downloading(self) -> bool:
+        """Whether the broker's answers are held up behind a long message, or by a pause."""
+        return self._paused or (self._splitter.mid_packet and time.monotonic() - self._heard_s < self.keepalive_s)
 
     async def subscribe(self, filters: Sequence[str]) -> list[str]:
         """Returns those that the broker refused."""
@@ -146,7 +159,7 @@ class Connection(asyncio.Protocol):
 
     def pause(self, paused: bool) -> None:
         if paused != self._paused and self._transport and not self.closed.done():
-            self._paused, self._pinged_s = paused, None
+            self._paused, self._pinged_s, self.busy_s = paused, None, time.monotonic()
             (self._transport.pause_reading if paused else self._transport.resume_reading)()
 
     def keep_alive(self, patience_s: float) -> None:
@@ -177,31 +190,51 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._traffic.connects += 1
+        self._traffic.local_address = (transport.get_extra_info("sockname") or [None])[0]
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
-        self.abort(f"the connection was cut: {exc}" if exc else "the broker closed the connection")
+        if exc is None or isinstance(exc, ConnectionError):
+            self._ended("the broker closed the connection")
+        else:
+            self.abort(f"the connection was cut: {exc}")
+
+    def _ended(self, reason: str) -> None:
+        self.hung_up |= not self.closed.done()
+        self.abort(reason)
 
     def data_received(self, data: bytes) -> None:
         self._traffic.received_bytes += len(data)
         self._traffic.reads += 1
         self._heard_s, self._pinged_s = time.monotonic(), None
         self._answered("bytes", None)
-        self._wire.feed(data)
         try:
-            while self._wire.has_data() and not self._engine.loop_read():
-                pass
-            deliveries = [Delivery(message, self) for message in self._engine.arrived]
+            deliveries = self._read(data)
         except Exception as error:  # paho raises many types on bytes that are not MQTT
             self.abort(f"the broker sent something that is not MQTT ({type(error).__name__})")
             return
-        self._engine.arrived.clear()
         pubacks, self._pubacks = self._pubacks, []
         for packet_id, code in pubacks:
             self._on_puback(packet_id, code)
         if deliveries:
+            self.busy_s = self._heard_s
             self._unacknowledged.extend(delivery for delivery in deliveries if delivery.qos)
             self._on_messages(deliveries)
+
+    def _read(self, data: bytes) -> list[Delivery]:
+        if not self._greeted:
+            raise Malformed("it spoke first")
+        deliveries = []
+        for packet in self._splitter.split(data, self._limit_bytes()):
+            if packet.header[0] >> 4 == PUBLISH:
+                deliveries.append(Delivery(read_publish(packet, self._version_5), self))
+            elif packet.skipped_bytes:
+                raise Malformed("a packet is too large")
+            else:
+                self._wire.feed(packet.header + packet.body)
+                self._engine.loop_read()
+        return deliveries
 
     def _write(self, data: bytes) -> None:
         if not self._outgoing:

@@ -13,12 +13,13 @@ JOB_OVERHEAD_BYTES = 512  # what Python spends on holding one message
 class Job:
     """One message, from its arrival until all its results are safe."""
 
-    __slots__ = ("buffered", "delivery", "follows_loss", "message", "size_bytes", "unsettled")
+    __slots__ = ("buffered", "delivery", "follows_loss", "message", "sent_bytes", "size_bytes", "unsettled")
 
     def __init__(self, message: Message, delivery: Delivery | None = None) -> None:
         self.message = message
         self.delivery = delivery if delivery and delivery.qos else None  # only what needs acknowledging
-        self.size_bytes = len(message.payload) + JOB_OVERHEAD_BYTES
+        self.sent_bytes = delivery.size_bytes if delivery else len(message.payload)  # more, if too large to keep
+        self.size_bytes = len(message.payload) + len(message.topic) + len(message.id or "") + JOB_OVERHEAD_BYTES
         self.follows_loss = False
         self.buffered = False  # only a piece of samples, so acknowledged without waiting for them
         self.unsettled = 0

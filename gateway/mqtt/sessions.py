@@ -14,6 +14,7 @@ from gateway.mqtt.connection import Connection, Delivery, Identity
 from gateway.mqtt.topics import Topics
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import until
+from gateway.process.logs import log
 from gateway.process.state import StateFolder
 from gateway.settings.broker import BrokerSettings
 
@@ -23,6 +24,9 @@ ENDING_PATIENCE_S = 86400
 class _Session(msgspec.Struct, frozen=True):
     nonce: str  # new with each session, since packet ids start again in one
     filters: tuple[str, ...]
+
+
+_UNKNOWN = _Session("", ())
 
 
 class Sessions:
@@ -35,15 +39,16 @@ class Sessions:
         identity = Identity(f"{self._client_id}:in:{pipeline}", persistent)
         return Client(f"input {pipeline}", self._broker, identity, self._alarms)
 
-    async def remember(self, pipeline: str, session: _Session | None) -> None:
+    async def remember(self, pipeline: str, session: _Session | None) -> bool:
+        """Whether a restart would find it."""
         if session == self.known.get(pipeline):
-            return
+            return True
         if session:
             self.known[pipeline] = session
         else:
             del self.known[pipeline]
         async with self._saving:
-            await asyncio.to_thread(self._state.write, "sessions", dict(self.known))
+            return await asyncio.to_thread(self._state.write, "sessions", dict(self.known))
 
     async def end_all_but(self, pipelines: Collection[str]) -> None:
         """End the sessions of pipelines that are gone, or the broker would queue for them until they expire."""
@@ -70,25 +75,27 @@ class Subscription:
             on_messages,
         )
         self._new_filters: Sequence[str] = ()
-        self._nonce = ""
         self.client = sessions.client(pipeline)
         self.client.on_session = self._resume
         self.client.on_messages = self._sort
 
     def key(self, delivery: Delivery, index: int) -> str:
         """Names the sample at this index in a message, and is the same when the broker delivers the message again."""
-        nonce = self._nonce or self._sessions.known.get(self._pipeline, _Session("", ())).nonce
-        content = zlib.crc32(delivery.payload), len(delivery.payload)
+        nonce = self._sessions.known.get(self._pipeline, _UNKNOWN).nonce
+        content = zlib.crc32(delivery.payload), delivery.size_bytes
         parts = nonce, delivery.topic, delivery.packet_id, delivery.id, content, index
         return hashlib.blake2b(msgspec.msgpack.encode(parts), digest_size=10).hexdigest()
 
     async def _resume(self, connection: Connection) -> None:
-        before, filters = self._sessions.known.get(self._pipeline), tuple(self.client.filters)
-        self._nonce = before.nonce if before and connection.session_present else secrets.token_hex(8)
-        self._new_filters = [text for text in filters if not before or text not in before.filters]
-        if before and connection.session_present:
+        before, filters = self._sessions.known.get(self._pipeline, _UNKNOWN), tuple(self.client.filters)
+        self._new_filters = [text for text in filters if text not in before.filters]
+        if connection.session_present:
             await connection.unsubscribe([text for text in before.filters if text not in filters])
-        await self._sessions.remember(self._pipeline, _Session(self._nonce, filters))
+        elif before is not _UNKNOWN:
+            log.warning("the broker has lost the session, and any samples that it held", pipeline=self._pipeline)
+        nonce = before.nonce if connection.session_present else secrets.token_hex(8)
+        if not await self._sessions.remember(self._pipeline, _Session(nonce, filters)):
+            self._sessions.known[self._pipeline] = _Session(before.nonce, filters)  # ids must outlast a crash
 
     def _sort(self, deliveries: list[Delivery]) -> None:
         samples = []

@@ -1,15 +1,14 @@
 """paho as a protocol engine with no socket of its own: asyncio moves the bytes.
 
 That makes connecting cancellable, TLS and back-pressure asyncio's job, and one system call serve many packets.
-paho has no public hook for it, so this file, and no other, overrides its private methods.
+paho has no public hook for it, so this file, and no other, overrides a private method.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import paho.mqtt.client as mqtt
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
-from paho.mqtt.properties import VariableByteIntegers
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 
 class Wire:
@@ -22,9 +21,6 @@ class Wire:
 
     def feed(self, data: bytes) -> None:
         self._incoming, self._position = data, 0
-
-    def has_data(self) -> bool:
-        return self._position < len(self._incoming)
 
     def recv(self, buffer_size: int) -> bytes:
         data = self._incoming[self._position : self._position + buffer_size]
@@ -59,30 +55,6 @@ class Engine(mqtt.Client):
         )
         self._wire = wire
         self.max_inflight_messages = 0  # the caller keeps the window, at the size that the broker asks for
-        self.arrived: list[mqtt.MQTTMessage] = []
 
     def _create_socket(self) -> Any:
         return self._wire
-
-    def _handle_on_message(self, message: mqtt.MQTTMessage) -> None:
-        self.arrived.append(message)
-
-    def _handle_publish(self) -> MQTTErrorCode:
-        """Deliver a message without its properties if paho cannot parse them.
-
-        Brokers pass on text that paho rejects, and a persistent session would be stuck on that message for ever.
-        """
-        try:
-            return super()._handle_publish()
-        except Exception:
-            if self._protocol != MQTTProtocolVersion.MQTTv5:
-                raise
-        self._protocol = MQTTProtocolVersion.MQTTv311  # which takes the properties for the start of the payload
-        try:
-            code = super()._handle_publish()
-        finally:
-            self._protocol = MQTTProtocolVersion.MQTTv5
-        message = self.arrived[-1]
-        length, length_bytes = VariableByteIntegers.decode(message.payload)
-        message.payload = message.payload[length_bytes + length :]
-        return code

@@ -1,9 +1,12 @@
 """The outbox's SQLite file. One thread at a time uses it."""
 
+import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -13,6 +16,8 @@ from gateway.offload.row import Row
 from gateway.process.state import set_aside
 
 FORMAT = 1
+SPARE_BYTES = 32_000_000  # of the disk, left free: deleting a row needs room too, and so do the broker and the logs
+SHRINK_OVER_BYTES = 32_000_000
 
 # Payloads are written once, in a table of their own: updating a field beside one would rewrite it.
 SCHEMA = f"""
@@ -26,23 +31,49 @@ INSERT INTO clock VALUES (0);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 8000000;"
+PRAGMAS = """
+PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 8000000; PRAGMA temp_store = MEMORY;
+"""
+# How SQLite says that the disk is at fault, and not the file. Python 3.10 does not pass on its error codes.
+DISK_FAULTS = ("is full", "I/O error", "readonly", "unable to open", "locked", "locking")
+ERRORS = (sqlite3.Error, OSError, UnicodeError, msgspec.DecodeError)
+
+Record = TypeVar("Record")
+Contents = tuple[list[Row], dict[str, Route], float]  # the rows, oldest first, their routes, and the running clock
 
 
 def is_damage(error: Exception) -> bool:
-    """As against a disk that is full or read-only, which SQLite reports with a subclass."""
-    return type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError)
+    return not (isinstance(error, OSError) or any(fault in str(error) for fault in DISK_FAULTS))
+
+
+def _sealed(content: bytes) -> bytes:
+    """SQLite checks its pages' structure and not their content, and a worn SD card changes both."""
+    return content + zlib.crc32(content).to_bytes(4, "little")
+
+
+def _unsealed(stored: object) -> bytes:
+    if not isinstance(stored, bytes) or zlib.crc32(content := stored[:-4]).to_bytes(4, "little") != stored[-4:]:
+        raise sqlite3.DatabaseError("a record does not match its checksum")
+    return content
+
+
+def _decoded(stored: object, kind: type[Record]) -> Record:
+    return msgspec.msgpack.decode(_unsealed(stored), type=kind)
 
 
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._rebuilt = path.with_name(f"{path.name}.rebuilt")
         self._connection: sqlite3.Connection | None = None
 
     @property
     def _db(self) -> sqlite3.Connection:
         if self._connection is None:
-            db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self._rebuilt.exists() and not self.path.exists():
+                self._rebuilt.rename(self.path)
+            db = sqlite3.connect(self.path, timeout=1, isolation_level=None, check_same_thread=False)
             try:
                 version = db.execute("PRAGMA user_version").fetchone()[0]
                 if version not in (0, FORMAT):
@@ -54,15 +85,23 @@ class Database:
             self._connection = db
         return self._connection
 
-    def load(self) -> tuple[list[Row], dict[str, Route], float]:
-        """Every row, oldest first, with their routes and the running clock."""
-        decode = msgspec.msgpack.Decoder(Row).decode
-        rows = [decode(row) for (row,) in self._db.execute("SELECT row FROM rows ORDER BY number")]
+    def close(self) -> None:
+        """The next use opens it again, which is how a disk that was read-only is found to be writable."""
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def load(self) -> Contents:
+        rows = [_decoded(row, Row) for (row,) in self._db.execute("SELECT row FROM rows ORDER BY number")]
         stored = dict(self._db.execute("SELECT key, route FROM routes"))
-        if not stored.keys() >= (used := {row.route for row in rows}):
-            raise sqlite3.DatabaseError("a row has no route")
-        routes = {key: msgspec.msgpack.decode(stored[key], type=Route) for key in used}
-        return rows, routes, self._db.execute("SELECT max(running_s) FROM clock").fetchone()[0] or 0.0
+        routes = {key: _decoded(stored.get(key), Route) for key in {row.route for row in rows}}
+        (running_s,) = self._db.execute("SELECT total(running_s) FROM clock").fetchone()
+        return rows, routes, running_s
+
+    def room_bytes(self) -> int:
+        disk = os.statvfs(self.path.parent)
+        spare_bytes = min(SPARE_BYTES, disk.f_blocks * disk.f_frsize // 4)
+        return max(0, disk.f_bavail * disk.f_frsize - spare_bytes) + self._pages_bytes("freelist_count")
 
     @contextmanager
     def transaction(self, running_s: float) -> Iterator[None]:
@@ -74,32 +113,65 @@ class Database:
             if db.total_changes != changes:
                 db.execute("UPDATE clock SET running_s = ?", (running_s,))
 
-    def insert(self, number: int, row: bytes, data: bytes, route_key: str, route: Route) -> None:
-        if not self._db.execute("SELECT 1 FROM routes WHERE key = ?", (route_key,)).fetchone():
-            self._db.execute("INSERT INTO routes VALUES (?, ?)", (route_key, msgspec.msgpack.encode(route)))
-        self._db.execute("INSERT OR REPLACE INTO rows VALUES (?, ?)", (number, row))
-        self._db.execute("INSERT OR REPLACE INTO payloads VALUES (?, ?)", (number, data))
+    def insert(self, number: int, row: bytes, data: bytes | None, route: Route) -> None:
+        if not self._db.execute("SELECT 1 FROM routes WHERE key = ?", (route.key,)).fetchone():
+            self._db.execute("INSERT INTO routes VALUES (?, ?)", (route.key, _sealed(msgspec.msgpack.encode(route))))
+        self._db.execute("INSERT OR REPLACE INTO rows VALUES (?, ?)", (number, _sealed(row)))
+        if data is not None:
+            self._db.execute("INSERT OR REPLACE INTO payloads VALUES (?, ?)", (number, _sealed(data)))
 
-    def update(self, number: int, row: bytes) -> None:
-        self._db.execute("UPDATE rows SET row = ? WHERE number = ?", (row, number))
+    def update(self, number: int, row: bytes) -> bool:
+        """Whether the row is here."""
+        return self._db.execute("UPDATE rows SET row = ? WHERE number = ?", (_sealed(row), number)).rowcount > 0
 
     def delete(self, number: int) -> None:
         self._db.execute("DELETE FROM rows WHERE number = ?", (number,))
         self._db.execute("DELETE FROM payloads WHERE number = ?", (number,))
 
-    def touch(self) -> None:
+    def touch(self) -> bool:
         self._db.execute("UPDATE clock SET running_s = running_s")
+        return True
 
     def payload(self, number: int) -> bytes | None:
+        """None if it is gone or has changed, which costs only its own sample."""
         found = self._db.execute("SELECT data FROM payloads WHERE number = ?", (number,)).fetchone()
-        return bytes(found[0]) if found else None
+        with suppress(sqlite3.DatabaseError):
+            return _unsealed(found and found[0])
+        return None
 
-    def start_afresh(self) -> None:
-        """Keep a damaged file, with its log, under another name."""
-        if self._connection:
-            self._connection.close()
-            self._connection = None
+    def shrink(self) -> None:
+        """Give back the room that a long outage took. It is quick, because it waits until no row is left."""
+        if self._pages_bytes("page_count") > SHRINK_OVER_BYTES and not self._db.execute("SELECT 1 FROM rows").fetchone():
+            self._db.executescript("DELETE FROM routes; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def salvage(self) -> Contents:
+        """What can still be read of a damaged file, from both ends of each table."""
+        rows = {row.number: row for row in self._readable("SELECT row FROM rows ORDER BY number", Row)}
+        routes = {route.key: route for route in self._readable("SELECT route FROM routes ORDER BY rowid", Route)}
+        kept = [row for _, row in sorted(rows.items()) if row.route in routes]
+        return kept, routes, max((row.born_s for row in kept), default=0.0)
+
+    def rebuild(self, rows: list[Row], routes: Mapping[str, Route], running_s: float) -> None:
+        """Set a damaged file aside, for a new one with these rows and no payloads: each still gets a final result."""
+        self.close()
+        for suffix in ("", "-wal", "-shm"):
+            Path(f"{self._rebuilt}{suffix}").unlink(missing_ok=True)
+        with closing(Database(self._rebuilt)) as new, new.transaction(running_s):
+            for row in rows:
+                new.insert(row.number, msgspec.msgpack.encode(row), None, routes[row.route])
         aside = set_aside(self.path)
         for suffix in ("-wal", "-shm"):
             if (companion := Path(f"{self.path}{suffix}")).exists():
                 companion.rename(f"{aside}{suffix}")
+        self._rebuilt.rename(self.path)
+
+    def _readable(self, query: str, kind: type[Record]) -> Iterator[Record]:
+        for order in ("ASC", "DESC"):
+            with suppress(*ERRORS):
+                for (stored,) in self._db.execute(f"{query} {order}"):
+                    with suppress(*ERRORS):
+                        yield _decoded(stored, kind)
+
+    def _pages_bytes(self, pragma: str) -> int:
+        (pages,), (page_bytes,) = (self._db.execute(f"PRAGMA {name}").fetchone() for name in (pragma, "page_size"))
+        return int(pages * page_bytes)

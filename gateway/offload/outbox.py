@@ -1,63 +1,72 @@
 """Keeps uncertain samples until their final results are with the broker. Rows are in memory, and payloads on disk."""
 
 import asyncio
-import sqlite3
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 
 from gateway.model.ladder import Rule
 from gateway.model.route import Route
-from gateway.offload.database import Database, is_damage
+from gateway.offload.database import ERRORS, Contents, Database, is_damage
 from gateway.offload.row import Row
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, until
+from gateway.process.service import watched
 from gateway.settings.daemon import OutboxSettings
 
 CLOCK_SAVED_EVERY_S = 300
-DISK_ERRORS = (sqlite3.Error, OSError, msgspec.DecodeError)
+DISK_RETRY_S = 3
+ROW_OVERHEAD_BYTES = 1024  # on disk
 
-Change = Callable[[], None]
+Change = Callable[[], bool]  # whether the disk has the row
+Value = TypeVar("Value")
 
 
 class Outbox:
+    """A disk that fails costs the samples that arrive meanwhile their cloud answers, and is tried until it is back."""
+
     def __init__(self, path: Path, settings: OutboxSettings, alarms: Alarms) -> None:
         self.settings, self._alarms = settings, alarms
+        self.rows: OrderedDict[str, Row] = OrderedDict()  # the oldest first
+        self.routes: dict[str, Route] = {}
+        self.size_bytes = 0
+        self.on_found: Callable[[Row], None] = lambda _: None  # a row of a file that could not be read at the start
         self._database = Database(path)
         self._thread = ThreadPoolExecutor(1, "outbox")
         self._changes: list[tuple[Change, asyncio.Future[bool]]] = []
-        self._writing = False
-        rows, self.routes, running_s = self._load()
-        self._clock_offset_s = running_s - time.monotonic()
-        self._clock_saved_s = running_s
-        rules: dict[Rule, Rule] = {}
-        for row in rows:
-            row.rule, row.late = rules.setdefault(row.rule, row.rule), True
-        self.rows = OrderedDict((row.key, row) for row in rows)  # the oldest first
-        self.size_bytes = sum(row.size_bytes for row in self.rows.values())
-        self._next_number = rows[-1].number + 1 if rows else 1
+        self._deletions: list[int] = []  # kept until the disk has taken them
+        self._writing = self._loaded = self._retrying = False
+        self._next_number, self._last_stored = 1, 0
+        self._room_bytes = self._lacking_bytes = 0  # on the disk; what the last sample that did not fit needed
+        self._damage: str | None = None
+        self._clock_offset_s, self._clock_saved_s = -time.monotonic(), 0.0
+        try:
+            self._adopt(*self._load())
+        except ERRORS as error:
+            self._report(error)
+        self._alarms.set("outbox damaged", self._damage)
 
     def running_s(self) -> float:
         """A clock that stands still while the gateway is off, and never jumps."""
         return time.monotonic() + self._clock_offset_s
 
-    def has_room(self, size_bytes: int) -> bool:
-        return len(self.rows) < self.settings.max_samples and self.size_bytes + size_bytes <= self.settings.max_bytes
+    def has_room(self, size_bytes: int, without: Collection[Row] = ()) -> bool:
+        size_bytes += self.size_bytes - sum(row.size_bytes for row in without)
+        return len(self.rows) - len(without) < self.settings.max_samples and size_bytes <= self.settings.max_bytes
 
     def add(self, row: Row, data: bytes, route: Route) -> asyncio.Future[bool]:
         """The future says whether the disk has it. Either way it is in `rows` until it is removed."""
-        row.number, self._next_number = self._next_number, self._next_number + 1
+        if self._loaded:  # else its number could be that of a row in the file
+            row.number, self._next_number = self._next_number, self._next_number + 1
         self.rows[row.key], self.routes[row.route] = row, route
         self.size_bytes += row.size_bytes
-        packed = msgspec.msgpack.encode(row)
-        return self._write(partial(self._database.insert, row.number, packed, data, row.route, route))
+        return self._write(partial(self._insert, row.number, msgspec.msgpack.encode(row), data, route))
 
     def update(self, row: Row) -> asyncio.Future[bool]:
         return self._write(partial(self._database.update, row.number, msgspec.msgpack.encode(row)))
@@ -65,14 +74,17 @@ class Outbox:
     def remove(self, row: Row) -> None:
         del self.rows[row.key]
         self.size_bytes -= row.size_bytes
-        self._write(partial(self._database.delete, row.number))
+        if row.number:
+            self._deletions.append(row.number)
+            self._start_writing()
 
     async def payload(self, row: Row) -> bytes | None:
         """None if the disk has lost it."""
+        if not row.number:
+            return None
         if self._changes:
             await asyncio.shield(self._changes[-1][1])  # its own insertion may be among them
-        data: bytes | None = await self._on_disk(partial(self._database.payload, row.number))
-        return data
+        return await self._on_disk(partial(self._database.payload, row.number))
 
     def save_clock(self) -> None:
         if self.rows and self.running_s() - self._clock_saved_s > CLOCK_SAVED_EVERY_S:
@@ -81,57 +93,120 @@ class Outbox:
     async def flush(self, timeout_s: float) -> None:
         await until(lambda: not self._writing, timeout_s)
 
-    def _load(self) -> tuple[list[Row], dict[str, Route], float]:
-        try:
-            return self._database.load()
-        except DISK_ERRORS as error:
-            self._recover(error)
-            self._report(error)
-            return [], {}, 0.0
+    def _adopt(self, rows: list[Row], routes: dict[str, Route], running_s: float) -> None:
+        self._loaded, self._last_stored = True, rows[-1].number if rows else 0
+        self._next_number = self._last_stored + 1
+        self._clock_offset_s += max(0.0, running_s - self.running_s())
+        self._clock_saved_s = self.running_s()
+        self.routes |= routes
+        rules: dict[Rule, Rule] = {}
+        for row in rows:
+            if row.key in self.rows:
+                self._deletions.append(row.number)
+                continue
+            row.rule, row.late = rules.setdefault(row.rule, row.rule), True
+            self.rows[row.key] = row
+            self.size_bytes += row.size_bytes
+            self.on_found(row)
 
     def _write(self, change: Change) -> asyncio.Future[bool]:
         committed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._changes.append((change, committed))
+        if self._loaded:
+            self._changes.append((change, committed))
+            self._start_writing()
+        else:
+            committed.set_result(False)
+        return committed
+
+    def _start_writing(self) -> None:
         if not self._writing:
             self._writing = True
             spawn(self._commit_all())
-        return committed
 
     async def _commit_all(self) -> None:
         """Whatever gathers during one commit shares the next, so a burst costs few waits for the disk."""
-        while self._changes:
-            changes, self._changes = self._changes, []
+        outcomes: list[bool] | None = []
+        while self._changes or (self._deletions and outcomes is not None):
+            changes, self._changes, deletions, self._deletions = self._changes, [], self._deletions, []
             self._clock_saved_s = self.running_s()
-            done = await self._on_disk(partial(self._commit, [change for change, _ in changes]))
-            if done:
-                self._alarms.set("outbox", None)
-            for _, committed in changes:
-                committed.set_result(bool(done))
+            last_number = self._next_number - 1
+            outcomes = await self._on_disk(partial(self._commit, [change for change, _ in changes], deletions))
+            if outcomes is None:
+                self._deletions += [number for number in deletions if number <= self._last_stored]
+            else:
+                self._last_stored = last_number
+                self._report("the disk is full" if self._lacking_bytes else None)
+            for (_, committed), outcome in zip(changes, outcomes or [False] * len(changes), strict=True):
+                committed.set_result(outcome)
         self._writing = False
 
-    def _commit(self, changes: list[Change]) -> bool:
-        with self._database.transaction(self.running_s()):
-            for change in changes:
-                change()
-        return True
-
-    async def _on_disk(self, work: Callable[[], Any]) -> Any:
-        """Its result, or None if the disk failed."""
-        loop = asyncio.get_running_loop()
+    async def _on_disk(self, work: Callable[[], Value]) -> Value | None:
+        """None if the disk failed."""
         try:
-            return await loop.run_in_executor(self._thread, work)
-        except DISK_ERRORS as error:
-            await loop.run_in_executor(self._thread, self._recover, error)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
+        except ERRORS as error:
             self._report(error)
             return None
+        finally:
+            self._alarms.set("outbox damaged", self._damage)
 
-    def _recover(self, error: Exception) -> None:
-        if is_damage(error):
-            with suppress(OSError):
-                self._database.start_afresh()
+    def _report(self, problem: object) -> None:
+        self._alarms.set("outbox", f"{self._database.path}: {problem}" if problem else None)
+        if problem and not self._retrying:
+            self._retrying = True
+            spawn(self._retry())
 
-    def _report(self, error: Exception) -> None:
-        if is_damage(error):
-            self._alarms.set("outbox damaged", f"{self._database.path} was set aside: {error}")
-        else:
-            self._alarms.set("outbox", f"{self._database.path}: {error}")
+    async def _retry(self) -> None:
+        while "outbox" in self._alarms.active:
+            await asyncio.sleep(DISK_RETRY_S)
+            if not self._loaded and (contents := await self._on_disk(self._load)):
+                self._adopt(*contents)
+            await self._write(bool if self._lacking_bytes else self._database.touch)  # looking for room needs no write
+        self._retrying = False
+
+    # On the outbox's thread.
+
+    def _attempt(self, work: Callable[[], Value]) -> Value:
+        with watched("the outbox's disk"):
+            try:
+                return work()
+            except ERRORS as error:
+                self._database.close()
+                if self._loaded and is_damage(error):
+                    rows = [row for row in list(self.rows.values()) if row.number]
+                    self._rebuild(error, (rows, self.routes, self.running_s()))
+                raise
+
+    def _load(self) -> Contents:
+        try:
+            return self._database.load()
+        except ERRORS as error:
+            if not is_damage(error):
+                raise
+            self._rebuild(error, contents := self._database.salvage())
+            return contents
+
+    def _rebuild(self, error: Exception, contents: Contents) -> None:
+        self._database.rebuild(*contents)
+        self._damage = f"{self._database.path} was set aside, and {len(contents[0])} rows were saved from it: {error}"
+
+    def _commit(self, changes: list[Change], deletions: list[int]) -> list[bool]:
+        with self._database.transaction(self.running_s()):
+            self._room_bytes = self._database.room_bytes()
+            if self._room_bytes >= self._lacking_bytes:
+                self._lacking_bytes = 0
+            outcomes = [change() for change in changes]
+            for number in deletions:
+                self._database.delete(number)
+        if deletions and not self.rows:
+            self._database.shrink()
+        return outcomes
+
+    def _insert(self, number: int, row: bytes, data: bytes, route: Route) -> bool:
+        size_bytes = 2 * (len(data) + ROW_OVERHEAD_BYTES)  # in the log, and then in the file
+        if size_bytes > self._room_bytes:
+            self._lacking_bytes = size_bytes
+            return False
+        self._room_bytes -= size_bytes
+        self._database.insert(number, row, data, route)
+        return True

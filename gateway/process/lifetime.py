@@ -3,20 +3,22 @@
 import asyncio
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeVar
 
-from gateway.errors import UsageError
+from gateway.errors import OfframpError, UsageError
 from gateway.process.logs import configure_logs, log
+from gateway.process.service import notify, watchdog
 from gateway.settings.daemon import DaemonSettings
 from gateway.settings.load import blaming, load_settings
+from gateway.settings.runtime import TENSORRT
 
 Settings = TypeVar("Settings", bound=DaemonSettings)
 
 STOP_WITHIN_S = 4.5
+TENSORRT_START_S = 3600  # a first build can take ten minutes for each rung
 
 _tasks: set[asyncio.Task[None]] = set()  # the loop itself keeps only weak references
 
@@ -60,9 +62,10 @@ def serve(config: Path, kind: type[Settings], make: Callable[[Settings], Daemon]
     """Run a daemon until SIGTERM or SIGINT. A failure to start reaches the caller."""
     settings = load_settings(config, kind)
     configure_logs(settings.log.level, settings.log.style)
+    if TENSORRT in settings.runtime.providers:
+        notify(f"EXTEND_TIMEOUT_USEC={TENSORRT_START_S * 10**6}")
     with blaming(f"{config}: ", UsageError):
         status = asyncio.new_event_loop().run_until_complete(_serve(lambda: make(settings)))
-    sys.stderr.flush()
     os._exit(status)  # a thread may be stuck in a DNS lookup or a model, and all that matters is on disk
 
 
@@ -75,17 +78,25 @@ async def _serve(make: Callable[[], Daemon]) -> int:
             exit_status.set_result(status)
 
     def fail(error: BaseException | None) -> None:
-        log.critical("exiting after an unexpected failure", exc_info=error)
         end(1)
+        if isinstance(error, OfframpError):
+            log.critical("exiting", problem=str(error))
+        else:
+            log.critical("exiting after an unexpected failure", exc_info=error)
 
     loop.set_exception_handler(lambda _, context: fail(context.get("exception") or RuntimeError(context["message"])))
     threading.excepthook = lambda failure: loop.call_soon_threadsafe(fail, failure.exc_value)
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, end, 0)
+        signal.signal(number, signal.SIG_DFL)  # loading a model can hold Python up for minutes, with nothing to drain
     daemon = make()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, end, 0)
     await daemon.start()
+    notify("READY=1")
+    spawn(watchdog())
     log.info("ready")
     status = await exit_status
+    notify("STOPPING=1")
     await wait(spawn(daemon.stop()), STOP_WITHIN_S)
     log.info("stopped")
     return status

@@ -1,8 +1,10 @@
 """The state folder: one gateway's own, with small records that are replaced in one step."""
 
+import errno
 import fcntl
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,7 +44,13 @@ def set_aside(path: Path) -> Path:
 class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                raise
+            log.error("cannot make the state folder", folder=str(path), problem=error.strerror)
+            return  # classifying needs no disk
         self._lock = os.open(path, os.O_RDONLY)  # locking the folder itself needs no room on the disk
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -60,8 +68,9 @@ class StateFolder:
             return msgspec.json.decode(path.read_bytes(), type=kind)
         except FileNotFoundError:
             return None
-        except msgspec.DecodeError:
-            set_aside(path)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            with suppress(OSError):
+                set_aside(path)
             return None
 
     def write(self, name: str, record: object) -> bool:
