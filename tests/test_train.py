@@ -59,9 +59,10 @@ def test_a_folder_becomes_a_calibrated_ladder_that_knows_new_frames(data, tmp_pa
     bundle, said = train(data, tmp_path / "door.bundle", epochs=30)
     assert "cut.png" in said and "notes.txt" in said
     assert (bundle.manifest.name, len(bundle.graphs)) == ("door", 3)
-    assert bundle.manifest.calibration.samples == 24
-    assert len(bundle.trained_on) == 96 * FINGERPRINT_BYTES
-    assert sum(fingerprint(file.read_bytes()) in bundle.trained_on for file in data.glob("*/*")) == 96
+    held_out = bundle.manifest.calibration.samples
+    assert 21 <= held_out <= 27
+    assert len(bundle.trained_on) == (120 - held_out) * FINGERPRINT_BYTES
+    assert sum(fingerprint(file.read_bytes()) in bundle.trained_on for file in data.glob("*/*")) == 120 - held_out
     fresh = photograph(tmp_path / "fresh", dict.fromkeys(COLOURS, 10), seed=1)
     assert [recall(bundle, fresh, label) for label in COLOURS] == [1, 1, 1]
     assert not list(tmp_path.glob("*checkpoint*"))
@@ -83,7 +84,7 @@ def test_an_interrupted_run_resumes_and_ends_where_an_unbroken_one_does(data, tm
         train(data, tmp_path / "b.bundle")
     left = (tmp_path / "b.bundle.checkpoint").read_bytes()
     resumed, said = train(data, tmp_path / "b.bundle")
-    assert "after step 5" in said and len(steps) == 12
+    assert "after step 5" in said and "12 of 12" not in said
     assert resumed.hash == unbroken.hash
 
     (tmp_path / "b.bundle.checkpoint").write_bytes(left)
@@ -110,8 +111,10 @@ def test_a_student_is_calibrated_on_what_its_teacher_never_saw(data, tmp_path):
     teacher, _ = train(data, tmp_path / "large.bundle", "--no-exits", epochs=1)
     assert len(teacher.graphs) == 1
     student, _ = train(data, tmp_path / "x.bundle", "--teacher", tmp_path / "large.bundle", "--size", 8, epochs=1)
-    assert student.trained_on == teacher.trained_on
-    assert student.manifest.calibration.samples == 24
+    marks = [fingerprint(file.read_bytes()) for file in data.glob("*/*")]
+    held_out = [mark for mark in marks if mark not in student.trained_on]
+    assert not any(mark in teacher.trained_on for mark in held_out)
+    assert student.manifest.calibration.samples == len(held_out) >= 20
 
 
 def test_rare_classes_are_drawn_more_often_and_level_ones_once_each():

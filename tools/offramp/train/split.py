@@ -15,7 +15,7 @@ FEWEST_HELD_OUT = 16
 def hold_out(groups: Sequence[Hashable], classes: NDArray[np.int64], taught: Mask, share: float) -> Mask:
     """About `share` of each class, in whole groups, and never all of a class.
 
-    `taught` marks what the teacher was trained on. Those groups are the last choice, since it is too sure of them.
+    `taught` marks what the teacher was trained on. It is too sure of those, so calibration cannot use them.
     The seed has no say, so that models trained on the same DATA hold out the same samples.
     """
     members: dict[Hashable, list[int]] = {}
@@ -27,6 +27,7 @@ def hold_out(groups: Sequence[Hashable], classes: NDArray[np.int64], taught: Mas
     wanted = totals * min(max(share, FEWEST_HELD_OUT / len(classes)), ENOUGH_HELD_OUT / len(classes), 0.5)
     ordered = list(members.values())
     ordered = [ordered[at] for at in np.random.default_rng(0).permutation(len(ordered))]
+    ordered = [rows for rows in ordered if not taught[rows].all()]
     ordered.sort(key=lambda rows: bool(taught[rows].any()))
     held, counts = np.zeros(len(classes), bool), np.zeros_like(totals)
     spare = []
