@@ -5,7 +5,9 @@ from gateway.mqtt.intake import JOB_OVERHEAD_BYTES, Intake, Job
 
 
 def job(name, qos):
-    return Job(Message(name, bytes(1000 - len(name) - JOB_OVERHEAD_BYTES), 0, 0), SimpleNamespace(qos=qos, size_bytes=0))
+    return Job(
+        Message(name, bytes(1000 - len(name) - JOB_OVERHEAD_BYTES), 0, 0), SimpleNamespace(qos=qos, size_bytes=0)
+    )
 
 
 def test_qos_0_is_shed_oldest_first_and_the_gap_is_marked():

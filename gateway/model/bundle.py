@@ -15,6 +15,7 @@ from gateway.model.manifest import FORMAT, Manifest
 
 MAX_BUNDLE_BYTES = 2**31  # unpacked; also the most that one ONNX file can hold
 MAX_MANIFEST_BYTES = 2**24
+MAX_EXPANSION = 20  # Offramp compresses nothing, and weights that someone zips again shrink far less
 FINGERPRINT_BYTES = 8
 
 
@@ -60,8 +61,11 @@ def open_bundle(path: Path) -> Bundle:
     """Members are read by fixed names into memory, so nothing in the archive can name a path."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BUNDLE_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_BUNDLE_BYTES} bytes")
+            limit_bytes = min(MAX_BUNDLE_BYTES, MAX_MANIFEST_BYTES + MAX_EXPANSION * path.stat().st_size)
+            if sum(member.file_size for member in archive.infolist()) > limit_bytes:
+                raise ValueError(f"it unpacks to more than {limit_bytes} bytes")
+            if {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+                raise ValueError("it is compressed in a way whose size cannot be bounded")
             if archive.getinfo("manifest.json").file_size > MAX_MANIFEST_BYTES:
                 raise ValueError(f"its manifest has more than {MAX_MANIFEST_BYTES} bytes")
             manifest = _parse(_member(archive, "manifest.json"))

@@ -34,7 +34,9 @@ def _check(message: memoryview, kind: str, depth: int) -> None:
         raise ValueError("its graphs are nested too deeply")
     for field, value in _fields(message):
         if kind == "tensor" and (field == EXTERNAL_DATA or (field == DATA_LOCATION and value != 0)):
-            raise ValueError("it keeps weights in another file (ONNX external data), and a bundle must hold all its own")
+            raise ValueError(
+                "it keeps weights in another file (ONNX external data), and a bundle must hold all its own"
+            )
         if kind == "node" and field == OP_TYPE and value == b"EPContext":
             raise ValueError("it loads a compiled engine (EPContext), and a bundle may hold only a plain graph")
         if field in HOLDS[kind] and isinstance(value, memoryview):

@@ -1,7 +1,9 @@
 """Runs a bundle's local rungs on ONNX Runtime."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ from gateway.errors import BadBundle, BadSample, UsageError
 from gateway.inputs.kinds import Input, in_region
 from gateway.inputs.sample import Tensor
 from gateway.model.bundle import Bundle
+from gateway.model.graph import check_self_contained
 from gateway.model.ladder import Logits, Probabilities, Rule, calibrated
 from gateway.settings.image import Region
-from gateway.settings.runtime import RuntimeSettings
+from gateway.settings.runtime import TENSORRT, Options, RuntimeSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +40,7 @@ class Runner:
         try:
             self._sessions = [open_session(graph, runtime or RuntimeSettings()) for graph in bundle.graphs]
             self._feeds = [session.get_inputs()[0].name for session in self._sessions]
-            self._try_out()
+            self.try_out()
         except UsageError:
             raise
         except Exception as error:  # ONNX Runtime's exceptions share no base class
@@ -96,7 +99,8 @@ class Runner:
             scores.append(logits)
         return scores
 
-    def _try_out(self) -> None:
+    def try_out(self) -> None:
+        """Raises if the model cannot run even on a blank sample."""
         expected = (1, len(self.manifest.labels))
         for logits in self._through({spec: spec.blank()[None] for spec in self._inputs if spec}):
             if logits.shape != expected or logits.dtype != np.float32:
@@ -115,7 +119,19 @@ def _decode(
     return tensors
 
 
+def provider_options_for(graph: bytes, provider: str, runtime: RuntimeSettings) -> Options:
+    options = runtime.provider_options.get(provider, {})
+    if provider != TENSORRT:
+        return options
+    # TensorRT names a cached engine after the graph's shape alone, so retrained weights would get the old engine.
+    engines = Path(str(options.get("trt_engine_cache_path", runtime.cache_dir / "tensorrt")))
+    folder = engines / f"{ort.__version__}-{hashlib.sha256(f'{options}'.encode() + graph).hexdigest()[:16]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return {"trt_engine_cache_enable": True, **options, "trt_engine_cache_path": str(folder)}
+
+
 def open_session(graph: bytes, runtime: RuntimeSettings) -> Any:
+    check_self_contained(graph)
     available = ort.get_available_providers()
     for provider in runtime.providers:
         if provider not in available:
@@ -124,7 +140,7 @@ def open_session(graph: bytes, runtime: RuntimeSettings) -> Any:
     options.log_severity_level = 4  # failures reach the caller as exceptions
     options.intra_op_num_threads = runtime.model_threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # else it burns a core between samples
-    provider_options = [runtime.provider_options.get(provider, {}) for provider in runtime.providers]
+    provider_options = [provider_options_for(graph, provider, runtime) for provider in runtime.providers]
     session = ort.InferenceSession(graph, options, list(runtime.providers), provider_options, enable_fallback=0)
     for provider in runtime.providers:
         if provider not in session.get_providers():

@@ -141,7 +141,10 @@ class Database:
 
     def shrink(self) -> None:
         """Give back the room that a long outage took. It is quick, because it waits until no row is left."""
-        if self._pages_bytes("page_count") > SHRINK_OVER_BYTES and not self._db.execute("SELECT 1 FROM rows").fetchone():
+        if (
+            self._pages_bytes("page_count") > SHRINK_OVER_BYTES
+            and not self._db.execute("SELECT 1 FROM rows").fetchone()
+        ):
             self._db.executescript("DELETE FROM routes; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def salvage(self) -> Contents:
