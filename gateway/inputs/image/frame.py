@@ -5,7 +5,7 @@ import io
 import math
 import re
 import warnings
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from PIL import ExifTags, Image, ImageFile
 
@@ -38,6 +38,13 @@ _UPRIGHT = {
 
 # Pillow warns of odd metadata, which would put a line in the log for each frame of such a camera.
 warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class Pixels(NamedTuple):
+    image: Image.Image  # the whole frame, upright
+    shrunk: int  # how many of the frame's pixels lie along one of these
+    origin: tuple[float, float]  # the region's top left corner
+    inside: Box  # the pixels that lie wholly in the region
 
 
 def is_image(data: bytes) -> bool:
@@ -77,10 +84,9 @@ class Frame:
             raise BadSample(f"the region holds no whole pixel of this {self._size[0]}x{self._size[1]} image")
         self.box: Box = (x0, y0, x1, y1)  # the region, in upright pixels
 
-    def pixels(self, mode: Mode, may_shrink: float = 1.0) -> tuple[Image.Image, int, Box]:
-        """The whole image, by how much it was shrunk, and the part of it that lies wholly in the region.
+    def pixels(self, mode: Mode, may_shrink: float = 1.0) -> Pixels:
+        """A JPEG is decoded at a half, a quarter or an eighth of its size, as far as `may_shrink` allows.
 
-        A JPEG is decoded at a half, a quarter or an eighth of its size, as far as `may_shrink` allows.
         Transparency is dropped, as it is when models are trained.
         """
         image, shrunk = self._image, 1
@@ -103,13 +109,14 @@ class Frame:
         # A side that does not divide evenly ends in a part pixel, which a flip moves to its start.
         spare_x = -self._size[0] % shrunk if self._orientation in (2, 3, 6, 7) else 0
         spare_y = -self._size[1] % shrunk if self._orientation in (3, 4, 7, 8) else 0
+        origin = ((left + spare_x) / shrunk, (top + spare_y) / shrunk)
         inside = (
-            math.ceil((left + spare_x) / shrunk) if left else 0,
-            math.ceil((top + spare_y) / shrunk) if top else 0,
+            math.ceil(origin[0]) if left else 0,
+            math.ceil(origin[1]) if top else 0,
             (right + spare_x) // shrunk if right < self._size[0] else pixels.width,
             (bottom + spare_y) // shrunk if bottom < self._size[1] else pixels.height,
         )
-        return pixels, shrunk, inside
+        return Pixels(pixels, shrunk, origin, inside)
 
     def _read_orientation(self) -> int:
         if "exif" not in self._image.info:

@@ -17,7 +17,7 @@ from gateway.model.bundle import open_bundle
 from gateway.model.ladder import Rule, fixed_rule, no_exits_rule, normal_rule
 from gateway.model.manifest import Manifest
 from gateway.model.runner import Answer, Runner
-from gateway.mqtt.messages import Result
+from gateway.mqtt.messages import Result, verdict
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
 from gateway.settings.runtime import cores
@@ -123,14 +123,11 @@ def _classify(batch: list[Example | str], runner: Runner, rule: Rule) -> list[Re
 def _outcome(example: Example, answer: Answer | BadSample, runner: Runner, rule: Rule) -> Result | str:
     if isinstance(answer, BadSample):
         return _complaint(example, answer)
-    index = int(answer.probabilities.argmax())
     return Result(
         file=click.format_filename(example.file),
         row=example.row,
         device=example.device,
-        label=runner.manifest.labels[index],
-        index=index,
-        confidence=round(float(answer.probabilities[index]), 4),
+        **verdict(answer.probabilities, runner.manifest.labels),
         decided_by="edge",
         exit=answer.exit,
         final=True,

@@ -42,7 +42,20 @@ def export_rung(module: torch.nn.Module, examples: Tensor) -> bytes:
             raise OfframpError(f"torch cannot export the model to ONNX: {str(error).splitlines()[0]}") from error
     model = onnx.load_from_string(file.getvalue())
     model.ir_version = IR_VERSION
+    _pool_in_place_of_means(model)
     graph: bytes = model.SerializeToString()
     for got, wanted in zip(run_graph(graph, examples), expected, strict=True):
         check_same(got, wanted.numpy())
     return graph
+
+
+def _pool_in_place_of_means(model: onnx.ModelProto) -> None:
+    """ONNX Runtime pools in its convolutions' own memory layout, and must leave that layout for a `ReduceMean`."""
+    shapes = onnx.shape_inference.infer_shapes(model).graph.value_info
+    images = {value.name for value in shapes if len(value.type.tensor_type.shape.dim) == 4}
+    for node in model.graph.node:
+        if node.op_type == "ReduceMean" and node.input[0] in images:
+            attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+            if attributes == {"axes": [2, 3], "keepdims": 1}:
+                node.op_type = "GlobalAveragePool"
+                del node.attribute[:]
