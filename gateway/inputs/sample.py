@@ -96,6 +96,13 @@ class Reader:
     def interrupt(self) -> None:
         """Messages may have been lost since the last one that was read. Called on an ordered reader only."""
 
+    def suits(self, spec: InputSpec) -> bool:
+        """Whether it can go on, with what it holds, for another model that has this input."""
+        return False
+
+    def adopt(self, spec: InputSpec) -> None:
+        """Go on for a model that it suits. Called on the event loop, while a lane may be reading."""
+
     def status(self) -> Mapping[str, object]:
         """Fields for this pipeline's part of the status. Called on the event loop, so it only reads."""
         return {}

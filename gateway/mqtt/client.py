@@ -108,6 +108,11 @@ class Client:
             self._connection.pause(paused)
 
     @property
+    def connection(self) -> Connection | None:
+        """The present one, for subscriptions that need not outlast it."""
+        return self._connection if self.connected and self._connection and not self._connection.closed.done() else None
+
+    @property
     def outstanding(self) -> int:
         return len(self._outgoing)
 

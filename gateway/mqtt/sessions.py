@@ -5,15 +5,16 @@ import hashlib
 import secrets
 import zlib
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
 import msgspec
 from paho.mqtt.client import topic_matches_sub
 
 from gateway.mqtt.client import Client
-from gateway.mqtt.connection import Connection, Delivery, Identity
+from gateway.mqtt.connection import Connection, ConnectionLost, Delivery, Identity
 from gateway.mqtt.topics import Topics
 from gateway.process.alarms import Alarms
-from gateway.process.lifetime import until
+from gateway.process.lifetime import spawn, until
 from gateway.process.logs import log
 from gateway.process.state import StateFolder
 from gateway.settings.broker import BrokerSettings
@@ -78,6 +79,13 @@ class Subscription:
         self.client = sessions.client(pipeline)
         self.client.on_session = self._resume
         self.client.on_messages = self._sort
+        self.client.on_change.append(self._catch_up)
+        self._changing = asyncio.Lock()
+
+    def change_filters(self, filters: Sequence[str]) -> None:
+        """On the same connection, so that nothing is lost on the topics that stay."""
+        self.client.filters = filters
+        self._catch_up()
 
     def key(self, delivery: Delivery, index: int) -> str:
         """Names the sample at this index in a message, and is the same when the broker delivers the message again."""
@@ -96,6 +104,22 @@ class Subscription:
         nonce = before.nonce if connection.session_present else secrets.token_hex(8)
         if not await self._sessions.remember(self._pipeline, _Session(nonce, filters)):
             self._sessions.known[self._pipeline] = _Session(before.nonce, filters)  # ids must outlast a crash
+
+    def _catch_up(self) -> None:
+        if self._sessions.known.get(self._pipeline, _UNKNOWN).filters != tuple(self.client.filters):
+            spawn(self._resubscribe())
+
+    async def _resubscribe(self) -> None:
+        async with self._changing:
+            before, filters = self._sessions.known.get(self._pipeline, _UNKNOWN), tuple(self.client.filters)
+            if (connection := self.client.connection) is None:
+                return  # the next connection does it
+            self._new_filters = [text for text in filters if text not in before.filters]
+            with suppress(ConnectionLost):
+                if await connection.subscribe(self._new_filters):
+                    connection.abort("the broker refused a subscription")  # the next one names it, and keeps trying
+                await connection.unsubscribe([text for text in before.filters if text not in filters])
+                await self._sessions.remember(self._pipeline, _Session(before.nonce, filters))
 
     def _sort(self, deliveries: list[Delivery]) -> None:
         samples = []

@@ -15,8 +15,8 @@ CHECK_EVERY_S = 1.0
 Status = Mapping[str, Any]
 
 
-def last_will(id: str) -> bytes:
-    return msgspec.json.encode({"online": False, "id": id})
+def last_will(id: str, **fields: object) -> bytes:
+    return msgspec.json.encode({"online": False, "id": id, **fields})
 
 
 class StatusPublisher:
@@ -36,7 +36,7 @@ class StatusPublisher:
         self._published_s = 0.0
         self._receipt: asyncio.Future[Receipt] | None = None
         self._task: asyncio.Task[None] | None = None
-        client.on_change.append(self._on_link_change)
+        client.on_change.append(self.announce)  # the will may have taken its place
 
     def start(self) -> None:
         self._task = spawn(self._keep_fresh())
@@ -58,12 +58,14 @@ class StatusPublisher:
         if not self._published or self._published[1] != headline or (due and self._published[0] != payload):
             self._published, self._published_s = (payload, headline), time.monotonic()
             self._receipt = self._client.publish(self._topic, payload, retain=True)
+            self._receipt.add_done_callback(lambda _: self._published or self.refresh())
 
     async def _keep_fresh(self) -> None:
         while True:
             self.refresh()
             await asyncio.sleep(CHECK_EVERY_S)
 
-    def _on_link_change(self) -> None:
-        self._published = None  # the will has taken its place
+    def announce(self) -> None:
+        """Publish it now, changed or not, or as soon as the one on its way has arrived."""
+        self._published = None
         self.refresh()

@@ -21,6 +21,7 @@ STOP_WITHIN_S = 4.5
 TENSORRT_START_S = 3600  # a first build can take ten minutes for each rung
 
 _tasks: set[asyncio.Task[None]] = set()  # the loop itself keeps only weak references
+failure = threading.Event()  # set when the daemon is stopped by a failure, and not because it was told to stop
 
 
 class Daemon(Protocol):
@@ -78,6 +79,7 @@ async def _serve(make: Callable[[], Daemon]) -> int:
             exit_status.set_result(status)
 
     def fail(error: BaseException | None) -> None:
+        failure.set()
         end(1)
         if isinstance(error, OfframpError):
             log.critical("exiting", problem=str(error))
@@ -85,9 +87,10 @@ async def _serve(make: Callable[[], Daemon]) -> int:
             log.critical("exiting after an unexpected failure", exc_info=error)
 
     loop.set_exception_handler(lambda _, context: fail(context.get("exception") or RuntimeError(context["message"])))
-    threading.excepthook = lambda failure: loop.call_soon_threadsafe(fail, failure.exc_value)
+    threading.excepthook = lambda thread: loop.call_soon_threadsafe(fail, thread.exc_value)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)  # loading a model can hold Python up for minutes, with nothing to drain
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until a daemon that can reload takes it
     daemon = make()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end, 0)

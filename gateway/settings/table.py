@@ -21,13 +21,13 @@ def beside_the_file(path: Path, info: ValidationInfo) -> Path:
 LocalPath = Annotated[Path, AfterValidator(beside_the_file)]
 
 
-def _is_a_name(name: str) -> str:
+def is_a_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):
         raise ValueError("must be a name of up to 64 letters, digits, dots, dashes and underscores")
     return name
 
 
-Name = Annotated[str, AfterValidator(_is_a_name)]  # safe as a topic level, a file name or a client id
+Name = Annotated[str, AfterValidator(is_a_name)]  # safe as a topic level, a file name or a client id
 
 Item = TypeVar("Item")
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]

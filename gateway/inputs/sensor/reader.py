@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gateway.errors import BadSample
 from gateway.inputs.fields import id_at, iso_time
-from gateway.inputs.sample import Message, Reader, Refusal, Sample
+from gateway.inputs.sample import InputSpec, Message, Reader, Refusal, Sample
 from gateway.inputs.sensor.channels import ABSENT, for_each_channel
 from gateway.inputs.sensor.devices import Device, Devices
 from gateway.inputs.sensor.payloads import Payloads, Piece
@@ -71,6 +71,18 @@ class SensorReader(Reader):
 
     def buffers(self, message: Message, samples: int) -> bool:
         return not self._whole
+
+    def suits(self, spec: InputSpec) -> bool:
+        old = self._shape.spec
+        return (
+            isinstance(spec, SensorInput)
+            and (spec.channels, spec.length, spec.stride) == (old.channels, old.length, old.stride)
+            and math.isclose(spec.rate_hz or 0, old.rate_hz or 0, rel_tol=0.05)
+        )
+
+    def adopt(self, spec: InputSpec) -> None:
+        assert isinstance(spec, SensorInput)
+        self._shape.adopt(spec)
 
     def interrupt(self) -> None:
         for device in self._devices.known.values():

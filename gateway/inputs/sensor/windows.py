@@ -32,6 +32,10 @@ class Windowing:
         self._check_rate = check_rate and spec.length > 1
         self._units = Units(spec) if check_units else None
 
+    def adopt(self, spec: SensorInput) -> None:
+        """From now on, check windows against what another model of the same shape saw in training."""
+        self.spec, self._units = spec, self._units and Units(spec)
+
     def rate_of(self, times: Sequence[float]) -> float | None:
         """The rate of a whole sample that has a time for each reading, in whichever unit comes nearest."""
         if times[-1] <= times[0] or not self.spec.rate_hz or len(set(times)) < len(times):
