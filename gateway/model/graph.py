@@ -37,9 +37,11 @@ def _check(message: memoryview, kind: str, depth: int) -> None:
             raise ValueError(
                 "it keeps weights in another file (ONNX external data), and a bundle must hold all its own"
             )
-        if kind == "node" and field == OP_TYPE and value == b"EPContext":
+        if not isinstance(value, memoryview):
+            continue
+        if kind == "node" and field == OP_TYPE and bytes(value) == b"EPContext":
             raise ValueError("it loads a compiled engine (EPContext), and a bundle may hold only a plain graph")
-        if field in HOLDS[kind] and isinstance(value, memoryview):
+        if field in HOLDS[kind]:
             _check(value, HOLDS[kind][field], depth + 1)
 
 

@@ -54,7 +54,7 @@ class Outgoing:
         """The next to go, if the window has room."""
         if len(self._in_flight) >= (1 if self.suspects else window):
             return None
-        publications = self._again or next(iter(self._waiting.values()), None)
+        publications = self._again or next(iter(self._waiting.values()), self._again)
         return publications[0] if publications else None
 
     def sent(self, packet_id: int, now_s: float) -> None:
