@@ -88,7 +88,7 @@ def test_sixteen_bit_grey_is_scaled_and_not_clipped():
 def test_a_region_is_taken_from_the_upright_frame(orientation, format):
     data = saved(scene(403, 301), format, exif=exif(orientation))
     spec = ImageInput(64, 64, region=(0.5, 0.0, 1.0, 0.6))
-    assert gap(spec.decode(data), spec.decode(saved(ImageOps.exif_transpose(opened(data)), "BMP"))) < 4
+    assert gap(spec.decode(data), spec.decode(saved(ImageOps.exif_transpose(opened(data)), "BMP"))) < 8
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")

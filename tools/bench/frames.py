@@ -72,7 +72,7 @@ def plain_script(port: int, bundle: Path) -> None:
 
     def answer(client: mqtt.Client, _: object, message: mqtt.MQTTMessage) -> None:
         assert isinstance(runner.input, ImageInput)
-        logits, _ = runner.run(0, plain_pixels(message.payload, runner.input)[None])
+        logits, _ = runner.run(0, plain_pixels(bytes(message.payload), runner.input)[None])
         client.publish("offramp/gateway/plain/result/camera", json.dumps({"class": int(logits.argmax())}), qos=1)
 
     client = connected(port, "frames")

@@ -12,7 +12,7 @@ from gateway.settings.image import checked_region
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-class Numbers(click.ParamType):
+class Numbers(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     """Numbers with commas between."""
 
     name = "N,N..."

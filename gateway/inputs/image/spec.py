@@ -55,7 +55,7 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
             # The worker will crop the copy too, so it gets a margin to lose. A smeared one costs few bytes.
             whole = (uncropped(self.width, self.crop_share), uncropped(self.height, self.crop_share))
             across, down = axes(whole, (self.width, self.height), self.fit, self.crop_share)
-            margins = [(axis.first, axis.scaled - axis.first - axis.count) for axis in (down, across)]
+            margins = [(axis.first, axis.scaled - axis.first - axis.kept) for axis in (down, across)]
             pixels = np.pad(pixels, [*margins, (0, 0)], mode="edge")
         image = Image.fromarray(pixels if self.channels == 3 else pixels[..., 0])
         size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))

@@ -24,11 +24,11 @@ MOST_FAST_STEP = 16  # pic-scale's weights are fixed-point, and grow coarse as t
 
 
 class Axis(NamedTuple):
-    """A side of the source is scaled to `scaled` pixels, and `count` of those are kept, from `first`."""
+    """A side of the source is scaled to `scaled` pixels, of which the view has `kept`, from `first`."""
 
     scaled: int
     first: int
-    count: int
+    kept: int
 
 
 def uncropped(length: int, crop_share: float) -> int:
@@ -59,7 +59,7 @@ def view(frame: Frame, mode: Mode, size: tuple[int, int], fit: Fit, crop_share: 
     if (x1 - x0, y1 - y0) != image.size:
         image = image.crop((x0, y0, x1, y1))
     pixels = np.asarray(resized(image, (wide, high))).reshape(high, wide, -1)
-    return pixels[before_y : before_y + down.count, before_x : before_x + across.count]
+    return pixels[before_y : before_y + down.kept, before_x : before_x + across.kept]
 
 
 def resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
@@ -87,6 +87,6 @@ def _span(origin: float, step: float, axis: Axis, lowest: int, highest: int) -> 
         return round(places[padding]), padding
 
     start, before = edge(axis.first, -1, axis.first)
-    end, after = edge(axis.first + axis.count, 1, axis.scaled - axis.first - axis.count)
+    end, after = edge(axis.first + axis.kept, 1, axis.scaled - axis.first - axis.kept)
     start = min(max(start, lowest), highest - 1)
-    return start, min(max(end, start + 1), highest), before, before + axis.count + after
+    return start, min(max(end, start + 1), highest), before, before + axis.kept + after

@@ -148,6 +148,6 @@ def _json_line(result: Result) -> bytes:
 
 
 def _text_line(result: Result) -> bytes:
-    place = " ".join(filter(None, [result.file, result.row is not None and f"row {result.row}", result.device]))
+    place = " ".join(filter(None, [result.file, "" if result.row is None else f"row {result.row}", result.device]))
     line = f"{place}: {result.label}, {result.confidence:.0%}, exit {result.exit}" + ", unsure" * bool(result.reason)
     return "".join(character if character.isprintable() else "?" for character in line).encode() + b"\n"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import helper, version_converter
 
 from gateway.errors import OfframpError, UsageError
@@ -88,7 +88,7 @@ def _unzip(graph: onnx.GraphProto) -> tuple[str, ...] | None:
 
 
 def _scores(graph: onnx.GraphProto, name: str | None) -> onnx.ValueInfoProto:
-    outputs = list(graph.output)
+    outputs: list[onnx.ValueInfoProto] = list(graph.output)
     if name is not None:
         found = [value for value in outputs if value.name == name]
     elif len(outputs) == 1:

@@ -25,7 +25,8 @@ def import_timm(name: str, options: Options) -> Network:
     channels, height, width = config["input_size"]
     fit = options.fit or ("crop" if options.crop_share or config.get("crop_mode", "center") == "center" else "squash")
     crop_share = options.crop_share or min(config.get("crop_pct", 0.875), 1.0) if fit == "crop" else 1.0
-    spec = ImageInput(*(options.size or (width, height)), channels, fit, crop_share)
+    width, height = options.size or (width, height)
+    spec = ImageInput(width, height, channels, fit, crop_share)
     mean, std = options.mean or config["mean"], options.std or config["std"]
     offset, gain = normalising(options.scale or 255, mean, std, channels)
     feed = Feed(np.dtype(np.float32), offset, gain, axes=(0, 3, 1, 2), reverse_channels=options.bgr)
@@ -64,7 +65,7 @@ def load_timm(name: str) -> Any:
 def _labels(module: Any) -> tuple[str, ...] | None:
     if names := module.pretrained_cfg.get("label_names"):
         return distinct([str(name) for name in names])
-    if not (subset := infer_imagenet_subset(module)):  # type: ignore[no-untyped-call]
+    if not (subset := infer_imagenet_subset(module)):
         return None
     imagenet = ImageNetInfo(subset)
     return distinct([imagenet.index_to_description(at).split(",")[0].strip() for at in range(module.num_classes)])
