@@ -10,15 +10,11 @@ import io
 import json
 import multiprocessing
 import queue
-import shutil
 import socket
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -37,13 +33,12 @@ from gateway.model.runner import Runner
 from gateway.settings.runtime import RuntimeSettings, cores
 from offramp.calibration.scoring import label_indices
 from offramp.data.images import read_images
+from tests.rig import temporary_site
 
 IN_FLIGHT = 8
 PACED_FRAMES, PACED_RATE = 45, 15
 PATIENCE_S = 60
-CONFIG = """id = "bench"
-[broker]
-url = "mqtt://127.0.0.1:{port}"
+PIPELINE = """
 [pipelines.camera]
 topics = ["frames"]
 bundle = {bundle}
@@ -81,35 +76,20 @@ def plain_script(port: int, bundle: Path) -> None:
 
 
 @contextmanager
-def started(*command: str | Path) -> Iterator[int]:
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as child:
-        try:
-            yield child.pid
-        finally:
-            child.terminate()
-
-
-@contextmanager
 def contender(name: str, bundle: Path) -> Iterator[tuple[int, psutil.Process]]:
     """A fresh broker's port, and the process that answers on it."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (folder / "m.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n")
-        stack.enter_context(started(shutil.which("mosquitto") or "/usr/sbin/mosquitto", "-c", folder / "m.conf"))
-        time.sleep(0.3)
+    with temporary_site() as site:
+        broker = site.broker()
         if name == "offramp":
-            (folder / "g.toml").write_text(CONFIG.format(port=port, bundle=json.dumps(str(bundle.resolve()))))
-            pid: int | None = stack.enter_context(
-                started(sys.executable, "-m", "offramp", "run", "-c", folder / "g.toml")
-            )
-        else:
-            child = multiprocessing.get_context("spawn").Process(target=plain_script, args=(port, bundle))
-            child.start()
-            stack.callback(child.terminate)
-            pid = child.pid
-        yield port, psutil.Process(pid)
+            gateway = site.gateway(broker, PIPELINE.format(bundle=json.dumps(str(bundle.resolve()))))
+            yield broker.port, psutil.Process(gateway.child.pid)
+            return
+        script = multiprocessing.get_context("spawn").Process(target=plain_script, args=(broker.port, bundle))
+        script.start()
+        try:
+            yield broker.port, psutil.Process(script.pid)
+        finally:
+            script.terminate()
 
 
 def measure(name: str, bundle: Path, frames: Sequence[bytes]) -> tuple[float, float, float]:
