@@ -31,3 +31,9 @@ def test_lanes_wait_while_results_cannot_leave():
     assert (len(intake.take(9, 0)), len(intake.take(9, 0))) == (2, 0)
     intake.release(1000)
     assert len(intake.take(9, 0)) == 1
+
+
+def test_a_lane_takes_a_batch_but_leaves_the_other_lanes_their_share():
+    intake = Intake(10**6, lambda full: None)
+    intake.put([Job(Message("t", b"", 0, 0)) for _ in range(9)])
+    assert [len(intake.take(3, 0, lanes=2)) for _ in range(5)] == [3, 3, 2, 1, 0]

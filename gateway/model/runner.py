@@ -18,6 +18,10 @@ from gateway.model.ladder import Logits, Probabilities, Rule, calibrated
 from gateway.settings.image import Region
 from gateway.settings.runtime import TENSORRT, Options, RuntimeSettings
 
+# Of input tensors. Three 224-pixel frames take a fifth less time each than one; more only take memory.
+BATCH_BYTES = 2**19
+MAX_BATCH = 256
+
 
 @dataclass(frozen=True, slots=True)
 class Answer:
@@ -37,8 +41,12 @@ class Runner:
         self.model = f"{self.manifest.name}@{self.hash[:8]}"
         self.input = in_region(self.manifest.input, region)
         self._inputs = [rung.input and in_region(rung.input, region) for rung in self.manifest.rungs]
+        runtime = runtime or RuntimeSettings()
+        largest_bytes = max(spec.blank().nbytes for spec in self._inputs if spec)
+        # How many waiting samples are worth running together. TensorRT would rebuild its engine for each new size.
+        self.batch_size = 1 if TENSORRT in runtime.providers else min(max(BATCH_BYTES // largest_bytes, 1), MAX_BATCH)
         try:
-            self._sessions = [open_session(graph, runtime or RuntimeSettings()) for graph in bundle.graphs]
+            self._sessions = [open_session(graph, runtime) for graph in bundle.graphs]
             self._feeds = [session.get_inputs()[0].name for session in self._sessions]
             self.try_out()
         except UsageError:
@@ -60,20 +68,20 @@ class Runner:
                 rows = [row for row in rows if row not in outcomes]
                 if not rows:
                     break
-                feed = np.stack([decoded[spec][row] for row in rows])
+                feed = np.array([decoded[spec][row] for row in rows])
             logits, features = self.run(index, feed)
-            broken = np.any(~np.isfinite(logits), axis=1)
-            logits[broken] = 0
+            if not np.isfinite(logits).all():
+                for at in np.flatnonzero(~np.isfinite(logits).all(axis=1)):
+                    logits[at], outcomes[rows[at]] = 0, BadSample("the model's scores for it are not finite")
             probabilities = calibrated(logits, rung, probabilities)
-            sure = rule.leaves(probabilities, index)
-            stays = ~(sure | broken | (index == len(self._sessions) - 1))
-            for at in np.flatnonzero(~stays):
-                answer = Answer(probabilities[at], index + 1, bool(sure[at]))
-                outcomes[rows[at]] = BadSample("the model's scores for it are not finite") if broken[at] else answer
-            rows = [row for row in rows if row not in outcomes]
-            if not rows:
+            is_last = index == len(self._sessions) - 1
+            for at, sure in enumerate(rule.leaves(probabilities, index).tolist()):
+                if sure or is_last:
+                    outcomes.setdefault(rows[at], Answer(probabilities[at], index + 1, sure))
+            stays = [at for at, row in enumerate(rows) if row not in outcomes]
+            if not stays:
                 break
-            probabilities = probabilities[stays]
+            rows, probabilities = [rows[at] for at in stays], probabilities[stays]
             if features is not None:
                 feed = features[stays]
         return [outcomes[row] for row in range(len(samples))]
@@ -145,4 +153,5 @@ def open_session(graph: bytes, runtime: RuntimeSettings) -> Any:
     for provider in runtime.providers:
         if provider not in session.get_providers():
             raise UsageError(f"runtime.providers: {provider} is installed but did not start; check its libraries")
+    session._model_bytes = None  # a second copy of the weights, kept only for the fallback that is off
     return session

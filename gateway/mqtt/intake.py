@@ -1,5 +1,6 @@
 """A pipeline's queue, between the event loop and the threads that classify. It is bounded in bytes."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -63,11 +64,12 @@ class Intake:
         """Messages may be missing ahead of the next one to arrive."""
         self._loss = True
 
-    def take(self, most: int, timeout_s: float | None) -> list[Job]:
-        """From a lane. It waits while too many earlier results are still on their way."""
+    def take(self, most: int, timeout_s: float | None, lanes: int = 1) -> list[Job]:
+        """From a lane, which leaves the other lanes their share. It waits while too many earlier results are still on their way."""
         jobs: list[Job] = []
         with self._lock:
             self._work.wait_for(lambda: self._has_work() or self.closed, timeout_s)
+            most = min(most, math.ceil(len(self._waiting) / lanes))
             while len(jobs) < most and self._has_work():
                 jobs.append(job := self._waiting.popleft())
                 self._count(job, -job.size_bytes)
