@@ -65,7 +65,7 @@ class Intake:
         self._loss = True
 
     def take(self, most: int, timeout_s: float | None, lanes: int = 1) -> list[Job]:
-        """From a lane, which leaves the other lanes their share. It waits while too many earlier results are still on their way."""
+        """From one of several lanes, each with its share. It waits while too many results are still on their way."""
         jobs: list[Job] = []
         with self._lock:
             self._work.wait_for(lambda: self._has_work() or self.closed, timeout_s)
