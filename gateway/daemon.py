@@ -17,14 +17,17 @@ from gateway.mqtt.status import Status, StatusPublisher, last_will
 from gateway.mqtt.topics import Topics
 from gateway.observe.counts import Tally
 from gateway.observe.inventory import Inventory
-from gateway.offload.offloader import Offloader
+from gateway.offload.cloud import Cloud
 from gateway.offload.outbox import Outbox
 from gateway.offload.results import Results
 from gateway.offload.uplink import Uplink
 from gateway.pipeline import Pipeline
+from gateway.policy.account import Account
+from gateway.policy.governor import Governor
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, until
 from gateway.process.state import StateFolder
+from gateway.readings.device import Device
 from gateway.settings.daemon import GatewaySettings
 
 DRAIN_S = 2.5
@@ -49,12 +52,14 @@ class Gateway:
 
         self.results = Results(settings.id, self.output, topics, alarms)
         self.outbox = Outbox(settings.state_dir / "outbox.db", settings.outbox, alarms)
-        timeout_s = settings.uplink.timeout_s
-        self.cloud = Offloader(self.outbox, Uplink(self.uplink), self.results, topics, alarms, timeout_s)
-        self.pipelines = {
-            name: Pipeline(name, classifier, self.sessions, topics, self.results, self.cloud)
-            for name, classifier in classifiers.items()
-        }
+        self.account = Account(settings.uplink, self.uplink, self.state, alarms) if settings.uplink.budget else None
+        self.link = Uplink(self.uplink, topics, settings.id, self.account)
+        self.device = Device(settings, client_id, alarms, lambda: self.uplink.traffic.local_address)
+        self.pipelines: dict[str, Pipeline] = {}
+        self.governor = Governor(settings.battery, self.device, self.link.meter, self.pipelines)
+        self.cloud = Cloud(self.outbox, self.link, self.results, self.governor, alarms, settings.uplink.timeout_s)
+        for name, classifier in classifiers.items():
+            self.pipelines[name] = Pipeline(name, classifier, self.sessions, topics, self.results, self.cloud)
 
         self.tally = Tally()
         self.results.decisions.add(self.tally.on_decision)
@@ -68,7 +73,10 @@ class Gateway:
 
     async def start(self) -> None:
         self.output.start()
-        self.uplink.start()
+        self.device.start()
+        self.governor.steer()
+        spawn(self.governor.run())
+        await self.cloud.start()
         for pipeline in self.pipelines.values():
             pipeline.start(self.settings.runtime.lanes)
             if kind_of(pipeline.classifier.runner.input) == "flow":
@@ -92,12 +100,11 @@ class Gateway:
             threading.Thread(target=reading, name=f"source {pipeline.name}", daemon=True).start()
 
     async def stop(self) -> None:
-        self.cloud.stop()
+        self.cloud.offloader.stop()
         await asyncio.gather(*(pipeline.stop(DRAIN_S) for pipeline in self.pipelines.values()))
         await self.inventory.stop()
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
-        await asyncio.gather(self.uplink.stop(), self.output.stop())
-        await self.outbox.flush(0.5)
+        await asyncio.gather(self.cloud.stop(), self.output.stop(), self.device.stop())
 
     def status(self) -> Status:
         return {
@@ -105,10 +112,10 @@ class Gateway:
             "id": self.settings.id,
             "version": __version__,
             "config_version": 0,
-            "outbox": len(self.outbox.rows),
-            "outbox_bytes": self.outbox.size_bytes,
             "refused_by_broker": self.results.refused_by_broker,
             "devices": len(self.inventory),
+            **self.governor.status(),
+            **self.cloud.status(),
             "alarms": self.alarms.active,
             "pipelines": {name: self._pipeline_status(pipeline) for name, pipeline in self.pipelines.items()},
         }
@@ -116,7 +123,7 @@ class Gateway:
     def _pipeline_status(self, pipeline: Pipeline) -> dict[str, Any]:
         return {
             "model": pipeline.classifier.runner.model,
-            "plan": pipeline.rule.name,
+            **self.governor.pipeline_status(pipeline.name, self.cloud.admission.declined_share(pipeline.name)),
             **vars(self.tally.pipelines[pipeline.name]),
             "shed": pipeline.intake.shed,
             **pipeline.classifier.reader.status(),
@@ -133,5 +140,5 @@ class Gateway:
 
 def _headline(status: Status) -> object:
     """What is worth the uplink's bytes at once."""
-    plans = {name: (each["model"], each["plan"]) for name, each in status["pipelines"].items()}
+    plans = {name: (each["model"], each["plan"], each["floor_holds"]) for name, each in status["pipelines"].items()}
     return status["config_version"], sorted(status["alarms"]), plans

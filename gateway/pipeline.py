@@ -5,11 +5,8 @@ import secrets
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
-
-import msgspec
 
 from gateway.errors import BadSample
 from gateway.inputs.sample import Message, Refusal, Sample
@@ -22,7 +19,7 @@ from gateway.mqtt.intake import Intake, Job
 from gateway.mqtt.messages import Error, Result, timestamp, verdict
 from gateway.mqtt.sessions import Sessions, Subscription
 from gateway.mqtt.topics import Topics
-from gateway.offload.offloader import Offloader
+from gateway.offload.cloud import Cloud
 from gateway.offload.results import Results
 from gateway.process.lifetime import until
 from gateway.process.logs import log
@@ -43,7 +40,7 @@ class _Item:
 
 class Pipeline:
     def __init__(
-        self, name: str, classifier: Classifier, sessions: Sessions, topics: Topics, results: Results, cloud: Offloader
+        self, name: str, classifier: Classifier, sessions: Sessions, topics: Topics, results: Results, cloud: Cloud
     ) -> None:
         self.name, self.classifier, self.rule = name, classifier, classifier.rule
         self._results, self._cloud = results, cloud
@@ -170,7 +167,7 @@ class Pipeline:
             safe = (
                 self._results.refuse(outcome)
                 if isinstance(outcome, Refused)
-                else self._answer(outcome, classifier, rule)
+                else self._cloud.answer(outcome, classifier, rule)
             )
             if item.job:
                 item.job.unsettled += 1
@@ -179,18 +176,6 @@ class Pipeline:
             if job.delivery and (job.buffered or not job.unsettled):
                 job.delivery.ack()
         self.intake.release(sum(job.size_bytes for job in jobs if not job.unsettled))
-
-    def _answer(self, decision: Decision, classifier: Classifier, rule: Rule) -> asyncio.Future[Any]:
-        """The future is done once the broker has the final result, or the outbox has the sample."""
-        if decision.sure:
-            return self._results.decide(decision)
-        route = classifier.route
-        reason = self._cloud.declines(decision) if route else "offload_off"
-        if route is None or reason:
-            result = msgspec.structs.replace(decision.result, final=True, reason=reason)
-            return self._results.decide(replace(decision, result=result))
-        self._results.decide(decision)
-        return self._cloud.take(decision, route, rule)
 
     def _settle(self, job: Job, _: object) -> None:
         job.unsettled -= 1

@@ -52,4 +52,5 @@ topics = ["cameras/+/frame"]
 bundle = "small.bundle"
 threshold = 0.5
 cloud_model = "large"
+audit = 0
 """

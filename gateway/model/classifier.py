@@ -1,7 +1,7 @@
 """A pipeline's settings, checked against its bundle and made ready to run."""
 
 import difflib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.errors import UsageError
 from gateway.inputs.flow.sources import Source, open_source
@@ -19,7 +19,7 @@ from gateway.settings.pipeline import PipelineSettings
 from gateway.settings.runtime import RuntimeSettings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Classifier:
     settings: PipelineSettings
     filters: tuple[str, ...]
@@ -28,6 +28,7 @@ class Classifier:
     rule: Rule  # the normal plan, or the fixed threshold
     route: Route | None  # None: nothing leaves the gateway
     source: Source | None = None  # in place of topics
+    forwarding: Route | None = None  # None: no result is forwarded
 
 
 def load_classifier(name: str, settings: PipelineSettings, runtime: RuntimeSettings) -> Classifier:
@@ -38,13 +39,29 @@ def load_classifier(name: str, settings: PipelineSettings, runtime: RuntimeSetti
     with blaming(f"pipelines.{name}: "):
         runner = Runner(bundle, runtime, settings.region)
     with blaming(f"pipelines.{name}."):
-        _check_labels("important", settings.important, manifest)
-        fixed = settings.threshold
-        rule = normal_rule(manifest) if fixed is None else fixed_rule(manifest, fixed, settings.measure)
+        rule, route, forwarding = _rule(settings, manifest), _route(settings, manifest), _forwarding(settings, manifest)
         reader = open_reader(runner.input, settings)
         source = _source(settings, manifest)
         filters = () if source else _filters(settings)
-        return Classifier(settings, filters, reader, runner, rule, _route(settings, manifest), source)
+        return Classifier(settings, filters, reader, runner, rule, route, source, forwarding)
+
+
+def _rule(settings: PipelineSettings, manifest: Manifest) -> Rule:
+    _check_labels("important", settings.important, manifest)
+    fixed = settings.threshold
+    if settings.scheme and (fixed is not None or manifest.calibration is None):
+        raise UsageError("scheme picks one of a calibrated bundle's plans, so it needs those and no threshold")
+    rule = normal_rule(manifest) if fixed is None else fixed_rule(manifest, fixed, settings.measure)
+    return replace(rule, important=tuple(n for n, label in enumerate(manifest.labels) if label in settings.important))
+
+
+def _forwarding(settings: PipelineSettings, manifest: Manifest) -> Route | None:
+    _check_labels("forward", settings.forward, manifest)
+    if settings.forward_sample and not settings.forward:
+        raise UsageError("forward_sample needs the labels to forward, in forward")
+    if settings.forward_sample and kind_of(manifest.input) == "flow" and not settings.offload:
+        raise UsageError("forward_sample would send packets, which can hold passwords; it needs offload = true")
+    return route_to("", manifest, settings) if settings.forward else None
 
 
 def _source(settings: PipelineSettings, manifest: Manifest) -> Source | None:
@@ -73,7 +90,7 @@ def _route(settings: PipelineSettings, manifest: Manifest) -> Route | None:
         return None
     if manifest.cloud is None and settings.threshold is None:
         raise UsageError("cloud_model needs a plan: set threshold, or run `offramp calibrate` with --cloud")
-    return route_to(model, manifest, settings.region)
+    return route_to(model, manifest, settings)
 
 
 def _check_labels(key: str, labels: tuple[str, ...], manifest: Manifest) -> None:

@@ -27,6 +27,19 @@ class Decision:
 
 
 @dataclass(frozen=True, slots=True)
+class Audit:
+    """The cloud's view of a confident sample."""
+
+    decision: Decision
+    probabilities: Probabilities
+    sent_bytes: int
+
+    @property
+    def agrees(self) -> bool:
+        return int(self.probabilities.argmax()) == self.decision.result.index
+
+
+@dataclass(frozen=True, slots=True)
 class Refused:
     pipeline: str
     error: Error

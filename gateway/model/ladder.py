@@ -21,6 +21,9 @@ Mask = NDArray[np.bool_]
 
 # Keeps logarithms finite, and stops one rung's certainty from overruling the next rung altogether.
 SMALLEST_PROBABILITY = 1e-30
+# A sample plausibly belongs to a class from this probability up, or from this multiple of chance if that is lower.
+PLAUSIBLE = 0.02
+PLAUSIBLE_TIMES_CHANCE = 2
 
 
 def softmax(logits: Logits) -> Probabilities:
@@ -66,10 +69,19 @@ class Rule:
     name: str
     thresholds: tuple[float, ...]
     measure: Measure = "margin"
+    important: tuple[int, ...] = ()  # the classes that must not be missed
 
     def leaves(self, probabilities: Probabilities, rung: int) -> Mask:
         """For each row, whether the sample is sure enough to leave at this rung."""
-        return passes(confidence(probabilities, self.measure), self.thresholds[rung])
+        sure = passes(confidence(probabilities, self.measure), self.thresholds[rung])
+        if self.important and rung < len(self.thresholds) - 1:
+            sure &= np.isin(probabilities.argmax(axis=-1), self.important) | ~self.may_be_important(probabilities)
+        return sure
+
+    def may_be_important(self, probabilities: Probabilities) -> Mask:
+        plausible = min(PLAUSIBLE, PLAUSIBLE_TIMES_CHANCE / probabilities.shape[-1])
+        likely: Mask = probabilities[..., list(self.important)].max(axis=-1, initial=0) >= plausible
+        return likely
 
     def next_cloud_rung(self, after: int) -> int:
         """The rung that a sample climbs to from the last local rung, or from a cloud rung."""
@@ -78,13 +90,18 @@ class Rule:
 
 def exits(probabilities: Sequence[Probabilities], rule: Rule) -> NDArray[np.intp]:
     """The rung at which each sample leaves, given every rung's probabilities for every sample."""
-    return exits_at([confidence(scores, rule.measure) for scores in probabilities], rule.thresholds)
+    leaving = [rule.leaves(scores, rung) for rung, scores in enumerate(probabilities[:-1])]
+    return _first(leaving, len(probabilities[-1]))
 
 
 def exits_at(confidences: Sequence[Confidence] | Confidence, thresholds: Sequence[float]) -> NDArray[np.intp]:
     """The same from each rung's confidence, for trying many plans on the same samples."""
     leaving = [passes(confidences[rung], thresholds[rung]) for rung in range(len(confidences) - 1)]
-    rungs: NDArray[np.intp] = np.argmax([*leaving, np.ones(len(confidences[-1]), bool)], axis=0)
+    return _first(leaving, len(confidences[-1]))
+
+
+def _first(leaving: list[Mask], samples: int) -> NDArray[np.intp]:
+    rungs: NDArray[np.intp] = np.argmax([*leaving, np.ones(samples, bool)], axis=0)
     return rungs
 
 

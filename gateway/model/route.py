@@ -10,7 +10,7 @@ from gateway.model.condensed import condense, unpack
 from gateway.model.ladder import Probabilities, calibrated, log
 from gateway.model.manifest import CloudRung, Manifest, labels_hash
 from gateway.mqtt.requests import Reply
-from gateway.settings.image import Region
+from gateway.settings.pipeline import PipelineSettings
 
 
 class Route(msgspec.Struct, frozen=True, dict=True):
@@ -23,6 +23,12 @@ class Route(msgspec.Struct, frozen=True, dict=True):
     cloud_rungs: tuple[CloudRung, ...]
     input: Input
     cloud_input: Input
+    forward: tuple[str, ...] = ()  # the labels whose final results cross the uplink
+    forward_sample: bool = False
+
+    @property
+    def top_rung(self) -> int:
+        return self.local_rungs + len(self.cloud_rungs) - 1
 
     @cached_property
     def key(self) -> str:
@@ -55,8 +61,8 @@ class Route(msgspec.Struct, frozen=True, dict=True):
         return calibrated(unpack(scores, len(self.labels)), self.cloud_rungs[rung - self.local_rungs], previous)
 
 
-def route_to(model: str, manifest: Manifest, region: Region | None) -> Route:
-    cloud = manifest.cloud
+def route_to(model: str, manifest: Manifest, settings: PipelineSettings) -> Route:
+    cloud, region = manifest.cloud, settings.region
     return Route(
         model,
         cloud.hash if cloud else None,
@@ -65,4 +71,6 @@ def route_to(model: str, manifest: Manifest, region: Region | None) -> Route:
         manifest.cloud_rungs,
         in_region(manifest.input, region),
         in_region(cloud.input if cloud else manifest.input, region),
+        settings.forward,
+        settings.forward_sample,
     )

@@ -28,6 +28,9 @@ class Topics:
     def error(self, id: str, pipeline: str) -> str:
         return f"{self.gateway(id)}/error/{pipeline}"
 
+    def forward(self, id: str, pipeline: str) -> str:
+        return f"{self.gateway(id)}/forward/{pipeline}"
+
     def status(self, id: str) -> str:
         return f"{self.gateway(id)}/status"
 

@@ -1,7 +1,6 @@
 """An uncertain sample's path, from the outbox to its final result. The gateway owns every timeout and retry."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Literal
 
@@ -13,10 +12,9 @@ from gateway.model.decision import Decision
 from gateway.model.ladder import Probabilities, Rule
 from gateway.model.route import Route
 from gateway.mqtt.client import Receipt
-from gateway.mqtt.connection import Delivery
 from gateway.mqtt.messages import Result, verdict
-from gateway.mqtt.requests import HEADER_BYTES, Reply, new_token, pack_request, unpack_reply
-from gateway.mqtt.topics import Topics
+from gateway.mqtt.requests import HEADER_BYTES, Reply, new_token, pack_request
+from gateway.offload.forwarder import Forwarder
 from gateway.offload.outbox import Outbox
 from gateway.offload.queue import CloudQueue
 from gateway.offload.results import Results
@@ -25,9 +23,9 @@ from gateway.offload.uplink import Uplink
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, wait
 from gateway.process.logs import log
-from gateway.settings.runtime import cores
 
 Reason = Literal[
+    "budget",
     "outbox_full",
     "outbox_failed",
     "too_old",
@@ -49,10 +47,10 @@ SMALLEST_LIMIT_BYTES = 16_000
 
 class Offloader:
     def __init__(
-        self, outbox: Outbox, uplink: Uplink, results: Results, topics: Topics, alarms: Alarms, timeout_s: float
+        self, outbox: Outbox, uplink: Uplink, results: Results, forwarder: Forwarder, alarms: Alarms, timeout_s: float
     ) -> None:
         self.outbox, self.uplink = outbox, uplink
-        self._results, self._topics, self._alarms, self._timeout_s = results, topics, alarms, timeout_s
+        self._results, self._forwarder, self._alarms, self._timeout_s = results, forwarder, alarms, timeout_s
         self.queues: dict[str, CloudQueue] = {}  # by cloud model
         self._open: dict[bytes, Row] = {}  # by token; a row that is being finished is no longer here
         self._asking: dict[bytes, asyncio.Future[None]] = {}  # by token; done when the request needs no more waiting
@@ -60,22 +58,37 @@ class Offloader:
         self._probes: dict[str, bytes] = {}  # the token for each cloud model
         self._cache: dict[str, bytes] = {}
         self._cached_bytes = 0
-        self._encoders = ThreadPoolExecutor(cores(), "encode")
         self._ticking = self._stopped = False
-        uplink.client.filters = (*uplink.client.filters, topics.reply(results.gateway))
-        uplink.client.on_messages = self._on_messages
+        uplink.on_reply.append(self._on_any_reply)
         uplink.client.on_change.append(self._on_link_change)
-        for row in outbox.rows.values():
-            self._enqueue(row)
 
     def stop(self) -> None:
         self._stopped = True
 
-    def declines(self, decision: Decision) -> Reason | None:
-        """Why an uncertain sample must stay local, if it must."""
+    @property
+    def backed_up(self) -> bool:
+        """Whether samples wait for their turn, as against for a worker to appear."""
+        return any(queue and not queue.absent for queue in self.queues.values())
+
+    def is_behind(self, model: str) -> bool:
+        return bool(self.queues.get(model))
+
+    def declines(self, decision: Decision, rule: Rule) -> Reason | None:
+        """In a full outbox, a sample that may be important takes the place of the oldest that are not."""
         assert decision.sample is not None
-        if decision.key in self.outbox.rows or self.outbox.has_room(len(decision.sample.data)):
+        assert decision.probabilities is not None
+        size_bytes = len(decision.sample.data)
+        if decision.key in self.outbox.rows or self.outbox.has_room(size_bytes):
             return None
+        if rule.may_be_important(decision.probabilities):
+            leaving = [self.outbox.rows[key] for key in self._finishing]
+            others = (row for row in self.outbox.rows.values() if row.token in self._open and not row.important)
+            while not self.outbox.has_room(size_bytes, without=leaving) and (row := next(others, None)):
+                leaving.append(row)
+            if self.outbox.has_room(size_bytes, without=leaving):
+                for row in leaving:
+                    self._give_up(row, "outbox_full")
+                return None
         return "outbox_full"
 
     def take(self, decision: Decision, route: Route, rule: Rule) -> asyncio.Future[None]:
@@ -97,12 +110,13 @@ class Offloader:
             len(data),
             born_s=self.outbox.running_s() - decision.latency_s,
             best_rung=decision.rung,
+            important=bool(rule.may_be_important(decision.probabilities)),
         )
         committed = self.outbox.add(row, data, route)
         if self._cached_bytes + len(data) <= CACHE_BYTES:
             self._cache[row.key] = data
             self._cached_bytes += len(data)
-        self._enqueue(row)
+        self.enqueue(row)
         self._dispatch()
         return spawn(self._secure(row, committed))
 
@@ -110,9 +124,9 @@ class Offloader:
         if not await committed:
             await self._give_up(row, "outbox_failed")
 
-    def _enqueue(self, row: Row, first: bool = False) -> None:
+    def enqueue(self, row: Row, first: bool = False) -> None:
         self._open[row.token] = row
-        self._queue(row).put(row, first)
+        self._queue(row).put(row, first or row.important)
         if not self._ticking:
             self._ticking = True
             spawn(self._tick())
@@ -155,13 +169,13 @@ class Offloader:
                 row.late |= now_s - row.born_s > LIVE_FOR_S
                 if row.late:
                     self._uncache(row)
-                self._enqueue(row, first=not (timed_out or row.failures))
+                self.enqueue(row, first=not (timed_out or row.failures))
         self._dispatch()
 
     async def _upload(self, row: Row, token: bytes, rung: int) -> Receipt | None:
         """None if the sample cannot be sent, and has been given its final result."""
         route, reserved_bytes = self.outbox.routes[row.route], row.size_bytes
-        topic = self._topics.request(route.model, self._results.gateway)
+        topic = self.uplink.request_topic(route.model)
         limit_bytes = self.uplink.client.room_bytes(topic) - HEADER_BYTES
         try:
             data = self._cache.get(row.key) or await self.outbox.payload(row)
@@ -169,13 +183,15 @@ class Offloader:
                 self._give_up(row, "outbox_failed")
                 return None
             while True:
-                loop = asyncio.get_running_loop()
-                payload = await loop.run_in_executor(self._encoders, route.payload, data, rung, limit_bytes)
+                payload = await self.uplink.encode(route, data, rung, limit_bytes)
                 self.uplink.reserved_bytes += len(payload) - reserved_bytes
                 reserved_bytes = len(payload)
                 self._dispatch()
+                if not self.uplink.affords(len(payload) + HEADER_BYTES, row.important):
+                    self._give_up(row, "budget")
+                    return None
                 row.sent_bytes += len(payload)
-                receipt = await self.uplink.publish(topic, pack_request(token, payload))
+                receipt = await self.uplink.publish(topic, pack_request(token, payload), row.important)
                 if not receipt.too_large or len(payload) > limit_bytes or len(payload) < SMALLEST_LIMIT_BYTES:
                     break
                 limit_bytes = len(payload) // 2  # the broker has a limit that it does not state
@@ -202,16 +218,12 @@ class Offloader:
         if (waiting := self._asking.get(token)) and not waiting.done():
             waiting.set_result(None)
 
-    def _on_messages(self, deliveries: list[Delivery]) -> None:
-        for delivery in deliveries:
-            delivery.ack()
-            reply = unpack_reply(delivery.payload)
-            if reply and (row := self._open.get(reply.token)):
-                self._on_reply(row, reply)
-            elif reply:
-                for model, token in self._probes.items():
-                    if token == reply.token:
-                        self.queues[model].heard(self.outbox.running_s())
+    def _on_any_reply(self, reply: Reply) -> None:
+        if row := self._open.get(reply.token):
+            self._on_reply(row, reply)
+        for model, token in self._probes.items():
+            if token == reply.token:
+                self.queues[model].heard(self.outbox.running_s())
         self._dispatch()
 
     def _on_reply(self, row: Row, reply: Reply) -> None:
@@ -245,7 +257,7 @@ class Offloader:
         row.best, row.carried = msgspec.msgpack.encode(result), route.carried(probabilities)
         row.rung, row.token, row.failures = row.rule.next_cloud_rung(row.rung), new_token(), 0
         self.outbox.update(row)
-        self._enqueue(row, first=True)
+        self.enqueue(row, first=True)
 
     def _fail(self, row: Row, reason: Reason, problem: str) -> None:
         """Another worker may do better."""
@@ -274,13 +286,17 @@ class Offloader:
                 provisional=msgspec.msgpack.decode(row.provisional, type=Result),
                 sent_bytes=row.sent_bytes,
             )
-            self._finishing[row.key] = spawn(self._remove(row, self._results.decide(decision)))
+            self._finishing[row.key] = spawn(self._remove(row, decision, self._results.decide(decision)))
         return self._finishing.get(row.key) or spawn(asyncio.sleep(0))
 
-    async def _remove(self, row: Row, receipt: asyncio.Future[Receipt]) -> None:
+    async def _remove(self, row: Row, decision: Decision, receipt: asyncio.Future[Receipt]) -> None:
         await receipt
+        route = self.outbox.routes[row.route]
+        data = route.forward_sample and decision.result.label in route.forward and await self.outbox.payload(row)
         del self._finishing[row.key]
         self.outbox.remove(row)
+        if decision.result.label in route.forward:
+            self._forwarder.take(decision, data or b"", route)  # in the same commit as the removal
 
     def _close(self, row: Row) -> None:
         del self._open[row.token]
@@ -296,13 +312,19 @@ class Offloader:
             await asyncio.sleep(TICK_S)
             now_s = self.outbox.running_s()
             oldest = islice(self.outbox.rows.values(), EXPIRED_PER_TICK)
-            for row in [row for row in oldest if now_s - row.born_s > self.outbox.settings.max_age_s]:
+            for row in [
+                row for row in oldest if not row.forward and now_s - row.born_s > self.outbox.settings.max_age_s
+            ]:
                 self._give_up(row, "too_old")
             for model, queue in self.queues.items():
                 for row in queue.demote(now_s - LIVE_FOR_S):
                     self._uncache(row)
-                if self.uplink.client.connected and queue.should_probe(now_s):
-                    request = self._topics.request(model, self._results.gateway)
+                if (
+                    self.uplink.client.connected
+                    and self.uplink.affords(0, important=True)
+                    and queue.should_probe(now_s)
+                ):
+                    request = self.uplink.request_topic(model)
                     self.uplink.client.publish(request, pack_request(self._probes[model]))
                 self._alarms.set(f"workers {model}", "no worker answers" if queue.absent and queue else None)
             self.outbox.save_clock()

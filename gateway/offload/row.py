@@ -24,3 +24,5 @@ class Row(msgspec.Struct, gc=False):
     sent_bytes: int = 0
     failures: int = 0
     late: bool = False
+    important: bool = False  # it may be of an important class
+    forward: bool = False  # it waits only to be forwarded, and `provisional` is its final result

@@ -7,6 +7,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from gateway.errors import UsageError
+from gateway.settings.policy import AllowanceSetting
 from gateway.settings.table import LocalPath, Table
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -105,3 +106,5 @@ class BrokerSettings(Table):
 class UplinkSettings(BrokerSettings):
     timeout_s: float = Field(10, gt=0)
     status_interval_s: float = Field(900, ge=0)
+    budget: AllowanceSetting | None = None
+    billing_day: int = Field(1, ge=1, le=31)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from gateway.settings.broker import BrokerSettings, UplinkSettings
 from gateway.settings.pipeline import PipelineSettings
+from gateway.settings.policy import BatterySettings, HeatSettings
 from gateway.settings.runtime import RuntimeSettings
 from gateway.settings.table import LocalPath, Name, OneOrMore, Table
 
@@ -65,6 +66,8 @@ class GatewaySettings(DaemonSettings, Brokers):
     state_dir: LocalPath = Field(Path("state"), validate_default=True)
     pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
     outbox: OutboxSettings = Field(default_factory=OutboxSettings)
+    battery: BatterySettings = Field(default_factory=BatterySettings)
+    heat: HeatSettings = Field(default_factory=HeatSettings)
 
 
 class WorkerSettings(DaemonSettings):

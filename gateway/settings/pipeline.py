@@ -6,6 +6,7 @@ from pydantic import Field
 
 from gateway.settings.flow import FlowSettings
 from gateway.settings.image import RegionSetting
+from gateway.settings.policy import Scheme
 from gateway.settings.sensor import SensorSettings
 from gateway.settings.table import LocalPath, OneOrMore
 
@@ -20,6 +21,11 @@ class PipelineSettings(FlowSettings, SensorSettings):
     threshold: float | tuple[float, ...] | None = None
     measure: Measure = "margin"
     important: OneOrMore[str] = ()
+    scheme: Scheme | None = None
+    floor: float = Field(5, ge=0, le=100)
+    audit: float = Field(0.01, ge=0, le=1)
+    forward: OneOrMore[str] = ()
+    forward_sample: bool = False
 
     # Fields of a JSON message, as dotted paths.
     field: str | None = None

@@ -9,13 +9,14 @@ import msgspec
 from gateway.errors import UsageError
 from gateway.model.bundle import open_bundle
 from gateway.settings.image import Region
-from gateway.settings.pipeline import Measure
+from gateway.settings.pipeline import Measure, PipelineSettings
 from offramp.calibration.temperature import TEMPERATURES
 from offramp.data.kinds import read_data
 from offramp.evaluation.evaluate import as_json, decision_records, evaluate
 from offramp.evaluation.report import report_of
 from offramp.evaluation.subjects import on_data, on_saved_scores
 from offramp.evaluation.text import text_of
+from offramp.evaluation.trace import read_trace, replay_trace, trace_lines
 from offramp.options import Finite, Numbers, RegionType
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -31,6 +32,7 @@ OUTPUT = click.Path(dir_okay=False, path_type=Path)
 @click.option("--threshold", type=Numbers(), help="In place of the normal plan: one, or one for each local rung.")
 @click.option("--measure", type=click.Choice(get_args(Measure)), help="Of --threshold.  [default: margin]")
 @click.option("--region", type=RegionType(), help="The pipeline's region, as shares of the frame.")
+@click.option("--trace", type=FILE, help="Replay a CSV of time, battery and link through the gateway's policy.")
 @click.option("--json", "in_json", is_flag=True, help="Print JSON in place of text.")
 @click.option("--report", type=OUTPUT, help="Also write a self-contained HTML page.")
 @click.option("--decisions", type=OUTPUT, help="Also write each sample's result, as lines of JSON.")
@@ -43,16 +45,18 @@ def command(
     threshold: tuple[float, ...] | None,
     measure: Measure | None,
     region: Region | None,
+    trace: Path | None,
     in_json: bool,
     report: Path | None,
     decisions: Path | None,
 ) -> None:
     """Measure BUNDLE on DATA, against all-edge, all-cloud and the thresholds of EdgeBoost."""
     for output in filter(None, (report, decisions)):
-        if output.exists() and any(output.samefile(given) for given in (bundle, data, cloud, scores) if given):
+        if output.exists() and any(output.samefile(given) for given in (bundle, data, cloud, scores, trace) if given):
             raise UsageError(f"that would replace {output}; give another name")
         output.parent.mkdir(parents=True, exist_ok=True)
     fixed = threshold[0] if threshold and len(threshold) == 1 else threshold
+    readings = read_trace(trace) if trace else []
     if scores and not (bundle or cloud or region):
         subject = on_saved_scores(scores, fixed, measure or "margin", temperature)
     elif bundle and data and not (scores or temperature):
@@ -66,7 +70,11 @@ def command(
             "give BUNDLE and DATA, or else --scores, which takes --temperature but not --cloud or --region"
         )
     evaluation = evaluate(subject)
-    click.echo(msgspec.json.encode(as_json(evaluation)) if in_json else text_of(evaluation))
+    stretches = replay_trace(evaluation, readings, PipelineSettings(bundle=Path(), threshold=fixed)) if trace else []
+    if in_json:
+        click.echo(msgspec.json.encode(as_json(evaluation) | ({"trace": stretches} if trace else {})))
+    else:
+        click.echo("\n".join([text_of(evaluation), *(trace_lines(stretches) if trace else ())]))
     if report:
         report.write_text(report_of(evaluation), "utf-8")
     if decisions:

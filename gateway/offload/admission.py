@@ -1,0 +1,72 @@
+"""Whether an uncertain sample may go to the cloud: the budget decides first, and then the link."""
+
+import asyncio
+import time
+from collections import defaultdict
+from typing import Literal
+
+from gateway.model.decision import Decision
+from gateway.model.ladder import Rule, confidence
+from gateway.model.route import Route
+from gateway.offload.offloader import Offloader
+from gateway.policy.account import Account
+from gateway.policy.congestion import Congestion
+from gateway.policy.governor import TICK_S, Governor
+
+SMOOTHING = 0.05
+
+
+class Admission:
+    def __init__(self, offloader: Offloader, governor: Governor) -> None:
+        self._offloader, self._uplink, self._governor = offloader, offloader.uplink, governor
+        self._congestion = Congestion()
+        self._sent_bytes: dict[str, float] = {}  # for each offloaded sample of late, by pipeline
+        self._declined_share: defaultdict[str, float] = defaultdict(float)
+
+    def declines(self, decision: Decision, route: Route, rule: Rule) -> Literal["budget", "link"] | None:
+        account, poor = self._uplink.account, self._governor.conditions.link == "poor"
+        if not (account or poor) or decision.key in self._offloader.outbox.rows:
+            return None
+        assert decision.probabilities is not None
+        sureness = float(confidence(decision.probabilities, rule.measure))
+        important = bool(rule.may_be_important(decision.probabilities))
+        size_bytes = self._expected_bytes(decision, route, rule)
+        reason: Literal["budget", "link"] | None = None
+        if account and not account.budget.admits(sureness, account.cost_bytes(size_bytes), important):
+            reason = "budget"
+        elif poor:
+            upload_s, backed_up = size_bytes / self._uplink.meter.bytes_per_s, self._offloader.backed_up
+            reason = (
+                None if self._congestion.admits(sureness, upload_s, backed_up, important, time.monotonic()) else "link"
+            )
+        self._declined_share[decision.pipeline] += SMOOTHING * (bool(reason) - self._declined_share[decision.pipeline])
+        return reason
+
+    def declined_share(self, pipeline: str) -> float:
+        account = self._uplink.account
+        if not (account and account.budget.rationing) and self._governor.conditions.link != "poor":
+            self._declined_share.pop(pipeline, None)
+        return self._declined_share.get(pipeline, 0)
+
+    def on_decision(self, decision: Decision) -> None:
+        if decision.sent_bytes:
+            before = self._sent_bytes.get(decision.pipeline, decision.sent_bytes)
+            self._sent_bytes[decision.pipeline] = before + SMOOTHING * (decision.sent_bytes - before)
+
+    async def keep_account(self, account: Account) -> None:
+        outbox = self._offloader.outbox
+        while True:
+            await asyncio.sleep(TICK_S)
+            stored_bytes = outbox.size_bytes / max(len(outbox.rows), 1)
+            each_bytes = min(stored_bytes, max(self._sent_bytes.values(), default=stored_bytes))
+            await account.tick(len(outbox.rows) * account.cost_bytes(each_bytes))
+
+    def _expected_bytes(self, decision: Decision, route: Route, rule: Rule) -> float:
+        assert decision.sample is not None
+        stored_bytes = len(decision.sample.data)
+        if rule.next_cloud_rung(route.local_rungs - 1) == route.top_rung:
+            return stored_bytes
+        choice = self._governor.choices.get(decision.pipeline)
+        plan = choice and choice.plan
+        planned_bytes = plan.sent_bytes / plan.offload_share if plan and plan.offload_share else stored_bytes
+        return self._sent_bytes.get(decision.pipeline, planned_bytes)

@@ -1,0 +1,103 @@
+"""Spends a period's bytes on its least certain samples.
+
+The best that hindsight could do is one threshold for the whole period. This keeps asking which threshold would use up
+just what is left, given the demand that the rest of the period is expected to bring.
+"""
+
+import math
+
+import msgspec
+
+from gateway.mqtt.connection import Traffic
+from gateway.policy.demand import Demand, SavedDemand, position
+from gateway.policy.ledger import SECONDS, Ledger, advanced, opened, resumed
+from gateway.settings.broker import UplinkSettings
+
+SEGMENT_BYTES = 1448
+SEGMENT_OVERHEAD_BYTES = 78  # 52 of IP and TCP, and as much again for an acknowledgement of every second segment
+TLS_RECORD_BYTES = 29
+CONNECT_BYTES = 400
+TLS_HANDSHAKE_BYTES = 7000
+STATUS_BYTES = 1200
+
+CONTROL_SHARE = 0.01  # kept for pushes and reconnections, beside the keepalives and status that are known to come
+IMPORTANT_SHARE = 0.03  # kept for important samples and forwarded results, and released as the period ends
+AUDIT_SHARE = 0.1
+
+
+class SavedBudget(msgspec.Struct, frozen=True):
+    ledger: Ledger
+    demand: SavedDemand
+
+
+def wire_bytes(size_bytes: float, transfers: float, tls: bool) -> float:
+    """What a carrier would count for this many bytes of MQTT, in this many reads and writes."""
+    segments = size_bytes / SEGMENT_BYTES + transfers
+    return size_bytes + segments * SEGMENT_OVERHEAD_BYTES + tls * TLS_RECORD_BYTES * (transfers + size_bytes / 16384)
+
+
+def traffic_bytes(traffic: Traffic, tls: bool) -> float:
+    handshakes_bytes = traffic.connects * (CONNECT_BYTES + tls * TLS_HANDSHAKE_BYTES)
+    return (
+        wire_bytes(traffic.sent_bytes + traffic.received_bytes, traffic.writes + traffic.reads, tls) + handshakes_bytes
+    )
+
+
+class Budget:
+    def __init__(self, settings: UplinkSettings, wall_s: float, saved: SavedBudget | None = None) -> None:
+        assert settings.budget is not None
+        self.allowance, self._billing_day = settings.budget, settings.billing_day
+        self._period_s = SECONDS[self.allowance.period]
+        terms = self.allowance, self._billing_day, wall_s
+        self.ledger = resumed(saved.ledger, *terms) if saved else opened(*terms)
+        self._demand = Demand(self._period_s, saved.demand if saved else None)
+        self._demand.advance(0, wall_s)
+        pings = wire_bytes(4, 2, settings.tls) / (0.75 * settings.keepalive_s)
+        self._idle_bytes_per_s = pings + STATUS_BYTES / max(settings.status_interval_s, 60)
+        self._cutoff = math.inf
+        self._audit_credit_bytes = self._most_audit_credit_bytes = AUDIT_SHARE * self.allowance.size_bytes / 10
+
+    @property
+    def exhausted(self) -> bool:
+        """Even for control messages."""
+        return self.ledger.spent_bytes >= self.allowance.size_bytes
+
+    @property
+    def rationing(self) -> bool:
+        return self._cutoff != math.inf
+
+    def saved(self, margin_bytes: float = 0) -> SavedBudget:
+        ledger = msgspec.structs.replace(self.ledger, spent_bytes=self.ledger.spent_bytes + margin_bytes)
+        return SavedBudget(ledger, self._demand.saved())
+
+    def spend(self, size_bytes: float) -> None:
+        self.ledger = msgspec.structs.replace(self.ledger, spent_bytes=self.ledger.spent_bytes + size_bytes)
+
+    def advance(self, elapsed_s: float, wall_s: float, promised_bytes: float = 0) -> None:
+        """`promised_bytes` is what the samples already in the outbox will cost."""
+        self.ledger = advanced(self.ledger, self.allowance, self._billing_day, elapsed_s, wall_s)
+        self._demand.advance(elapsed_s, wall_s)
+        self._cutoff = self._demand.cutoff(self.room_bytes() - promised_bytes, wall_s, self.ledger.left_s)
+        earned_bytes = AUDIT_SHARE * self.allowance.size_bytes * elapsed_s / self._period_s
+        self._audit_credit_bytes = min(self._audit_credit_bytes + earned_bytes, self._most_audit_credit_bytes)
+
+    def room_bytes(self, important: bool = False) -> float:
+        """What samples may still use in this period."""
+        size_bytes, left_s = self.allowance.size_bytes, self.ledger.left_s
+        kept_bytes = CONTROL_SHARE * size_bytes + self._idle_bytes_per_s * left_s
+        if not important:
+            kept_bytes += IMPORTANT_SHARE * size_bytes * left_s / self._period_s
+        return max(0.0, size_bytes - self.ledger.spent_bytes - kept_bytes)
+
+    def admits(self, confidence: float, size_bytes: float, important: bool = False) -> bool:
+        """Whether an uncertain sample is worth its bytes. Ask once for each, since this also learns the demand."""
+        self._demand.add(0 if important else confidence, size_bytes)
+        return size_bytes <= self.room_bytes(important) and (important or position(confidence) < self._cutoff)
+
+    def admits_audit(self, size_bytes: float) -> bool:
+        """Whatever its confidence, or the audits would be no fair sample."""
+        if self._audit_credit_bytes <= 0 or size_bytes > self.room_bytes():
+            return False
+        self._audit_credit_bytes -= size_bytes
+        self._demand.add(0, size_bytes)
+        return True

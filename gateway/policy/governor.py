@@ -1,0 +1,83 @@
+"""Applies the policy once a second, and says what it chose."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Protocol
+
+from gateway.model.classifier import Classifier
+from gateway.model.ladder import Rule
+from gateway.policy.conditions import Conditions, Readings, judge
+from gateway.policy.plans import Choice, choose, floor_holds
+from gateway.process.logs import log
+from gateway.readings.device import Device
+from gateway.readings.link import LinkMeter
+from gateway.settings.policy import BatterySettings
+
+TICK_S = 1
+
+
+class Steered(Protocol):
+    classifier: Classifier
+    rule: Rule
+
+
+class Governor:
+    def __init__(
+        self, battery: BatterySettings, device: Device, meter: LinkMeter, pipelines: Mapping[str, Steered]
+    ) -> None:
+        self._battery, self._device, self._meter, self._pipelines = battery, device, meter, pipelines
+        self.readings, self.conditions = Readings(), Conditions()
+        self.drifting: set[str] = set()  # the pipelines whose agreement with the cloud has fallen
+        self.choices: dict[str, Choice] = {}
+        self._grounds: dict[str, tuple[object, ...]] = {}
+
+    async def run(self) -> None:
+        while True:
+            self.steer()
+            await asyncio.sleep(TICK_S)
+
+    def steer(self) -> None:
+        now_s, device, before = time.monotonic(), self._device, self.conditions
+        self.readings = Readings(device.charge, device.heat, self._meter.read(now_s, device.interface))
+        self.conditions = now = judge(before, self.readings, self._battery, now_s)
+        if "poor" in (before.link, now.link) and before.link != now.link:
+            log.info("link", quality=now.link, why=now.link_problem)
+        for name, pipeline in self._pipelines.items():
+            classifier, drifting = pipeline.classifier, name in self.drifting
+            grounds = classifier, now.battery_level, now.heat_level, now.link == "poor", drifting
+            if grounds != self._grounds.get(name):  # a bundle can hold hundreds of plans
+                self._grounds[name] = grounds
+                manifest, offloads = classifier.runner.manifest, classifier.route is not None
+                choice = choose(manifest, classifier.rule, classifier.settings, now, offloads, drifting)
+                if choice != self.choices.get(name):
+                    log.info("plan", pipeline=name, plan=choice.rule.name, why=choice.why)
+                self.choices[name] = choice
+            pipeline.rule = self.choices[name].rule
+
+    def status(self) -> dict[str, object]:
+        charge, heat, link = self.readings.charge, self.readings.heat, self.readings.link
+        return {
+            "battery": charge and {"percent": round(charge.percent), "plugged": charge.plugged},
+            "heat": heat and {"celsius": round(heat.celsius), "throttle_c": heat.throttle_c},
+            "link": {
+                "quality": self.conditions.link,
+                "why": self.conditions.link_problem,
+                "round_trip_ms": link.round_trip_s and round(1000 * link.round_trip_s),
+                "kbit_per_s": link.bytes_per_s and round(link.bytes_per_s / 125),
+                "wifi_dbm": link.interface and link.interface.wifi_dbm,
+            },
+        }
+
+    def pipeline_status(self, name: str, declined_share: float) -> dict[str, object]:
+        """`declined_share` is of the pipeline's uncertain samples, those that the budget or link keeps local."""
+        if name not in self.choices:
+            self.steer()
+        choice, classifier = self.choices[name], self._pipelines[name].classifier
+        return {
+            "plan": choice.rule.name,
+            "why": choice.why,
+            "floor_holds": floor_holds(
+                choice, classifier.runner.manifest, classifier.settings.floor / 100, declined_share
+            ),
+        }

@@ -1,0 +1,1 @@
+"""Battery, heat and link, as the device and the uplink report them."""

@@ -1,0 +1,116 @@
+"""Replays a recorded day of battery and link readings through the gateway's own policy."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from gateway.errors import OfframpError
+from gateway.inputs.fields import not_a_time, seconds_of
+from gateway.policy.conditions import GOOD_AFTER_S, POOR_AFTER_S, SLOW_ROUND_TRIP_S, Conditions, Readings, judge
+from gateway.policy.plans import Choice, choose
+from gateway.readings.battery import MOST_PERCENT, Charge
+from gateway.readings.link import Link
+from gateway.settings.pipeline import PipelineSettings
+from gateway.settings.policy import BatterySettings
+from offramp.calibration.summary import table
+from offramp.data.table import Table, read_table
+from offramp.evaluation.evaluate import Evaluation
+from offramp.evaluation.subjects import for_rungs
+
+LINKS = {"good": Link(), "poor": Link(round_trip_s=2 * SLOW_ROUND_TRIP_S), "dead": Link(connected=False)}
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A time with one plan and one link, and what that plan gives on all of DATA."""
+
+    from_s: float
+    lasts_s: float
+    plan: str
+    why: str
+    link: str
+    accuracy: float
+    offload_share: float
+    compute_ms: float
+    sent_bytes: float
+
+
+def read_trace(path: Path) -> list[tuple[float, Readings]]:
+    """An empty cell keeps the reading before it."""
+    rows = read_table(path, expected=("time", "battery", "link"))
+    if len(rows) < 2 or not ("battery" in rows or "link" in rows):
+        raise OfframpError(f"{path}: a trace needs two rows or more, a time column, and a battery or a link column")
+    percents = rows.numbers("battery") if "battery" in rows else np.full(len(rows), np.nan)
+    links = [cell.lower() for cell in rows.text("link")] if "link" in rows else [""] * len(rows)
+    trace: list[tuple[float, Readings]] = []
+    readings = Readings()
+    for row, (time_s, percent, link) in enumerate(zip(_times_s(rows), percents, links, strict=True)):
+        if trace and time_s <= trace[-1][0]:
+            raise rows.fault(row, "its time is not after that of the row before")
+        if percent < 0 or percent > MOST_PERCENT:
+            raise rows.fault(row, f"the battery is {percent:g}, which is not a percentage")
+        if link and link not in LINKS:
+            raise rows.fault(row, f'the link is "{link}", and must be good, poor or dead')
+        charge = readings.charge if math.isnan(percent) else Charge(percent)
+        readings = Readings(charge, None, LINKS.get(link, readings.link))
+        trace.append((time_s, readings))
+    return trace
+
+
+def _times_s(rows: Table) -> list[float]:
+    try:
+        numbers = rows.numbers("time")
+    except OfframpError:
+        numbers = np.full(len(rows), np.nan)  # dates
+    times_s = []
+    for row, (number, cell) in enumerate(zip(numbers.tolist(), rows.text("time"), strict=True)):
+        try:
+            times_s.append(seconds_of(cell if math.isnan(number) else number))
+        except ValueError:
+            raise rows.fault(row, not_a_time("time", cell)) from None
+    return times_s
+
+
+def replay_trace(
+    evaluation: Evaluation, trace: list[tuple[float, Readings]], settings: PipelineSettings
+) -> list[Stretch]:
+    subject, outcomes = evaluation.subject, evaluation.decisions.outcomes
+    stretches = []
+    for (choice, link), group in groupby(_steps(evaluation, trace, settings), key=lambda step: step[2:]):
+        steps = list(group)
+        decisions = outcomes.under(for_rungs(choice.rule.thresholds, len(subject.scores.rungs)))
+        figures = decisions.accuracy, decisions.offload_share, decisions.compute_ms, decisions.mean_bytes
+        from_s, lasts_s = steps[0][0] - trace[0][0], steps[-1][1] - steps[0][0]
+        stretches.append(Stretch(from_s, lasts_s, choice.rule.name, choice.why, link, *figures))
+    return stretches
+
+
+def _steps(
+    evaluation: Evaluation, trace: list[tuple[float, Readings]], settings: PipelineSettings
+) -> Iterator[tuple[float, float, Choice, str]]:
+    """The policy is asked at each reading, and whenever one of its own delays could run out."""
+    subject, conditions, battery = evaluation.subject, Conditions(), BatterySettings()
+    ends_s = [*(time_s for time_s, _ in trace[1:]), 2 * trace[-1][0] - trace[-2][0]]
+    for (began_s, readings), end_s in zip(trace, ends_s, strict=True):
+        times_s = [began_s + delay_s for delay_s in (0, POOR_AFTER_S, GOOD_AFTER_S) if began_s + delay_s < end_s]
+        for now_s, until_s in zip(times_s, [*times_s[1:], end_s], strict=True):
+            conditions = judge(conditions, readings, battery, now_s)
+            offloads = subject.manifest.cloud is not None
+            choice = choose(subject.manifest, subject.rule, settings, conditions, offloads, drifting=False)
+            yield now_s, until_s, choice, conditions.link
+
+
+def trace_lines(stretches: list[Stretch]) -> list[str]:
+    figures = np.array([(each.accuracy, each.offload_share, each.compute_ms, each.sent_bytes) for each in stretches])
+    overall = np.average(figures, axis=0, weights=[each.lasts_s for each in stretches])
+    starts = [[f"{each.from_s:,.0f} s", each.plan, each.link] for each in stretches] + [["overall", "", ""]]
+    rows = [
+        [*start, f"{accuracy:.1%}", f"{offloaded:.1%}", f"{compute_ms:.3f}", f"{sent_bytes:,.0f}"]
+        for start, (accuracy, offloaded, compute_ms, sent_bytes) in zip(starts, [*figures, overall], strict=True)
+    ]
+    heading = ["from", "plan", "link", "accuracy", "offloaded", "model ms", "bytes"]
+    return ["", "Over the trace (on a dead link, the cloud's answers come late):", *table([heading, *rows])]
