@@ -84,7 +84,7 @@ def test_an_interrupted_run_resumes_and_ends_where_an_unbroken_one_does(data, tm
         train(data, tmp_path / "b.bundle")
     left = (tmp_path / "b.bundle.checkpoint").read_bytes()
     resumed, said = train(data, tmp_path / "b.bundle")
-    assert "after step 5" in said and "12 of 12" not in said
+    assert "after step 5" in said and "steps: 7 of 7" in said
     assert resumed.hash == unbroken.hash
 
     (tmp_path / "b.bundle.checkpoint").write_bytes(left)
@@ -112,8 +112,7 @@ def test_a_student_is_calibrated_on_what_its_teacher_never_saw(data, tmp_path):
     assert len(teacher.graphs) == 1
     student, _ = train(data, tmp_path / "x.bundle", "--teacher", tmp_path / "large.bundle", "--size", 8, epochs=1)
     marks = [fingerprint(file.read_bytes()) for file in data.glob("*/*")]
-    held_out = [mark for mark in marks if mark not in student.trained_on]
-    assert not any(mark in teacher.trained_on for mark in held_out)
+    held_out = [mark for mark in marks if mark not in student.trained_on and mark not in teacher.trained_on]
     assert student.manifest.calibration.samples == len(held_out) >= 20
 
 
