@@ -4,6 +4,7 @@ import subprocess
 from dataclasses import replace
 
 import dpkt
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,12 +25,16 @@ def devices(frames, **settings):
     return [sample.device for sample in flows(capture(frames), **settings)]
 
 
+def timeless(sample):
+    return msgspec.msgpack.encode(msgspec.structs.replace(decode(sample.data), start_s=0.0))
+
+
 def data(*pieces):
-    return [sample.data for sample in flows(*pieces)]
+    return [timeless(sample) for sample in flows(*pieces)]
 
 
 def payloads(frames):
-    return [packet[HEADER.size :] for packet in decode(data(capture(frames))[0])[1]]
+    return [packet[HEADER.size :] for packet in decode(data(capture(frames))[0]).packets]
 
 
 # Formats
@@ -76,7 +81,7 @@ def test_pcapng_may_mix_sections_byte_orders_links_and_simple_packets():
 def test_the_link_does_not_change_a_flow(link, relink, device):
     frames = connection(PLUG, CLOUD)
     (sample,) = flows(capture(map(relink, frames), link))
-    assert ([sample.data], sample.device, sample.address) == (data(capture(frames)), device, PLUG.ip)
+    assert ([timeless(sample)], sample.device, sample.address) == (data(capture(frames)), device, PLUG.ip)
 
 
 @given(st.lists(st.integers(1, 1500), max_size=20), st.sampled_from([dpkt.pcap.Writer, dpkt.pcapng.Writer]))
@@ -98,7 +103,7 @@ def test_a_recording_sent_again_is_classified_again():
 
 def test_a_cut_off_capture_gives_what_it_holds_and_says_so():
     *samples, refusal = flows(capture(TRAFFIC)[:-10])
-    assert [sample.data for sample in samples] == data(capture(TRAFFIC))
+    assert list(map(timeless, samples)) == data(capture(TRAFFIC))
     assert "cut off" in str(refusal.error)
 
 
@@ -143,7 +148,7 @@ def test_any_frame_gives_a_flow_or_nothing(noise, at, port, ipv6):
 
 def test_a_flow_is_its_first_five_packets_once():
     (sample,) = flows(capture(connection(PLUG, CLOUD)))
-    assert [packet[3] for packet in decode(sample.data)[1]] == [0x02, 0x12, 0x10, 0x18, 0x10]
+    assert [packet[3] for packet in decode(sample.data).packets] == [0x02, 0x12, 0x10, 0x18, 0x10]
     assert not sample.midstream
 
 
@@ -260,8 +265,14 @@ def test_another_unit_on_another_network_gives_the_same_bytes():
 
 def test_what_names_a_model_is_kept():
     assert payloads(connection(PLUG, CLOUD, request=b"DCS-935L udhcp 1.22.1"))[3] == b"DCS-935L udhcp 1.22.1"
-    introductions = [decode(each)[0] for each in data(capture([dhcp_request(PLUG, b"HS110(EU)"), *TRAFFIC[1:]]))]
+    introductions = [decode(each).introduction for each in data(capture([dhcp_request(PLUG, b"HS110(EU)"), *TRAFFIC[1:]]))]
     assert [b"HS110" in each for each in introductions] == [True, False, True]  # the camera's flow is the second
+
+
+def test_a_devices_long_message_goes_with_its_later_flows():
+    registration = connection(PLUG, CLOUD, request=b"model=SP2101 ".ljust(300))
+    later = [*connection(CAMERA, CLOUD), *connection(PLUG, CLOUD, (40001, 443))]
+    assert [decode(each).recent[:5] for each in data(capture(registration + later))] == [b"", b"", b"model"]
 
 
 def test_the_papers_encoding_is_squares_of_hexadecimal_digits():
@@ -272,7 +283,7 @@ def test_the_papers_encoding_is_squares_of_hexadecimal_digits():
     assert not squares[1:].any()
 
 
-@pytest.mark.parametrize("bad", [b"", b"\xff\xd8\xff", b"\x92\xc4\x00\x90"])
+@pytest.mark.parametrize("bad", [b"", b"\xff\xd8\xff", b"\x94\xc4\x00\xc4\x00\x90\x00"])
 def test_bytes_that_are_no_flow_are_refused(bad):
     with pytest.raises(BadSample, match="not an encoded flow"):
         FlowInput().decode(bad)

@@ -1,7 +1,10 @@
 """A flow becomes a sample's bytes, with nothing left in them that depends on the network.
 
-A sample is MessagePack: the device's introduction, and the flow's first packets. Each packet is `HEADER` and then
-its scrubbed payload. The header has no addresses, checksums, VLAN, sequence numbers or clock readings.
+A sample is MessagePack: the device's introduction, its most recent long message, and the flow's first packets.
+The first two are there because siblings run the same firmware, and say which model they are in one flow of many.
+
+Each packet is `HEADER` and then its scrubbed payload. The header has no addresses, checksums, VLAN, sequence numbers
+or clock readings.
 """
 
 import struct
@@ -9,13 +12,15 @@ import struct
 import msgspec
 
 from gateway.errors import BadSample
-from gateway.inputs.flow.flow import Flow
+from gateway.inputs.flow.flow import Flow, Host
 from gateway.inputs.flow.packet import SYN, TCP, UDP, Packet, to_group
 from gateway.inputs.flow.scrub import dhcp_request, scrub, traces
 
 PACKET_BYTES = 56 * 56 // 2  # the paper's square of hexadecimal digits
 KEPT_FRAME_BYTES = PACKET_BYTES + 64
 INTRODUCTION_BYTES = 64
+RECENT_BYTES = 96
+LONG_BYTES = 200  # a lookup or a greeting is shorter, and a registration or an announcement longer
 
 # Marks, protocol, first hop limit, TCP flags, the device's port, the peer's port, window, payload length,
 # the length of the TCP header, and the options of a SYN.
@@ -28,8 +33,16 @@ _FIRST_HOP_LIMIT = bytes(
 )
 _DHCP_PORTS = b"\x00\x44\x00\x43"
 
+
+class Encoded(msgspec.Struct, array_like=True, gc=False):
+    introduction: bytes
+    recent: bytes
+    packets: list[bytes]
+    start_s: float  # no model sees it; devices repeat themselves, and this tells a new flow from one trained on
+
+
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(tuple[bytes, list[bytes]]).decode
+_decode = msgspec.msgpack.Decoder(Encoded).decode
 
 
 def introduction(frame: bytes, packet: Packet, mac: bytes) -> bytes:
@@ -40,8 +53,8 @@ def introduction(frame: bytes, packet: Packet, mac: bytes) -> bytes:
     return dhcp_request(frame[payload:end], traces(mac))[:INTRODUCTION_BYTES]
 
 
-def encode(flow: Flow, device: bytes, mac: bytes, introduction: bytes) -> bytes:
-    """The flow as seen from `device`, the address and port at one of its ends."""
+def encode(flow: Flow, device: bytes, host: Host) -> bytes:
+    """The flow as seen from `device`, the address and port at one of its ends. It updates `host.recent`."""
     assert flow.packets
     opened = device == flow.opener
     peer = flow.responder if opened else flow.opener
@@ -52,7 +65,7 @@ def encode(flow: Flow, device: bytes, mac: bytes, introduction: bytes) -> bytes:
     else:
         ports = (port, peer_port if peer_port < 1024 else 0)
     common = PRESENT | OPENED * opened | MIDSTREAM * flow.midstream | IPV6 * (len(peer) > 6) | TO_GROUP * to_group(peer)
-    own, packets = None, []
+    own, packets, recent = None, [], b""
     for _, _, frame, (protocol, source, _, _, ip, transport, start, end) in flow.packets:
         marks, hops, window, header_bytes, options = common, 0, 0, 0, b""
         flags = frame[transport + 13] if protocol == TCP else 0
@@ -67,24 +80,27 @@ def encode(flow: Flow, device: bytes, mac: bytes, introduction: bytes) -> bytes:
                     options = _syn_options(frame[transport + 20 : start])
         length = end - start
         if payload := frame[start:end]:
-            own = own or traces(mac, device[:-2], peer[:-2])
+            own = own or traces(host.mac, device[:-2], peer[:-2])
             clean = scrub(payload, own, port, peer_port, from_device)
             length += len(clean) - len(payload)
             payload = clean[: PACKET_BYTES - HEADER.size]
+            if from_device and len(payload) >= LONG_BYTES and not (recent or flow.midstream):
+                recent = payload[:RECENT_BYTES]
         header = HEADER.pack(marks, protocol, hops, flags, *ports, window, min(length, 0xFFFF), header_bytes, options)
         packets.append(header + payload)
-    return _encode((introduction, packets))
+    encoded = Encoded(host.introduction, host.recent, packets, flow.start_s)
+    host.recent = recent or host.recent
+    return _encode(encoded)
 
 
-def decode(data: bytes) -> tuple[bytes, list[bytes]]:
-    """A sample's introduction and packets."""
+def decode(data: bytes) -> Encoded:
     try:
-        introduction, packets = _decode(data)
+        encoded = _decode(data)
     except msgspec.DecodeError as error:
         raise BadSample(f"not an encoded flow: {error}") from error
-    if not packets or min(map(len, packets)) < HEADER.size:
+    if not encoded.packets or min(map(len, encoded.packets)) < HEADER.size:
         raise BadSample("not an encoded flow: a packet is missing or cut short")
-    return introduction, packets
+    return encoded
 
 
 def _syn_options(options: bytes) -> bytes:

@@ -6,9 +6,9 @@ Kept = tuple[int, float, bytes, Packet]  # a packet's identity, its time, its fr
 
 
 class Host:
-    """One MAC address, or one IP address where the link has no MAC addresses."""
+    """One MAC address, or one IP address where its MAC address is not known."""
 
-    __slots__ = ("addresses", "clients", "credited", "forwards", "introduction", "mac", "router")
+    __slots__ = ("addresses", "clients", "credited", "forwards", "introduction", "mac", "recent", "router")
 
     def __init__(self, mac: bytes) -> None:
         self.mac = mac
@@ -16,6 +16,7 @@ class Host:
         self.router = False  # it stands for many addresses, so its MAC address names no device
         self.credited = False
         self.introduction = b""  # its last DHCP request, as `encoding.introduction` gives it
+        self.recent = b""  # the start of the last long message among the first packets of its flows
         self.addresses: tuple[tuple[int, bytes, float], ...] = ()  # VLAN, IPv4 address and time, the latest last
         self.clients: tuple[bytes, ...] = ()  # the first few local addresses that it has served
 

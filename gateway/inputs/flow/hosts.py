@@ -29,8 +29,7 @@ class Credit(NamedTuple):
     device: str
     address: str | None
     end: bytes  # the device's address and port in the flow
-    mac: bytes
-    introduction: bytes
+    host: Host
 
 
 class Networks:
@@ -70,7 +69,7 @@ class Hosts:
         if mac and hop_limit(frame, packet) in ROUTED_HOP_LIMITS:
             self._host(mac, mac).forwards = True
             mac = b""
-        host = self._host(mac or address + vlan.to_bytes(5, "big"), mac)
+        host = self._host(mac, mac) if mac else self._unnamed(address, vlan)
         if source[-2:] in ROUTER_PORTS and source[-2:] != destination[-2:]:
             self._services[vlan, address] = None
             if len(self._services) > 1024:
@@ -103,9 +102,10 @@ class Hosts:
         address = socket.inet_ntop(socket.AF_INET if len(end) == 6 else socket.AF_INET6, end[:-2])
         if host.mac and (self._wanted or not host.router):
             known = _requested_address(flow) if end[:-2] == NO_ADDRESS else address
-            return Credit(host.mac.hex(":"), known, end, host.mac, host.introduction)
+            return Credit(host.mac.hex(":"), known, end, host)
         tags = [str(tag) for shift in (24, 12, 0) if (tag := flow.vlan >> shift & 0xFFF)]
-        return Credit(f"vlan{'.'.join(tags)}-{address}" if tags else address, address, end, b"", b"")
+        device = f"vlan{'.'.join(tags)}-{address}" if tags else address
+        return Credit(device, address, end, self._unnamed(end[:-2], flow.vlan))
 
     def _is_device(self, host: Host, end: bytes, flow: Flow) -> bool:
         if self._wanted is not None:
@@ -117,6 +117,9 @@ class Hosts:
         if _looks_like_router(end):
             return not (host.router or host.forwards)
         return not (host.router and (address == NO_ADDRESS or address[:2] in LINK_LOCAL or to_group(flow.responder)))
+
+    def _unnamed(self, address: bytes, vlan: int) -> Host:
+        return self._host(address + vlan.to_bytes(5, "big"), b"")
 
     def _host(self, key: bytes, mac: bytes) -> Host:
         if host := self._hosts.get(key):

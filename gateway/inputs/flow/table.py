@@ -130,7 +130,7 @@ class FlowTable:
         del self._waiting[flow]
         if credit := self._hosts.credit(flow):
             self._counts["flows"] += 1
-            data = encode(flow, credit.end, credit.mac, credit.introduction)
+            data = encode(flow, credit.end, credit.host)
             yield Sample(data, self._topic, device=credit.device, address=credit.address, midstream=flow.midstream)
         else:
             self._counts["flows_of_no_device"] += 1

@@ -5,9 +5,9 @@ from functools import partial
 import torch
 
 from gateway.errors import UsageError
-from gateway.inputs.flow.encoding import HEADER, INTRODUCTION_BYTES, MIDSTREAM
+from gateway.inputs.flow.encoding import HEADER, MIDSTREAM
 from gateway.inputs.flow.packet import SYN
-from gateway.inputs.flow.spec import PAYLOAD_BYTES, FlowInput
+from gateway.inputs.flow.spec import FlowInput
 from offramp.data.captures import read_captures
 from offramp.train.flow_networks import ibranchy, trigrams
 from offramp.train.recipe import Options, Recipe, Schedule
@@ -61,7 +61,7 @@ def vary(spec: FlowInput, batch: torch.Tensor) -> torch.Tensor:
         start = int(torch.randint(STRETCH_BYTES, ()))
         return torch.where(lost[:, start : start + octets.shape[1]], noise(octets), octets)
 
-    headers, introduction, payloads = torch.split(batch, [spec.header_bytes, INTRODUCTION_BYTES, PAYLOAD_BYTES], 1)
+    headers, introduction, recent, payloads = torch.split(batch, spec.parts, 1)
     if spec.packets > HANDSHAKE_PACKETS:
         opens = (headers[:, FLAGS_AT : FLAGS_AT + 1] & SYN) > 0
         headers = torch.where(opens & chance(MIDSTREAMED, 1), _without_handshake(headers), headers)
@@ -70,11 +70,13 @@ def vary(spec: FlowInput, batch: torch.Tensor) -> torch.Tensor:
     stranger = chance(STRANGERS, 1)
     headers = torch.where(stranger, headers.roll(1, 0), headers)
     introduction = torch.where(stranger, patchy(introduction.roll(2, 0), 0.5), introduction)
+    recent = torch.where(stranger, patchy(recent.roll(4, 0), 0.5), recent)
     payloads = torch.where(stranger, patchy(payloads.roll(3, 0), 0.5), payloads)
 
-    headers = torch.where(chance(HEADER_BYTES_CHANGED, spec.header_bytes), noise(headers), headers)
+    headers = torch.where(chance(HEADER_BYTES_CHANGED, spec.parts[0]), noise(headers), headers)
     introduction = patchy(introduction, STRETCHES_LOST / 2) * ~chance(UNINTRODUCED, 1)
-    return torch.cat([headers, introduction, patchy(payloads, STRETCHES_LOST)], 1)
+    recent = patchy(recent, STRETCHES_LOST) * ~chance(UNINTRODUCED, 1)
+    return torch.cat([headers, introduction, recent, patchy(payloads, STRETCHES_LOST)], 1)
 
 
 def _without_handshake(headers: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,6 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from gateway.inputs.flow.encoding import INTRODUCTION_BYTES
 from gateway.inputs.flow.spec import PAYLOAD_BYTES, FlowInput
 from offramp.train.network import Network
 
@@ -47,23 +46,24 @@ def dense(inputs: int) -> nn.Module:
 
 
 class Glance(nn.Module):
-    """Reads the headers, the introduction and the start of the payloads. It passes the payloads on."""
+    """Reads the headers, what the device said before, and the start of the payloads. It passes the payloads on."""
 
     places: torch.Tensor
 
     def __init__(self, spec: FlowInput) -> None:
         super().__init__()
-        self.sizes = [spec.header_bytes, INTRODUCTION_BYTES, PAYLOAD_BYTES]
-        self.register_buffer("places", torch.arange(spec.header_bytes) * 256)
-        self.headers = Bag(spec.header_bytes * 256)
+        self.sizes = spec.parts
+        self.register_buffer("places", torch.arange(spec.parts[0]) * 256)
+        self.headers = Bag(spec.parts[0] * 256)
         self.fields, self.introduction, self.payloads = Trigrams(), Trigrams(), Trigrams()
-        self.mix = dense(3 * EMBEDDING)
+        self.mix = dense(4 * EMBEDDING)
 
     def forward(self, row: torch.Tensor) -> torch.Tensor:
-        headers, introduction, payloads = torch.split(row.long(), self.sizes, 1)
+        headers, introduction, recent, payloads = torch.split(row.long(), self.sizes, 1)
         parts = [
             self.headers(headers + self.places) + self.fields(headers),  # in their packet, and in any
             self.introduction(introduction),
+            self.payloads(recent),
             self.payloads(payloads[:, :EARLY_PAYLOAD_BYTES]),
         ]
         return torch.cat([self.mix(torch.cat(parts, 1)).float(), payloads.float()], 1)
