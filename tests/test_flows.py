@@ -265,7 +265,9 @@ def test_another_unit_on_another_network_gives_the_same_bytes():
 
 def test_what_names_a_model_is_kept():
     assert payloads(connection(PLUG, CLOUD, request=b"DCS-935L udhcp 1.22.1"))[3] == b"DCS-935L udhcp 1.22.1"
-    introductions = [decode(each).introduction for each in data(capture([dhcp_request(PLUG, b"HS110(EU)"), *TRAFFIC[1:]]))]
+    introductions = [
+        decode(each).introduction for each in data(capture([dhcp_request(PLUG, b"HS110(EU)"), *TRAFFIC[1:]]))
+    ]
     assert [b"HS110" in each for each in introductions] == [True, False, True]  # the camera's flow is the second
 
 

@@ -15,6 +15,11 @@ LEAST_PROBABILITY = 1e-3  # no one flow may rule a type out
 SURE_FROM = 0.7
 
 
+def usual_address(known: str | None, latest: str | None) -> str | None:
+    """A device's latest address, except that people know one by its IPv4 address."""
+    return known if latest is None or (":" in latest and "." in (known or "")) else latest
+
+
 class Verdict(NamedTuple):
     label: str  # a type, or UNKNOWN
     best_guess: str

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from gateway.model.decision import Decision
-from gateway.model.evidence import Evidence
+from gateway.model.evidence import Evidence, usual_address
 from gateway.mqtt.client import Client
 from gateway.mqtt.messages import Device
 from gateway.process.alarms import Alarms
@@ -85,9 +85,7 @@ class Inventory:
         entry.evidence.add(probabilities)
         if decision.sample:
             entry.model, entry.last_seen = decision.result.model, decision.result.time
-            address = decision.sample.address
-            if address and not (":" in address and "." in (entry.ip or "")):  # people know a device by its IPv4 address
-                entry.ip = address
+            entry.ip = usual_address(entry.ip, decision.sample.address)
         self._entries.move_to_end(device)
         self._changed.setdefault(device, False)
         self._unsaved = True

@@ -16,6 +16,7 @@ from gateway.inputs.sample import Message
 from gateway.settings.flow import FlowSettings
 
 PIECE_BYTES = 256 * 1024
+STDIN = "-"
 RETRY_S = 2.0  # for an interface that is down or unplugged
 
 # From <linux/if_packet.h>, <linux/if_ether.h> and <linux/if_arp.h>.
@@ -26,6 +27,14 @@ SO_RCVBUFFORCE = 33
 AUXDATA = struct.Struct("I12xH2x")  # status, and the VLAN tag
 KERNEL_BUFFER_BYTES = 16 * 1024 * 1024
 FRAMES_IN_A_PIECE = 1024
+
+
+def read_pieces(path: Path) -> Iterator[bytes]:
+    """Unbuffered, so that a pipe's packets are read as they come."""
+    stdin = path.name == STDIN
+    with open(0 if stdin else path, "rb", buffering=0, closefd=not stdin) as file:
+        while piece := file.read(PIECE_BYTES):
+            yield piece
 
 
 class Source:
@@ -45,17 +54,14 @@ class CaptureFile(Source):
     """A file, read once; or a named pipe, which waits for its next writer. `-` is standard input."""
 
     def __init__(self, path: Path) -> None:
-        self._stdin = path.name == "-"
-        self._path, self.name = path, "-" if self._stdin else str(path)
-        if not self._stdin:
+        self._path, self.name = path, STDIN if path.name == STDIN else str(path)
+        if path.name != STDIN:
             if path.is_dir() or not os.access(path, os.R_OK):
                 raise UsageError(f"capture: {path} is not a file or a named pipe that can be read")
             self.again = stat.S_ISFIFO(path.stat().st_mode) and not path.resolve().is_relative_to("/proc")
 
     def pieces(self) -> Iterator[bytes]:
-        with open(0 if self._stdin else self._path, "rb", buffering=0, closefd=not self._stdin) as file:
-            while piece := file.read(PIECE_BYTES):
-                yield piece
+        return read_pieces(self._path)
 
 
 class Interface(Source):

@@ -2,8 +2,9 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import get_args
@@ -12,15 +13,17 @@ import click
 import msgspec
 
 from gateway.errors import BadSample, OfframpError, UsageError
-from gateway.inputs.kinds import Input
+from gateway.inputs.flow.spec import FlowInput
 from gateway.model.bundle import open_bundle
 from gateway.model.ladder import Rule, fixed_rule, no_exits_rule, normal_rule
 from gateway.model.manifest import Manifest
 from gateway.model.runner import Answer, Runner
-from gateway.mqtt.messages import Result, verdict
+from gateway.mqtt.messages import Device, Result, verdict
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
 from gateway.settings.runtime import cores
+from offramp.census import Census
+from offramp.data.captures import on_networks, read_capture
 from offramp.data.example import Example
 from offramp.data.images import files_under
 from offramp.data.kinds import read_file
@@ -28,6 +31,8 @@ from offramp.options import Numbers, RegionType
 
 BATCH_BYTES = 2**17  # of input tensors: small samples go in batches, and photos one at a time
 MAX_BATCH = 256
+
+Outcome = tuple[Example, Answer] | str  # or why there is no answer
 
 
 @click.command("classify")
@@ -39,6 +44,8 @@ MAX_BATCH = 256
 @click.option("--measure", type=click.Choice(get_args(Measure)), help="What --threshold bounds.  [default: margin]")
 @click.option("--plan", type=click.IntRange(1), metavar="N", help="A stored plan; 1 is the most accurate.")
 @click.option("--region", type=RegionType(), help="Images: left,top,right,bottom, as shares of the frame.")
+@click.option("--devices", is_flag=True, help="Flows: one verdict for each device in each file, not each flow.")
+@click.option("--local-network", "networks", multiple=True, metavar="CIDR", help="Flows.  [default: private ranges]")
 def command(
     bundle: Path,
     files: tuple[Path, ...],
@@ -48,6 +55,8 @@ def command(
     measure: Measure | None,
     plan: int | None,
     region: Region | None,
+    devices: bool,
+    networks: tuple[str, ...],
 ) -> None:
     """Classify files or folders with a bundle's local rungs, as a gateway would, and print the results in order."""
     if no_exits + (threshold is not None) + (plan is not None) > 1:
@@ -60,14 +69,24 @@ def command(
     else:
         rule = no_exits_rule(runner.manifest) if no_exits else _planned(runner.manifest, plan)
 
+    read = partial(read_file, spec=runner.input)
+    if isinstance(runner.input, FlowInput):
+        read = partial(read_capture, spec=runner.input, settings=on_networks(networks))
+    elif devices or networks:
+        raise UsageError("--devices and --local-network are for flows")
+
     line = _json_line if as_json or not sys.stdout.isatty() else _text_line
+    census = Census(runner)
     failed = False
-    for outcomes in _classified(_examples(files, runner.input), runner, rule):
-        click.echo(b"".join(line(outcome) for outcome in outcomes if isinstance(outcome, Result)), nl=False)
+    for outcomes in _classified(_examples(files, read), runner, rule):
+        answered = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+        shown = census.add(answered) if devices else (_result(*pair, runner, rule) for pair in answered)
+        click.echo(b"".join(map(line, shown)), nl=False)
         for outcome in outcomes:
             if isinstance(outcome, str):
                 click.echo(outcome, err=True)
                 failed = True
+    click.echo(b"".join(map(line, census.close())), nl=False)
     sys.exit(failed)
 
 
@@ -81,12 +100,12 @@ def _planned(manifest: Manifest, number: int | None) -> Rule:
     return Rule(f"plan-{number}", calibration.plans[number - 1].thresholds, calibration.measure)
 
 
-def _examples(paths: Iterable[Path], spec: Input) -> Iterator[Example | str]:
+def _examples(paths: Iterable[Path], read: Callable[[Path], Iterator[Example]]) -> Iterator[Example | str]:
     """Each sample, or in its place a line that says why a file could not be read."""
     for path in paths:
         for file in _visible(path) if path.is_dir() else [path]:
             try:
-                yield from read_file(file, spec)
+                yield from read(file)
             except (OfframpError, OSError) as error:
                 yield _complaint(Example(file), error)
 
@@ -96,10 +115,10 @@ def _visible(folder: Path) -> Iterator[Path]:
     return (file for file in files_under(folder) if not file.name.startswith(".") and file.name not in listings)
 
 
-def _classified(examples: Iterator[Example | str], runner: Runner, rule: Rule) -> Iterator[list[Result | str]]:
+def _classified(examples: Iterator[Example | str], runner: Runner, rule: Rule) -> Iterator[list[Outcome]]:
     """Batches run on every core, and only a few are held at a time."""
     size = min(max(BATCH_BYTES // runner.input.blank().nbytes, 1), MAX_BATCH)
-    running: deque[Future[list[Result | str]]] = deque()
+    running: deque[Future[list[Outcome]]] = deque()
     with ThreadPoolExecutor(cores()) as pool:
         while batch := list(islice(examples, size)):
             running.append(pool.submit(_classify, batch, runner, rule))
@@ -108,7 +127,7 @@ def _classified(examples: Iterator[Example | str], runner: Runner, rule: Rule) -
         yield from (future.result() for future in running)
 
 
-def _classify(batch: list[Example | str], runner: Runner, rule: Rule) -> list[Result | str]:
+def _classify(batch: list[Example | str], runner: Runner, rule: Rule) -> list[Outcome]:
     samples = []
     for at, example in enumerate(batch):
         try:
@@ -117,16 +136,19 @@ def _classify(batch: list[Example | str], runner: Runner, rule: Rule) -> list[Re
             assert isinstance(example, Example)
             batch[at] = _complaint(example, error)
     answers = iter(runner.climb(samples, rule))
-    return [_outcome(entry, next(answers), runner, rule) if isinstance(entry, Example) else entry for entry in batch]
+    return [_outcome(entry, next(answers)) if isinstance(entry, Example) else entry for entry in batch]
 
 
-def _outcome(example: Example, answer: Answer | BadSample, runner: Runner, rule: Rule) -> Result | str:
-    if isinstance(answer, BadSample):
-        return _complaint(example, answer)
+def _outcome(example: Example, answer: Answer | BadSample) -> Outcome:
+    return _complaint(example, answer) if isinstance(answer, BadSample) else (example, answer)
+
+
+def _result(example: Example, answer: Answer, runner: Runner, rule: Rule) -> Result:
     return Result(
         file=click.format_filename(example.file),
         row=example.row,
         device=example.device,
+        midstream=example.midstream,
         **verdict(answer.probabilities, runner.manifest.labels),
         decided_by="edge",
         exit=answer.exit,
@@ -143,11 +165,19 @@ def _complaint(example: Example, error: Exception) -> str:
     return cause if cause.startswith(str(example.file)) else f"{place}: {cause}"
 
 
-def _json_line(result: Result) -> bytes:
+def _json_line(result: Result | Device) -> bytes:
     return msgspec.json.encode(result) + b"\n"
 
 
-def _text_line(result: Result) -> bytes:
+def _text_line(result: Result | Device) -> bytes:
+    if isinstance(result, Device):
+        guess = f" (perhaps {result.best_guess})" * (result.label != result.best_guess)
+        line = f"{result.file} {result.device} {result.ip or '-'}: {result.label}{guess}, {result.confidence:.0%}"
+        return _printable(f"{line}, from {result.flows} flows")
     place = " ".join(filter(None, [result.file, "" if result.row is None else f"row {result.row}", result.device]))
     line = f"{place}: {result.label}, {result.confidence:.0%}, exit {result.exit}" + ", unsure" * bool(result.reason)
+    return _printable(line + ", midstream" * result.midstream)
+
+
+def _printable(line: str) -> bytes:
     return "".join(character if character.isprintable() else "?" for character in line).encode() + b"\n"

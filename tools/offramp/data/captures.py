@@ -3,14 +3,15 @@
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from ipaddress import ip_network
 from pathlib import Path
 
-from gateway.errors import BadSample, OfframpError
+from gateway.errors import BadSample, OfframpError, UsageError
 from gateway.inputs.flow.capture import starts_capture
 from gateway.inputs.flow.reader import FlowReader
-from gateway.inputs.flow.sources import PIECE_BYTES
+from gateway.inputs.flow.sources import read_pieces
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.sample import Message, Refusal, Sample
 from gateway.settings.flow import FlowSettings
@@ -23,6 +24,15 @@ ENOUGH_GROUPS = 5
 ANY_NETWORK = FlowSettings.model_validate({"local_networks": ("0.0.0.0/0", "::/0")})
 
 
+def on_networks(networks: Sequence[str]) -> FlowSettings:
+    """The settings for `--local-network`."""
+    try:
+        parsed = tuple(ip_network(text, strict=False) for text in networks)
+    except ValueError as error:
+        raise UsageError(f"--local-network: {error}; write it as 192.168.1.0/24") from None
+    return FlowSettings.model_validate({"local_networks": parsed} if parsed else {})
+
+
 def read_capture(
     path: Path, spec: FlowInput, settings: FlowSettings | None = None, wanted: Collection[bytes] | None = None
 ) -> Iterator[Example]:
@@ -30,14 +40,11 @@ def read_capture(
     reader = FlowReader(spec, settings or FlowSettings(), wanted)
 
     def samples() -> Iterator[Example]:
-        with path.open("rb", buffering=0) as file:
-            pieces = iter(lambda: file.read(PIECE_BYTES), b"")
-            empty = True
-            for piece in pieces:
-                empty = False
-                yield from examples(reader.read(Message("", piece, 0, 0)))
-            if empty:
-                raise BadSample("the file is empty")
+        piece = b""
+        for piece in read_pieces(path):
+            yield from examples(reader.read(Message("", piece, 0, 0)))
+        if not piece:
+            raise BadSample("the file is empty")
 
     def examples(found: Iterator[Sample | Refusal]) -> Iterator[Example]:
         for one in found:
