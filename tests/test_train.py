@@ -110,10 +110,9 @@ def test_a_teacher_alone_can_teach_from_unlabelled_frames(data, tmp_path):
 def test_a_student_is_calibrated_on_what_its_teacher_never_saw(data, tmp_path):
     teacher, _ = train(data, tmp_path / "large.bundle", "--no-exits", epochs=1)
     assert len(teacher.graphs) == 1
-    student, _ = train(data, tmp_path / "x.bundle", "--teacher", tmp_path / "large.bundle", "--size", 8, epochs=1)
-    marks = [fingerprint(file.read_bytes()) for file in data.glob("*/*")]
-    held_out = [mark for mark in marks if mark not in student.trained_on and mark not in teacher.trained_on]
-    assert student.manifest.calibration.samples == len(held_out) >= 20
+    student, _ = train(data, tmp_path / "x.bundle", "--teacher", tmp_path / "large.bundle", "--hold-out", 0.4, epochs=1)
+    assert student.trained_on == teacher.trained_on
+    assert student.manifest.calibration.samples == teacher.manifest.calibration.samples
 
 
 def test_rare_classes_are_drawn_more_often_and_level_ones_once_each():
