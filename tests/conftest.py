@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 import gateway  # noqa: F401  (turns ONNX Runtime's telemetry off)
-from tests.models import colour_bundle
+from tests.models import colour_bundle, large_bundle
 from tests.rig import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -30,4 +30,4 @@ def probe(site, broker):
 def bundles(tmp_path):
     """The two bundles that `tests.models.DOOR` names."""
     colour_bundle("small").save(tmp_path / "small.bundle")
-    colour_bundle("large", [[10, 0, 0], [0, 10, 0], [0, 0, 30]]).save(tmp_path / "large.bundle")
+    large_bundle().save(tmp_path / "large.bundle")

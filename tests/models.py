@@ -3,12 +3,13 @@
 import io
 
 import numpy as np
+from msgspec.structs import replace
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from gateway.inputs.image.spec import ImageInput
 from gateway.model.bundle import Bundle
-from gateway.model.manifest import LocalRung, Manifest
+from gateway.model.manifest import Calibration, CloudModel, LocalRung, Manifest, Plan
 
 COLOURS = ("red", "green", "blue")
 
@@ -54,3 +55,15 @@ threshold = 0.5
 cloud_model = "large"
 audit = 0
 """
+
+
+def planned_bundle():
+    """The small colour model, with five plans. The normal one offloads below a margin of 0.5."""
+    figures = [(0.9, 0.91, 0.6), (0.5, 0.9, 0.4), (0.2, 0.89, 0.2), (0.05, 0.86, 0.1), (-1.0, 0.7, 0.0)]
+    plans = tuple(Plan((margin, -1.0), accuracy, share, 1.0, 100 * share) for margin, accuracy, share in figures)
+    bundle, cloud = colour_bundle(), CloudModel("large", large_bundle().hash, ImageInput(16, 16))
+    return Bundle(replace(bundle.manifest, cloud=cloud, calibration=Calibration(plans, 1, 100)), bundle.graphs)
+
+
+def large_bundle():
+    return colour_bundle("large", [[10, 0, 0], [0, 10, 0], [0, 0, 30]])

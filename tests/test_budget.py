@@ -1,0 +1,79 @@
+import calendar
+
+import numpy as np
+import pytest
+
+from gateway.policy.budget import Budget
+from gateway.policy.ledger import bounds
+from gateway.settings.broker import UplinkSettings
+from gateway.settings.policy import Allowance, parse_allowance
+
+DAY_S = 86400
+MIDNIGHT_S = calendar.timegm((2027, 3, 1, 0, 0, 0))
+SETTINGS = UplinkSettings(url="mqtt://cloud", budget="100MB/day")
+
+
+@pytest.mark.parametrize(
+    ("text", "allowance"),
+    [
+        ("200MB/day", (200_000_000, "day")),
+        ("1.5 gb per month", (1_500_000_000, "month")),
+        ("2KiB/hour", (2048, "hour")),
+    ],
+)
+def test_a_budget_is_read_as_people_type_it(text, allowance):
+    assert parse_allowance(text) == Allowance(*allowance)
+
+
+@pytest.mark.parametrize("text", ["200MB", "200/day", "0MB/day", "1,500MB/day", 200])
+def test_an_unclear_budget_is_refused(text):
+    with pytest.raises(ValueError, match="200MB/day"):
+        parse_allowance(text)
+
+
+def test_a_month_runs_between_billing_days_and_a_short_month_ends_early():
+    days = (2027, 1, 31), (2027, 2, 28)
+    expected = tuple(calendar.timegm((*day, 0, 0, 0)) for day in days)
+    assert bounds(Allowance(1, "month"), 31, expected[0] + 10 * DAY_S) == expected
+
+
+def test_a_busy_day_spends_the_budget_on_its_least_certain_samples_from_start_to_end():
+    budget, random, sent = Budget(SETTINGS, MIDNIGHT_S), np.random.default_rng(0), []
+    for second in range(0, DAY_S - 60, 60):
+        for confidence in random.random(5):
+            if budget.admits(confidence, 50_000):
+                budget.spend(50_000)
+                sent.append((second, confidence))
+        budget.advance(60, MIDNIGHT_S + second + 60)
+    seconds, confidences = np.array(sent).T
+    assert 0.95e8 < budget.ledger.spent_bytes <= 1e8
+    assert 0.4 < (seconds > DAY_S / 2).mean() < 0.6
+    assert np.quantile(confidences, 0.9) < 0.33  # the budget covers 28% of the samples
+
+
+def test_the_last_of_the_budget_is_kept_for_important_samples_and_control():
+    budget = Budget(SETTINGS, MIDNIGHT_S)
+    budget.spend(budget.room_bytes())
+    assert (budget.admits(0, 50_000), budget.admits(0.9, 50_000, important=True)) == (False, True)
+    budget.spend(budget.room_bytes(important=True))
+    assert (budget.admits(0, 50_000, important=True), budget.exhausted) == (False, False)
+
+
+def spent_at_noon():
+    budget = Budget(SETTINGS, MIDNIGHT_S + DAY_S / 2)
+    budget.spend(9e7)
+    return budget
+
+
+@pytest.mark.parametrize(("away_s", "spent"), [(60, 9e7), (DAY_S, 0), (-MIDNIGHT_S, 9e7), (9000 * DAY_S, 9e7)])
+def test_a_restart_renews_the_budget_only_after_a_believable_absence(away_s, spent):
+    assert Budget(SETTINGS, MIDNIGHT_S + DAY_S / 2 + away_s, spent_at_noon().saved()).ledger.spent_bytes == spent
+
+
+@pytest.mark.parametrize("jump_s", [DAY_S / 4, 9000 * DAY_S + DAY_S / 4, -MIDNIGHT_S + DAY_S / 4])
+def test_a_clock_jump_neither_refills_the_budget_nor_holds_it_back(jump_s):
+    budget, noon_s = spent_at_noon(), MIDNIGHT_S + DAY_S / 2 + jump_s
+    budget.advance(DAY_S / 2 - 1, noon_s + DAY_S / 2 - 1)
+    assert budget.ledger.spent_bytes == 9e7
+    budget.advance(1, noon_s + DAY_S / 2)
+    assert (budget.ledger.spent_bytes, budget.ledger.left_s) == pytest.approx((2.5e7, 0.75 * DAY_S))
