@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from datetime import datetime, timezone
 from typing import Any
 
@@ -25,7 +26,7 @@ _SEPARATORS = re.compile(r"[\s_-]+")
 
 def plain_name(name: str) -> str:
     """What is compared when a name is looked for: `Acc X` is `acc_x`."""
-    return _SEPARATORS.sub("_", name.strip().casefold())
+    return _SEPARATORS.sub("_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 def parse_json(payload: bytes) -> Any:

@@ -126,7 +126,7 @@ def labelled_windows(files: Iterable[Iterable[Block]], spec: SensorInput, path: 
             faults.append(f"{refused[0].file}, row {refused[0].row}: {refused[0].fault}")
             faults[-1] += f" (and {len(refused) - 1} more)" if len(refused) > 1 else ""
     if not examples:
-        short = f"{path}: no label lasts for {spec.length} readings in a row, with no gap; a window needs that many"
+        short = f"{path}: no row has a label, or none lasts for {spec.length} readings in a row, with no gap; a window needs that many"
         raise OfframpError(faults[0] if faults else short)
     for fault in faults:
         click.echo(f"skipped {fault}", err=True)
@@ -136,10 +136,10 @@ def labelled_windows(files: Iterable[Iterable[Block]], spec: SensorInput, path: 
 def _one_spelling(examples: list[Example]) -> list[Example]:
     """`Walking` and `walking` are one class, under the commoner spelling."""
     spellings = Counter(example.label for example in examples if example.label)
-    usual = {label.casefold(): label for label, _ in reversed(spellings.most_common())}
+    usual = {plain_name(label): label for label, _ in reversed(spellings.most_common())}
     if len(usual) == len(spellings):
         return examples
-    return [replace(example, label=example.label and usual[example.label.casefold()]) for example in examples]
+    return [replace(example, label=example.label and usual[plain_name(example.label)]) for example in examples]
 
 
 def _windows(blocks: Iterable[Block], spec: SensorInput, by_label: bool) -> Iterator[Example]:
@@ -158,7 +158,7 @@ def _windows(blocks: Iterable[Block], spec: SensorInput, by_label: bool) -> Iter
             label = None
             if labels is not None:
                 label = labels[at]
-                if label != last_labels.get(group) and label.casefold() != last_labels.get(group, "").casefold():
+                if label != last_labels.get(group) and plain_name(label) != plain_name(last_labels.get(group, "")):
                     stream.restart()
                 last_labels[group] = label
                 if not label:
