@@ -7,6 +7,7 @@ import time
 from cloud_worker.backlog import Backlog, Request
 from cloud_worker.models import load_models
 from gateway import __version__
+from gateway.fleet.push import ALL, FleetTopics
 from gateway.mqtt.client import Client, Receipt
 from gateway.mqtt.connection import Delivery, Identity
 from gateway.mqtt.requests import Reply, pack_reply, unpack_request
@@ -38,6 +39,8 @@ class Worker:
         self.client = Client("broker", settings.broker, Identity(client_id, will=will), self.alarms)
         share = "$share/offramp/" if settings.shared else ""
         self.client.filters = [share + topics.request(name, "+") for name in self.models]
+        self._call = FleetTopics(settings.root).call
+        self.client.filters.append(self._call)
         self.client.on_messages = self._receive
         self.publisher = StatusPublisher(self.client, will[0], self.status)
         self.answered = self.failed = self.turned_away = 0
@@ -77,6 +80,8 @@ class Worker:
     def _receive(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
             delivery.ack()
+            if delivery.topic == self._call and delivery.payload == ALL.encode():
+                self.publisher.announce()
             prefix, _, gateway = delivery.topic.rpartition("/")
             name, request = self._model_at.get(f"{prefix}/"), unpack_request(delivery.payload)
             if name is None or request is None or delivery.retained or not gateway:

@@ -1,17 +1,19 @@
 """The gateway's parts, wired together."""
 
 import asyncio
-import threading
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from gateway import __version__
-from gateway.inputs.flow.sources import read_source
+from gateway.fleet.download import SharedUplink
+from gateway.fleet.health import Health
+from gateway.fleet.layers import Layers
+from gateway.fleet.member import Member
 from gateway.inputs.kinds import kind_of
-from gateway.model.classifier import load_classifier
+from gateway.model.classifier import Classifier
 from gateway.mqtt.client import Client
 from gateway.mqtt.connection import Identity
-from gateway.mqtt.intake import Job
 from gateway.mqtt.sessions import Sessions
 from gateway.mqtt.status import Status, StatusPublisher, last_will
 from gateway.mqtt.topics import Topics
@@ -22,28 +24,28 @@ from gateway.offload.outbox import Outbox
 from gateway.offload.results import Results
 from gateway.offload.uplink import Uplink
 from gateway.pipeline import Pipeline
+from gateway.pipelines import Pipelines
 from gateway.policy.account import Account
 from gateway.policy.governor import Governor
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, until
+from gateway.process.logs import configure_logs
 from gateway.process.state import StateFolder
 from gateway.readings.device import Device
 from gateway.settings.daemon import GatewaySettings
 
-DRAIN_S = 2.5
 FIRST_STATUS_WITHIN_S = 3
 
 
 class Gateway:
-    def __init__(self, settings: GatewaySettings) -> None:
-        self.settings = settings
-        classifiers = {name: load_classifier(name, each, settings.runtime) for name, each in settings.pipelines.items()}
+    def __init__(self, settings: GatewaySettings, config: Path) -> None:
+        self.settings = settings  # of the local file, at the start; `pipelines.settings` are those in force
         self.state = StateFolder(settings.state_dir)
         self.alarms = alarms = Alarms()
         self.topics = topics = Topics(settings.root)
 
         client_id = settings.broker.client_id or f"offramp:{settings.id}"
-        will = topics.status(settings.id), last_will(settings.id)
+        will = topics.status(settings.id), last_will(settings.id, fleet={"groups": settings.fleet.groups})
         self.output = Client("broker", settings.broker, Identity(client_id, will=will), alarms)
         uplink_id = settings.uplink.client_id or f"offramp:{settings.id}:uplink"
         uplink_identity = Identity(uplink_id, will=will if settings.has_two_brokers else None)
@@ -55,11 +57,12 @@ class Gateway:
         self.account = Account(settings.uplink, self.uplink, self.state, alarms) if settings.uplink.budget else None
         self.link = Uplink(self.uplink, topics, settings.id, self.account)
         self.device = Device(settings, client_id, alarms, lambda: self.uplink.traffic.local_address)
-        self.pipelines: dict[str, Pipeline] = {}
+        self.pipelines = Pipelines(self.sessions, alarms, self._make_pipeline)
+        self.pipelines.on_settings.append(self._retune)
         self.governor = Governor(settings.battery, self.device, self.link.meter, self.pipelines)
         self.cloud = Cloud(self.outbox, self.link, self.results, self.governor, alarms, settings.uplink.timeout_s)
-        for name, classifier in classifiers.items():
-            self.pipelines[name] = Pipeline(name, classifier, self.sessions, topics, self.results, self.cloud)
+        layers = Layers(config, settings, self.state)
+        layers.start_on(self.pipelines.load)
 
         self.tally = Tally()
         self.results.decisions.add(self.tally.on_decision)
@@ -71,37 +74,38 @@ class Gateway:
             interval_s = settings.uplink.status_interval_s
             self.publishers.append(StatusPublisher(self.uplink, will[0], self.status, interval_s, _headline))
 
+        health = Health(self.tally)
+        self.results.refusals.add(health.on_refusal)
+        shared = SharedUplink(self.uplink, self.cloud.offloader.awaits_replies, self.link.affords)
+        self.fleet = Member(layers, shared, self.pipelines.apply, health, alarms, self.publishers[-1].announce)
+
     async def start(self) -> None:
         self.output.start()
         self.device.start()
         self.governor.steer()
         spawn(self.governor.run())
         await self.cloud.start()
-        for pipeline in self.pipelines.values():
-            pipeline.start(self.settings.runtime.lanes)
-            if kind_of(pipeline.classifier.runner.input) == "flow":
-                self._start_flows(pipeline)
-        spawn(self.sessions.end_all_but(self.pipelines))
+        self.pipelines.start()
+        self.fleet.start()
         spawn(self._announce())
 
-    def _start_flows(self, pipeline: Pipeline) -> None:
-        classifier, loop = pipeline.classifier, asyncio.get_running_loop()
-        self.inventory.follow(pipeline.name, classifier.runner.manifest.labels, classifier.settings.max_devices)
-        if not classifier.settings.flow_results:
-            self.results.unpublished.add(pipeline.name)
-        if classifier.source:
-            alarm = partial(self.alarms.set, f"input {pipeline.name}")
-            reading = partial(
-                read_source,
-                classifier.source,
-                lambda message: pipeline.intake.feed(Job(message)),
-                lambda problem: loop.call_soon_threadsafe(alarm, problem),
-            )
-            threading.Thread(target=reading, name=f"source {pipeline.name}", daemon=True).start()
+    def _retune(self, settings: GatewaySettings) -> None:
+        """Hand on what `settings.fleet.RELOADABLE` promises, at the start and after each push or reload."""
+        configure_logs(settings.log.level, settings.log.style)
+        self.outbox.settings, self.governor.battery = settings.outbox, settings.battery
+        self.governor.steer()
+        self.results.unpublished = {name for name, each in settings.pipelines.items() if not each.flow_results}
+        for name, pipeline in self.pipelines.items():
+            runner = pipeline.classifier.runner
+            if kind_of(runner.input) == "flow":
+                self.inventory.follow(name, runner.manifest.labels, settings.pipelines[name].max_devices)
+
+    def _make_pipeline(self, name: str, classifier: Classifier) -> Pipeline:
+        return Pipeline(name, classifier, self.sessions, self.topics, self.results, self.cloud)
 
     async def stop(self) -> None:
         self.cloud.offloader.stop()
-        await asyncio.gather(*(pipeline.stop(DRAIN_S) for pipeline in self.pipelines.values()))
+        await asyncio.gather(self.fleet.stop(), self.pipelines.stop())
         await self.inventory.stop()
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
         await asyncio.gather(self.cloud.stop(), self.output.stop(), self.device.stop())
@@ -111,7 +115,7 @@ class Gateway:
             "online": True,
             "id": self.settings.id,
             "version": __version__,
-            "config_version": 0,
+            **self.fleet.status(),
             "refused_by_broker": self.results.refused_by_broker,
             "devices": len(self.inventory),
             **self.governor.status(),

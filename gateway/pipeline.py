@@ -58,6 +58,17 @@ class Pipeline:
         if self.classifier.filters:
             self.client.start()
 
+    def swap(self, classifier: Classifier) -> None:
+        """Between two samples: those that a lane has begun finish under the classifier that took them."""
+        if classifier is self.classifier:
+            return
+        if classifier.reader is self.classifier.reader:
+            classifier.reader.adopt(classifier.runner.input)
+        else:
+            self.intake.mark_loss()
+        self.classifier, self.rule = classifier, classifier.rule  # one statement, as in `_lane`, so never a mixed pair
+        self._subscription.change_filters(classifier.filters)
+
     async def stop(self, drain_s: float) -> None:
         """What is not finished in time was not acknowledged, so the broker brings it again."""
         self._draining = True

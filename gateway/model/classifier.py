@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gateway.errors import UsageError
 from gateway.inputs.flow.sources import Source, open_source
@@ -29,21 +30,39 @@ class Classifier:
     route: Route | None  # None: nothing leaves the gateway
     source: Source | None = None  # in place of topics
     forwarding: Route | None = None  # None: no result is forwarded
+    file_stamp: tuple[int, ...] = ()
+
+    def is_stale(self) -> bool:
+        """Whether the bundle's file has changed since it was loaded."""
+        return _stamp(self.settings.bundle) != self.file_stamp
 
 
-def load_classifier(name: str, settings: PipelineSettings, runtime: RuntimeSettings) -> Classifier:
-    """Slow. Raises `UsageError` with the key at fault."""
-    with blaming(f"pipelines.{name}.bundle: "):
-        bundle = open_bundle(settings.bundle)
-    manifest = bundle.manifest
-    with blaming(f"pipelines.{name}: "):
-        runner = Runner(bundle, runtime, settings.region)
+def load_classifier(
+    name: str, settings: PipelineSettings, runtime: RuntimeSettings, same_model: Classifier | None = None
+) -> Classifier:
+    """Slow, unless it can share another's model. Raises `UsageError` with the key at fault."""
+    if same_model:
+        runner, stamp = same_model.runner, same_model.file_stamp
+    else:
+        with blaming(f"pipelines.{name}.bundle: "):
+            stamp, bundle = _stamp(settings.bundle), open_bundle(settings.bundle)
+        with blaming(f"pipelines.{name}: "):
+            runner = Runner(bundle, runtime, settings.region)
+    manifest = runner.manifest
     with blaming(f"pipelines.{name}."):
         rule, route, forwarding = _rule(settings, manifest), _route(settings, manifest), _forwarding(settings, manifest)
         reader = open_reader(runner.input, settings)
         source = _source(settings, manifest)
         filters = () if source else _filters(settings)
-        return Classifier(settings, filters, reader, runner, rule, route, source, forwarding)
+        return Classifier(settings, filters, reader, runner, rule, route, source, forwarding, stamp)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _rule(settings: PipelineSettings, manifest: Manifest) -> Rule:

@@ -58,7 +58,7 @@ class StatusPublisher:
         if not self._published or self._published[1] != headline or (due and self._published[0] != payload):
             self._published, self._published_s = (payload, headline), time.monotonic()
             self._receipt = self._client.publish(self._topic, payload, retain=True)
-            self._receipt.add_done_callback(lambda _: self._published or self.refresh())
+            self._receipt.add_done_callback(lambda _: None if self._published else self.refresh())
 
     async def _keep_fresh(self) -> None:
         while True:

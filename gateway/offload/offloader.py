@@ -62,6 +62,9 @@ class Offloader:
         uplink.on_reply.append(self._on_any_reply)
         uplink.client.on_change.append(self._on_link_change)
 
+    def awaits_replies(self) -> bool:
+        return bool(self._asking)
+
     def stop(self) -> None:
         self._stopped = True
 

@@ -26,7 +26,7 @@ class Governor:
     def __init__(
         self, battery: BatterySettings, device: Device, meter: LinkMeter, pipelines: Mapping[str, Steered]
     ) -> None:
-        self._battery, self._device, self._meter, self._pipelines = battery, device, meter, pipelines
+        self.battery, self._device, self._meter, self._pipelines = battery, device, meter, pipelines
         self.readings, self.conditions = Readings(), Conditions()
         self.drifting: set[str] = set()  # the pipelines whose agreement with the cloud has fallen
         self.choices: dict[str, Choice] = {}
@@ -40,7 +40,7 @@ class Governor:
     def steer(self) -> None:
         now_s, device, before = time.monotonic(), self._device, self.conditions
         self.readings = Readings(device.charge, device.heat, self._meter.read(now_s, device.interface))
-        self.conditions = now = judge(before, self.readings, self._battery, now_s)
+        self.conditions = now = judge(before, self.readings, self.battery, now_s)
         if "poor" in (before.link, now.link) and before.link != now.link:
             log.info("link", quality=now.link, why=now.link_problem)
         for name, pipeline in self._pipelines.items():

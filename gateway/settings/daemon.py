@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, model_validator
 
 from gateway.settings.broker import BrokerSettings, UplinkSettings
+from gateway.settings.fleet import FleetSettings
 from gateway.settings.pipeline import PipelineSettings
 from gateway.settings.policy import BatterySettings, HeatSettings
 from gateway.settings.runtime import RuntimeSettings
@@ -68,6 +69,7 @@ class GatewaySettings(DaemonSettings, Brokers):
     outbox: OutboxSettings = Field(default_factory=OutboxSettings)
     battery: BatterySettings = Field(default_factory=BatterySettings)
     heat: HeatSettings = Field(default_factory=HeatSettings)
+    fleet: FleetSettings = Field(default_factory=FleetSettings)
 
 
 class WorkerSettings(DaemonSettings):

@@ -21,6 +21,7 @@ COMMANDS = {
     "classify": "Classify files, offline.",
     "replay": "Publish DATA to a topic, as a device would.",
     "watch": "Print the results, errors and status of gateways.",
+    "fleet": "Push signed settings and models to gateways, and see their status.",
 }
 
 # The extra that brings each optional package.

@@ -1,0 +1,1 @@
+"""Signed pushes of settings and bundles: received, fetched, tried out, applied and taken back."""

@@ -1,0 +1,45 @@
+"""Whether errors have jumped since a swap."""
+
+from collections.abc import Iterable, Mapping
+
+from gateway.model.decision import Refused
+from gateway.observe.counts import Tally
+
+FEWEST_ERRORS = 5  # fewer may be chance
+ERROR_JUMP = 0.25  # as a share of a pipeline's samples
+CLOUD_FAULTS = ("other_labels", "worker_failed", "uplink_refused")  # the `reason`s that a wrong setting can cause
+
+
+class Health:
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._marks: dict[str, tuple[int, int]] = {}
+        self._last_errors: dict[str, str] = {}
+
+    def on_refusal(self, refused: Refused) -> None:
+        self._last_errors[refused.pipeline] = refused.error.error
+
+    def begin(self, pipelines: Iterable[str]) -> dict[str, float]:
+        """Count these from now on. Returns each one's share of errors since it was last swapped."""
+        shares = {}
+        for name in pipelines:
+            errors, samples = self._since_mark(name)
+            shares[name], self._marks[name] = errors / max(samples, 1), self._totals(name)
+            self._last_errors.pop(name, None)
+        return shares
+
+    def jump(self, usual: Mapping[str, float]) -> str | None:
+        for name, usual_share in usual.items():
+            errors, samples = self._since_mark(name)
+            if errors >= FEWEST_ERRORS and errors > (usual_share + ERROR_JUMP) * samples:
+                cause = self._last_errors.get(name, "the cloud cannot answer for this model")
+                return f"errors jumped in {name} to {errors} of {samples} samples, from {usual_share:.0%} ({cause})"
+        return None
+
+    def _since_mark(self, name: str) -> tuple[int, int]:
+        (errors, samples), (errors_then, samples_then) = self._totals(name), self._marks.get(name, (0, 0))
+        return errors - errors_then, samples - samples_then
+
+    def _totals(self, name: str) -> tuple[int, int]:
+        counts = self._tally.pipelines[name]
+        return counts.errors + sum(counts.reasons[reason] for reason in CLOUD_FAULTS), counts.errors + counts.samples

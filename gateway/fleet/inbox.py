@@ -1,0 +1,69 @@
+"""Sorts the pushes that arrive into those to apply, those already dealt with, and those to refuse."""
+
+from collections.abc import Sequence
+
+from gateway.errors import UsageError
+from gateway.fleet.layers import Layers
+from gateway.fleet.push import MAX_PUSH_BYTES, Push, Stamp, Verifier, claimed, opened
+from gateway.fleet.report import Verdict
+
+
+class Inbox:
+    def __init__(self, layers: Layers, keys: Sequence[Verifier]) -> None:
+        self._layers, self._keys = layers, keys
+        self.pending: dict[str, Push] = dict(layers.set_aside)
+        self.unfit: dict[str, Verdict] = {}  # pending, but at odds with the other layers as they are
+        self._rejected: dict[str, Verdict] = {}  # the last payload for a target, if it never became pending
+        self._payloads: dict[str, bytes] = {}
+
+    @property
+    def refused(self) -> dict[str, Verdict]:
+        newest, targets = self._layers.record.newest, (*self._layers.targets, self._layers.canary)
+        failed = {target: each for target, each in newest.items() if each.problem and target not in self.pending}
+        return {target: each for target, each in (failed | self.unfit | self._rejected).items() if target in targets}
+
+    def receive(self, target: str, payload: bytes) -> bool:
+        """Whether what is pending has changed."""
+        self._payloads[target] = payload[: MAX_PUSH_BYTES + 1]
+        self._rejected.pop(target, None)
+        if not payload:  # a retained push was cleared
+            return target in self.pending and self.settle(self.pending[target])
+        try:
+            push = opened(payload, self._keys, self._layers.at_start.root, target)
+            if not self._is_new(push):
+                return False
+        except UsageError as error:
+            stamp = claimed(payload) or Stamp()
+            self._rejected[target] = Verdict(stamp.version, stamp.id, str(error))
+            return False
+        self.pending[target] = push
+        self.unfit.pop(target, None)
+        return True
+
+    def trust(self, keys: Sequence[Verifier]) -> None:
+        """What was refused or accepted under the old keys, and is not in force, is judged again."""
+        self._keys = keys
+        for target, payload in list(self._payloads.items()):
+            if target in self.pending:
+                self.settle(self.pending[target])
+            self.receive(target, payload)
+
+    def settle(self, push: Push) -> bool:
+        """It is pending no more. False if a newer one has taken its place already."""
+        if self.pending.get(push.target) is not push:
+            return False
+        del self.pending[push.target]
+        self.unfit.pop(push.target, None)
+        return True
+
+    def _is_new(self, push: Push) -> bool:
+        record = self._layers.record
+        pending, newest = self.pending.get(push.target), record.newest.get(push.target)
+        if push in (pending, record.layers.get(push.target)):
+            return False
+        if newest and newest.id == push.id:
+            return newest.problem is None and pending is None  # applied once, and since set aside
+        highest = max((each.version for each in (pending, newest) if each), default=0)
+        if push.version <= highest:
+            raise UsageError(f"it is an old version: this gateway has had version {highest}")
+        return True

@@ -1,0 +1,156 @@
+"""The gateway as a member of a fleet: it hears pushes and roll calls, fetches what they need, and reports."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+
+from gateway.fleet.download import Downloads, SharedUplink
+from gateway.fleet.health import Health
+from gateway.fleet.inbox import Inbox
+from gateway.fleet.keys import trusted_keys
+from gateway.fleet.layers import Layers
+from gateway.fleet.push import FleetTopics, Stamp
+from gateway.fleet.record import Pushes
+from gateway.fleet.report import Report
+from gateway.fleet.swap import Apply
+from gateway.fleet.updater import Updater
+from gateway.mqtt.connection import Delivery
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import failure, spawn
+
+ANSWER_EVERY_S = 0.5  # roll calls are not signed, so this bounds what they can cost
+
+
+class Member:
+    def __init__(
+        self,
+        layers: Layers,
+        uplink: SharedUplink,
+        apply: Apply,
+        health: Health,
+        alarms: Alarms,
+        announce: Callable[[], None],
+    ) -> None:
+        self._layers, self._alarms, self._announce = layers, alarms, announce
+        self._topics = topics = FleetTopics(layers.at_start.root)
+        self._inbox = Inbox(layers, trusted_keys(layers.at_start.fleet.public_key))
+        self._updater = Updater(layers, self._inbox, apply, health, alarms, self._changed)
+        self._news, self._called = asyncio.Event(), asyncio.Event()
+        self._downloads = Downloads(uplink, topics, layers.store, announce, self._news.set)
+        self._targets = {topics.push(target): target for target in (*layers.targets, layers.canary)}
+        self._reload_wanted = False
+        self._tasks: list[asyncio.Task[None]] = []
+        self._reported = Report()
+
+        client = uplink.client
+        client.filters = (*client.filters, *self._targets, topics.call)
+        self._pass_on, client.on_messages = client.on_messages, self._sort
+
+    def start(self) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload)
+        self._updater.start()
+        self._news.set()
+        self._tasks = [spawn(self._keep_up()), spawn(self._answer_calls())]
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self._downloads.want({})
+        await self._updater.stop(cleanly=not failure.is_set())
+
+    def _reload(self) -> None:
+        self._reload_wanted = True
+        self._news.set()
+
+    def status(self) -> dict[str, object]:
+        return {"config_version": self._layers.version, "fleet": self._report()}
+
+    def _report(self) -> Report:
+        record, inbox = self._layers.record, self._inbox
+        in_force = {target: push for target, push in record.layers.items() if self._is_settled(target)}
+        return Report(
+            self._layers.at_start.fleet.groups,
+            _stamps(in_force),
+            bool(record.trial and not record.trial.healthy),
+            _stamps({target: push for target, push in inbox.pending.items() if target not in inbox.unfit}),
+            inbox.refused,
+            self._downloads.progress,
+        )
+
+    def _is_settled(self, target: str) -> bool:
+        """Until it is on disk, a push that has been swapped in is still pending."""
+        ours = target in self._targets.values()
+        return ours and self._inbox.pending.get(target) is not self._layers.record.layers[target]
+
+    def _sort(self, deliveries: list[Delivery]) -> None:
+        others = []
+        for delivery in deliveries:
+            topic = delivery.topic
+            if not topic.startswith(self._topics.prefix):
+                others.append(delivery)
+                continue
+            delivery.ack()
+            if topic in self._targets:
+                if self._inbox.receive(self._targets[topic], delivery.payload):
+                    self._news.set()
+                else:
+                    self._changed()
+            elif topic != self._topics.call:
+                self._downloads.receive(topic, delivery.payload)
+            elif not delivery.retained and delivery.payload.decode(errors="replace") in self._layers.targets:
+                self._called.set()
+        if others:
+            self._pass_on(others)
+
+    async def _keep_up(self) -> None:
+        while True:
+            await self._news.wait()
+            self._news.clear()
+            async with self._updater.changing:
+                if self._reload_wanted:
+                    self._reload_wanted = False
+                    await self._updater.reload()
+                    self._announce()
+                while await self._settle_some():
+                    pass
+            self._changed()
+
+    async def _settle_some(self) -> bool:
+        """A push that waits for its bundles holds up no other."""
+        layers, updater, downloads = self._layers, self._updater, self._downloads
+        while downloads.damaged:
+            hash = downloads.damaged.pop()
+            spoilt = {target: push for target, push in self._inbox.pending.items() if hash in push.bundles}
+            await updater.fail(spoilt, "its bundle arrived damaged: the hash is wrong; push it again", hash)
+        fitting = updater.fitting(dict(self._inbox.pending), blame=True)
+        sizes = {hash: size for push in fitting.values() for hash, size in push.bundles.items()}
+        if set(sizes) - set(layers.record.bundles):  # so that a part of one outlasts a restart
+            await layers.save(layers.record, self._inbox.pending.values())
+        downloads.want(sizes, [pipeline.bundle for pipeline in layers.at_start.pipelines.values()])
+        ready = {target: push for target, push in fitting.items() if layers.store.whole.issuperset(push.bundles)}
+        for target in set(fitting) - set(ready):
+            self._inbox.unfit.pop(target, None)
+        if sizes:
+            self._changed()
+        return bool(ready) and await updater.apply(updater.fitting(ready, blame=False))
+
+    async def _answer_calls(self) -> None:
+        while True:
+            await self._called.wait()
+            self._called.clear()
+            self._announce()
+            await asyncio.sleep(ANSWER_EVERY_S)
+
+    def _changed(self) -> None:
+        report = self._report()
+        for target in self._targets.values():
+            refusal = report.refused.get(target)
+            problem = f"version {refusal.version} is refused: {refusal.problem}" if refusal else None
+            self._alarms.set(f"push {target}", problem)
+        if report != self._reported:
+            self._reported = report
+            self._announce()
+
+
+def _stamps(pushes: Pushes) -> dict[str, Stamp]:
+    return {target: Stamp(push.version, push.id) for target, push in pushes.items()}

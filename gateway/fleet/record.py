@@ -1,0 +1,96 @@
+"""What a gateway remembers of its pushes, and each step from one such record to the next. It is one file on disk."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from gateway.fleet.push import Push
+from gateway.fleet.report import Verdict
+
+# One unclean end may be a power cut, and two a bad supply.
+MOST_CRASHES = 3
+SPARE_BUNDLES = 2  # kept beside those in use, so that a rollback or a corrected push fetches nothing
+
+Pushes = Mapping[str, Push]  # by target
+
+
+class Trial(msgspec.Struct, frozen=True):
+    """The time after a swap in which it can be taken back."""
+
+    fallback: dict[str, Push]
+    usual_errors: dict[str, float]  # for each pipeline that could have started to fail, its share of errors before
+    length_s: float  # until the gateway reports that it is healthy
+    healthy: bool
+    runs: int = 1  # since the last that was long enough or ended cleanly, and counting the present one
+
+
+class Record(msgspec.Struct, frozen=True):
+    layers: dict[str, Push] = {}
+    newest: dict[str, Verdict] = {}  # for each target, the highest version that was applied or will never be
+    trial: Trial | None = None
+    attempts: dict[str, int] = {}  # by id: how often applying a push began and did not end
+    bundles: tuple[str, ...] = ()  # those to keep, the last needed first
+
+
+def in_order(layers: Pushes, targets: Sequence[str]) -> list[Push]:
+    """The layers that count, the lowest first."""
+    counting = dict(layers)
+    for push in layers.values():
+        if push.stands_for and (push.stands_for not in layers or layers[push.stands_for].version < push.version):
+            counting[push.stands_for] = push
+    return [counting[target] for target in targets if target in counting]
+
+
+def attempting(record: Record, pushes: Pushes) -> Record:
+    return replace(record, attempts={push.id: record.attempts.get(push.id, 0) + 1 for push in pushes.values()})
+
+
+def applied(record: Record, pushes: Pushes, usual_errors: dict[str, float], changed: bool) -> Record:
+    """A change of decisions alone cannot make samples fail, so it is healthy at once, except on a canary."""
+    length_s = max((push.trial_s for push in pushes.values() if usual_errors or push.stands_for), default=0)
+    trial = Trial(record.layers, usual_errors, length_s, healthy=not length_s)
+    if (earlier := record.trial) and not (earlier.healthy and (usual_errors or (changed and not earlier.usual_errors))):
+        # What goes wrong next may still be the earlier change's doing, so both stand or fall together.
+        length_s = max(length_s, 0 if earlier.healthy else earlier.length_s)
+        trial = Trial(earlier.fallback, usual_errors | earlier.usual_errors, length_s, healthy=not length_s)
+    verdicts = {target: Verdict(push.version, push.id) for target, push in pushes.items()}
+    newest = record.newest | {target: new for target, new in verdicts.items() if _is_newest(record, target, new)}
+    return replace(record, layers=record.layers | dict(pushes), newest=newest, trial=trial, attempts={})
+
+
+def failed(record: Record, pushes: Pushes, problem: str, damaged: str | None = None) -> Record:
+    """They are never tried again."""
+    verdicts = {target: Verdict(push.version, push.id, problem, damaged) for target, push in pushes.items()}
+    return replace(record, newest=record.newest | verdicts, attempts={})
+
+
+def rolled_back(record: Record, problem: str) -> Record:
+    assert record.trial is not None
+    fallback = record.trial.fallback
+    blamed = {target: push for target, push in record.layers.items() if push != fallback.get(target)}
+    return replace(failed(record, blamed, f"rolled back: {problem}"), layers=fallback, trial=None)
+
+
+def with_trial(record: Record, **changes: object) -> Record:
+    return replace(record, trial=replace(record.trial, **changes)) if record.trial else record
+
+
+def started(record: Record) -> Record:
+    if record.trial and record.trial.runs >= MOST_CRASHES:
+        return rolled_back(record, f"the gateway crashed {MOST_CRASHES} times in a row on it")
+    return with_trial(record, runs=record.trial.runs + 1) if record.trial else record
+
+
+def stopped(record: Record) -> Record:
+    return replace(with_trial(record, runs=0), attempts={})
+
+
+def keeping_bundles(record: Record, pushes: Sequence[Push]) -> Record:
+    needed = dict.fromkeys(hash for push in pushes for hash in push.bundles)
+    spare = [hash for hash in record.bundles if hash not in needed]
+    return replace(record, bundles=(*needed, *spare[:SPARE_BUNDLES]))
+
+
+def _is_newest(record: Record, target: str, verdict: Verdict) -> bool:
+    return target not in record.newest or record.newest[target].version <= verdict.version

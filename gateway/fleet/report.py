@@ -1,0 +1,27 @@
+"""The `fleet` part of a gateway's status, which is all that an operator learns of a push."""
+
+from typing import Literal
+
+import msgspec
+
+from gateway.fleet.push import Stamp
+
+
+class Verdict(Stamp, frozen=True):
+    problem: str | None = None  # None: it was applied
+    damaged: str | None = None  # the bundle whose chunks on the broker do not give its hash
+
+
+class Download(msgspec.Struct, frozen=True, omit_defaults=True):
+    have_bytes: int
+    size_bytes: int
+    waits_for: Literal["chunks", "budget", "disk"] | None = None
+
+
+class Report(msgspec.Struct, frozen=True, omit_defaults=True):
+    groups: tuple[str, ...] = ()
+    layers: dict[str, Stamp] = {}  # those in force, by target
+    on_trial: bool = False
+    pending: dict[str, Stamp] = {}  # accepted, and being fetched or tried out
+    refused: dict[str, Verdict] = {}
+    downloads: dict[str, Download] = {}  # by hash

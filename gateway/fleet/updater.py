@@ -1,0 +1,202 @@
+"""A change's path, for a push and for a reload alike: prepare, swap, verify, and roll back on failure."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from gateway.errors import BadBundle, OfframpError, UsageError
+from gateway.fleet.health import Health
+from gateway.fleet.inbox import Inbox
+from gateway.fleet.keys import trusted_keys
+from gateway.fleet.layers import Layers
+from gateway.fleet.push import Push
+from gateway.fleet.record import (
+    MOST_CRASHES,
+    Pushes,
+    Record,
+    applied,
+    attempting,
+    failed,
+    rolled_back,
+    stopped,
+    with_trial,
+)
+from gateway.fleet.report import Verdict
+from gateway.fleet.swap import Apply, Swap
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import spawn
+from gateway.process.logs import log
+from gateway.settings.fleet import needing_a_restart
+
+CHECK_EVERY_S = 0.25
+STEADY_AFTER_S = 10  # a run that lasts this long is not part of a crash loop
+PUSH_WATCHED_S = 600  # samples may be rare, so a push that has passed its trial can still be rolled back
+RELOAD_WATCHED_S = 60  # shorter, since the old models stay in memory: their files may be gone
+NO_DISK = "the gateway cannot write to its state folder"
+
+
+class Updater:
+    """Call its coroutines only while holding `changing`."""
+
+    def __init__(
+        self, layers: Layers, inbox: Inbox, apply: Apply, health: Health, alarms: Alarms, on_change: Callable[[], None]
+    ) -> None:
+        self._layers, self._inbox, self._apply, self._health = layers, inbox, apply, health
+        self._alarms, self._on_change = alarms, on_change
+        self.changing = asyncio.Lock()
+        self._watch: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._watch_with(self._watch_push())
+
+    async def stop(self, cleanly: bool) -> None:
+        if self._watch:
+            self._watch.cancel()
+        if cleanly and stopped(self._layers.record) != self._layers.record:
+            await self._save(stopped(self._layers.record))
+
+    def fitting(self, pushes: Pushes, blame: bool) -> Pushes:
+        """Those that give valid settings: all together, or else one after another, the oldest first."""
+        layers = self._layers
+        fitting: dict[str, Push] = {}
+        try:
+            layers.settings({**layers.record.layers, **pushes})
+            return pushes
+        except UsageError:
+            pass
+        for push in sorted(pushes.values(), key=lambda push: push.version):
+            try:
+                layers.settings({**layers.record.layers, **fitting, push.target: push})
+                fitting[push.target] = push
+            except UsageError as error:
+                if blame:
+                    self._unfit({push.target: push}, str(error))
+        return fitting
+
+    async def apply(self, pushes: Pushes) -> bool:
+        """Whether any was settled. Layers may need each other, so they are tried together before one by one."""
+        if len(pushes) > 1 and await self._attempt(pushes, blame=False):
+            return True
+        for push in sorted(pushes.values(), key=lambda push: push.version):
+            if await self._attempt({push.target: push}, blame=True):
+                return True
+        return False
+
+    async def fail(self, pushes: Pushes, problem: str, damaged: str | None = None) -> None:
+        await self._save(failed(self._layers.record, pushes, problem, damaged))
+        self._settle(pushes)
+
+    async def reload(self) -> None:
+        layers, old_local = self._layers, self._layers.local
+        try:
+            local = await asyncio.to_thread(layers.read_local)
+            layers.settings({}, local)  # the next start needs it to be valid by itself
+            settings = layers.settings(layers.record.layers, local)
+            keys = await asyncio.to_thread(trusted_keys, settings.fleet.public_key)
+            swap = await self._apply(settings, reread=True)
+        except OfframpError as error:
+            self._alarms.set("reload", f"nothing was changed: {error}")
+            return
+        layers.local = local
+        self._inbox.trust(keys)
+        waiting = ", ".join(needing_a_restart(layers.at_start, settings))
+        self._alarms.set("reload", f"restart the gateway to change {waiting}" if waiting else None)
+        log.info("reloaded", config=str(layers.config))
+        if swap.risky:
+            self._watch_with(self._watch_reload(swap, self._health.begin(swap.risky), old_local))
+
+    async def _attempt(self, pushes: Pushes, blame: bool) -> bool:
+        """The record changes only after the swap, so a crash at any point before leaves the old state."""
+        layers = self._layers
+        if any(layers.record.attempts.get(push.id, 0) >= MOST_CRASHES for push in pushes.values()):
+            await self.fail(pushes, f"the gateway crashed {MOST_CRASHES} times while applying it")
+            return True
+        if any(push.id in layers.record.attempts for push in pushes.values()):
+            log.warning("the gateway ended while it was applying a push; trying again", targets=list(pushes))
+        try:
+            settings = layers.settings({**layers.record.layers, **pushes})
+            changed = settings != layers.settings(layers.record.layers)
+            if not await self._save(attempting(layers.record, pushes)):
+                raise OfframpError(NO_DISK)
+            swap = await self._apply(settings)
+            before = layers.record
+            if not await self._save(applied(before, pushes, self._health.begin(swap.risky), changed)):
+                layers.record = before
+                await swap.undo()
+                raise OfframpError(NO_DISK)
+        except OfframpError as error:
+            problem = str(error).replace(f"{layers.store.folder}/", "")
+            if blame and isinstance(error, BadBundle):
+                await self.fail(pushes, problem)
+                return True
+            await self._save(replace(layers.record, attempts={}))
+            if blame:
+                self._unfit(pushes, problem)
+            return False
+        for push in pushes.values():
+            log.info("applied a push", target=push.target, version=push.version)
+        self._watch_with(self._watch_push())
+        self._settle(pushes)
+        return True
+
+    async def _watch_push(self) -> None:
+        layers, began_s = self._layers, time.monotonic()
+        while layers.record.trial:
+            await asyncio.sleep(CHECK_EVERY_S)
+            async with self.changing:
+                record, trial, age_s = layers.record, layers.record.trial, time.monotonic() - began_s
+                assert trial is not None
+                if problem := self._health.jump(trial.usual_errors):
+                    record = await self._roll_back(problem)
+                elif age_s > max(PUSH_WATCHED_S, trial.length_s):
+                    record = replace(record, trial=None)
+                elif age_s > trial.length_s:
+                    record = with_trial(record, healthy=True, runs=1 if age_s > STEADY_AFTER_S else trial.runs)
+                if record != layers.record:
+                    await self._save(record)
+                    self._on_change()
+
+    async def _roll_back(self, problem: str) -> Record:
+        layers = self._layers
+        record = rolled_back(layers.record, problem)
+        try:
+            self._health.begin((await self._apply(layers.settings(record.layers))).risky)
+        except OfframpError as error:
+            self._alarms.set("rollback", f"{problem}, and the earlier settings no longer load: {error}")
+            return replace(layers.record, trial=None)
+        return record
+
+    async def _watch_reload(self, swap: Swap, usual_errors: Mapping[str, float], old_local: dict[str, Any]) -> None:
+        for _ in range(int(RELOAD_WATCHED_S / CHECK_EVERY_S)):
+            await asyncio.sleep(CHECK_EVERY_S)
+            async with self.changing:
+                if problem := self._health.jump(usual_errors):
+                    await swap.undo()
+                    self._layers.local = old_local
+                    self._health.begin(swap.risky)
+                    self._alarms.set("reload", f"rolled back until the next reload or restart: {problem}")
+                    self._on_change()
+                    break
+        self._watch = spawn(self._watch_push())
+
+    def _watch_with(self, watch: Coroutine[Any, Any, None]) -> None:
+        if self._watch:
+            self._watch.cancel()
+        self._watch = spawn(watch)
+
+    async def _save(self, record: Record) -> bool:
+        return await self._layers.save(record, self._inbox.pending.values())
+
+    def _settle(self, pushes: Pushes) -> None:
+        self._alarms.set("rollback", None)
+        for push in pushes.values():
+            self._inbox.settle(push)
+        self._on_change()
+
+    def _unfit(self, pushes: Pushes, problem: str) -> None:
+        for target, push in pushes.items():
+            if self._inbox.pending.get(target) is push:
+                self._inbox.unfit[target] = Verdict(push.version, push.id, problem)

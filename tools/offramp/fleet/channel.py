@@ -1,0 +1,76 @@
+"""The operator's connection to the fleet's broker.
+
+It is the daemons' client and not aiomqtt, which neither reconnects nor tells when the broker refuses a message.
+"""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+
+from gateway.errors import OfframpError
+from gateway.mqtt.client import Client, Receipt
+from gateway.mqtt.connection import Delivery, Identity
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import until, wait
+from gateway.process.logs import configure_logs
+from gateway.settings.broker import BrokerSettings
+
+CONNECT_PATIENCE_S = 25
+PUBLISH_PATIENCE_S = 60
+MOST_UNCONFIRMED = 32
+
+
+class Channel:
+    def __init__(self, client: Client, listener: Callable[[Delivery], None]) -> None:
+        self.client = client
+        self.latest: dict[str, bytes] = {}  # by topic
+        self._listener = listener
+        client.on_messages = self._receive
+
+    async def publish(self, topic: str, payload: bytes, retain: bool = True) -> None:
+        await self._confirmed(topic, self.client.publish(topic, payload, retain))
+
+    async def retain_all(self, messages: Iterable[tuple[str, bytes]]) -> None:
+        """Several at a time, and drawn from `messages` only as the broker takes them."""
+        unconfirmed = []
+        for topic, payload in messages:
+            unconfirmed.append((topic, self.client.publish(topic, payload, retain=True)))
+            if len(unconfirmed) == MOST_UNCONFIRMED:
+                await self._confirmed(*unconfirmed.pop(0))
+        for each in unconfirmed:
+            await self._confirmed(*each)
+
+    async def _confirmed(self, topic: str, receipt: asyncio.Future[Receipt]) -> None:
+        if not await wait(receipt, PUBLISH_PATIENCE_S):
+            raise OfframpError(f"{self.client.broker.address}: the broker did not confirm a message on {topic}")
+        if refusal := receipt.result().refusal:
+            raise OfframpError(f"{topic}: {refusal}")
+
+    def _receive(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            delivery.ack()
+            self.latest[delivery.topic] = delivery.payload
+            self._listener(delivery)
+
+
+@asynccontextmanager
+async def open_channel(
+    broker: BrokerSettings, filters: Sequence[str], listener: Callable[[Delivery], None]
+) -> AsyncIterator[Channel]:
+    configure_logs("error", "text")
+    alarms, identity = Alarms(), Identity(f"{broker.client_id or 'offramp'}:tool:{secrets.token_hex(4)}")
+    channel = Channel(client := Client("broker", broker, identity, alarms), listener)
+    client.filters = filters
+    client.start()
+
+    def has_failed() -> bool:
+        return any("Unsupported protocol version" not in problem for problem in alarms.active.values())
+
+    try:
+        await until(lambda: client.connected or has_failed(), CONNECT_PATIENCE_S)
+        if alarms.active or not client.connected:
+            raise OfframpError(next(iter(alarms.active.values()), f"{broker.address}: the broker did not answer"))
+        yield channel
+    finally:
+        await client.stop()

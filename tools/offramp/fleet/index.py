@@ -1,0 +1,30 @@
+"""The operators' notebook, retained on the broker. It is not signed, so nothing that a gateway runs depends on it."""
+
+import zlib
+
+import msgspec
+
+from gateway.fleet.push import Hash, Size, Version
+
+MAX_INDEX_BYTES = 2**24  # unpacked
+
+
+class Index(msgspec.Struct):
+    version: Version = 0  # the last that any operator used
+    gateways: dict[str, tuple[str, ...]] = {}  # with their groups: on some brokers, an offline one leaves no trace
+    sizes: dict[Hash, Size] = {}  # of each bundle that has chunks on the broker
+    uses: dict[str, list[Hash]] = {}  # the whole bundles that each retained push names, by its topic
+
+    def pack(self) -> bytes:
+        return zlib.compress(msgspec.json.encode(self))
+
+    @property
+    def used(self) -> set[str]:
+        return {hash for hashes in self.uses.values() for hash in hashes}
+
+
+def unpack_index(payload: bytes) -> Index:
+    try:
+        return msgspec.json.decode(zlib.decompressobj().decompress(payload, MAX_INDEX_BYTES), type=Index)
+    except (zlib.error, msgspec.DecodeError, RecursionError, UnicodeError):
+        return Index()

@@ -1,0 +1,221 @@
+"""A push's path from the operator: bundles, canaries, everyone, confirmations."""
+
+import asyncio
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import click
+from msgspec.structs import replace
+
+from gateway.errors import OfframpError
+from gateway.fleet.push import Push, canary, claimed, sealed, single
+from offramp.fleet.change import Change, differences
+from offramp.fleet.chunks import found_wanting, remove_unused, upload
+from offramp.fleet.key import Key
+from offramp.fleet.roster import Peer, Roster
+from offramp.fleet.standing import Standing, standing
+from offramp.watch import printable
+
+CHECK_EVERY_S = 0.02
+PROGRESS_EVERY_S = 1
+LARGEST_VERSION_STEP = 1_000_000  # beyond a signed version: an unsigned claim must not use up the numbers
+
+
+def say(text: str, err: bool = False) -> None:
+    click.echo(printable(text), err=err)
+
+
+def describe(roster: Roster, change: Change) -> None:
+    """What the change would do to the layer that the broker holds."""
+    current = claimed(roster.channel.latest.get(roster.topics.push(roster.target), b""))
+    lines = list(differences(current.tables if current else {}, change.tables))
+    say(f"{roster.target}, now {f'at version {current.version}' if current else 'with no layer'}:")
+    for line in lines or ["no setting changes"]:
+        say(f"  {line}")
+    for hash, file in change.files.items():
+        place = "on the broker already" if hash in roster.index.used else "to upload"
+        say(f"  bundle {hash:.12} is {file.name}, {change.sizes[hash] / 1e6:.1f} MB, {place}")
+
+
+class Rollout:
+    def __init__(self, roster: Roster, key: Key, trial_s: float, timeout_s: float) -> None:
+        self._roster, self._key, self._trial_s, self._timeout_s = roster, key, trial_s, timeout_s
+        self._channel, self._topics, self._target = roster.channel, roster.topics, roster.target
+        self._payload = self._channel.latest.get(self._topics.push(self._target), b"")
+        self._uploaded: set[str] = set()
+
+    def change_back(self) -> Change:
+        """The layer before the present one. Only what this key signed is signed again."""
+        root, target = self._roster.root, self._target
+        if not self._payload:
+            raise OfframpError(f"{target} has no push on the broker, so there is nothing to roll back")
+        current = self._key.signed(self._payload, root, target)
+        if current is None:
+            raise OfframpError(f"{target}: another key signed the present push; use that key, or push the older file")
+        if not current.previous:
+            return Change()
+        previous = self._key.signed(self._channel.latest.get(self._topics.previous(target), b""), root, target)
+        if previous is None or previous.version != current.previous:
+            problem = f"the broker has no version {current.previous} signed by this key"
+            raise OfframpError(f"{target}: {problem}; push the older file")
+        return Change(previous.tables, previous.bundles)
+
+    async def run(self, change: Change, canaries: Sequence[str] = ()) -> None:
+        """Raises `OfframpError` unless every gateway that the target reaches has confirmed."""
+        roster, target = self._roster, self._target
+        push = Push(
+            self._next_version(),
+            secrets.token_hex(6),
+            root=roster.root,
+            target=target,
+            tables=change.tables,
+            bundles=change.sizes,
+            trial_s=self._trial_s,
+        )
+        sealed(push, self._key.sign)  # one that is too large is refused before anything is sent
+        roster.index.sizes |= change.sizes
+        await roster.save_index()
+        await self._upload(change, (set(change.files) - roster.index.used) | found_wanting(roster))
+        if canaries:
+            await self._try_on(canaries, push, change)
+        push = await self._publish(push)
+        await self._channel.retain_all((self._topics.push(canary(id)), b"") for id in canaries)
+        await remove_unused(roster)
+
+        def everyone() -> dict[str, Push]:
+            named = [target.removeprefix(single(""))] if target.startswith(single("")) else roster.members
+            return dict.fromkeys(named, push)
+
+        standings = await self._follow(everyone, change)
+        if not standings:
+            raise OfframpError(f"no gateway is known in {target}; version {push.version} waits on the broker")
+        if behind := _report(standings, f"version {push.version}"):
+            refused = any(standings[id].stage == "refused" for id in behind)
+            advice = "correct it, or run `offramp fleet rollback`" if refused else "it waits on the broker"
+            raise OfframpError(printable(f"not confirmed by {', '.join(behind)}; {advice}"))
+
+    def _next_version(self) -> int:
+        """One above all that the key, the broker or a gateway remembers. No clock has a part in it."""
+        current = self._key.signed(self._payload, self._roster.root, self._target)
+        trusted = max(self._key.last_version(), current.version if current else 0)
+        version = 1 + max(
+            each for each in (trusted, *self._claimed_versions()) if each - trusted < LARGEST_VERSION_STEP
+        )
+        self._key.note_version(version)
+        self._roster.index.version = version
+        return version
+
+    def _claimed_versions(self) -> Iterator[int]:
+        yield self._roster.index.version
+        if current := claimed(self._payload):
+            yield current.version
+        for peer in self._roster.gateways.values():
+            report = peer.known.fleet
+            for stamps in (report.layers, report.pending, report.refused):
+                yield from (stamp.version for stamp in stamps.values())
+
+    async def _upload(self, change: Change, hashes: set[str]) -> None:
+        for hash in hashes.intersection(change.files) - self._uploaded:
+            await upload(self._roster, hash, change.files[hash])
+            self._uploaded.add(hash)
+
+    async def _publish(self, push: Push) -> Push:
+        """The layer that it replaces is kept for a rollback, unless every gateway that tried that one refused it."""
+        members, uses = self._roster.members.values(), self._roster.index.uses
+        topic, previous_topic = self._topics.push(self._target), self._topics.previous(self._target)
+        current = claimed(self._payload)
+        stages = {standing(peer, current).stage for peer in members} if current else set()
+        if current is None:  # if gateways have a layer all the same, a rollback must not take it for an empty one
+            layers = [peer.known.fleet.layers.get(self._target) for peer in members]
+            previous = max((layer.version for layer in layers if layer), default=0)
+        elif "refused" in stages and "confirmed" not in stages:
+            previous = current.previous
+        else:
+            previous, uses[previous_topic] = current.version, list(current.bundles)
+            await self._channel.publish(previous_topic, self._payload)
+        push, uses[topic] = replace(push, previous=previous), list(push.bundles)
+        await self._channel.publish(topic, sealed(push, self._key.sign))
+        return push
+
+    async def _try_on(self, canaries: Sequence[str], push: Push, change: Change) -> None:
+        """The target's own layer is not touched, so a gateway that returns meanwhile gets nothing untried."""
+        roster, tried = self._roster, {id: replace(push, target=canary(id), stands_for=push.target) for id in canaries}
+        say(f"canaries: {', '.join(canaries)}")
+        samples_before = sum(roster.gateways[id].known.samples for id in canaries)
+        roster.index.uses[self._topics.push(canary(push.target))] = list(push.bundles)
+        await roster.save_index()
+        behind = list(canaries)
+        try:
+            await self._send(tried)
+            standings = await self._follow(lambda: tried, change, stop_at_a_refusal=True)
+            behind = _report(standings, "the canary")
+        finally:  # after Ctrl-C too
+            if behind:
+                await self._withdraw(tried)
+        if behind:
+            refused = [id for id in behind if standings[id].stage == "refused"] or behind
+            raise OfframpError(printable(f"stopped at the canary {', '.join(refused)}; no other gateway was sent it"))
+        if sum(roster.gateways[id].known.samples for id in canaries) == samples_before:
+            say("no canary took a sample during its trial, so only loading was tried", err=True)
+
+    async def _withdraw(self, tried: Mapping[str, Push]) -> None:
+        """A canary that refused keeps showing why, and any other returns to the target's layer."""
+        roster, version = self._roster, self._next_version()
+        refused = [id for id, push in tried.items() if standing(roster.gateways[id], push).stage == "refused"]
+        withdrawals = {
+            id: Push(version, secrets.token_hex(6), root=push.root, target=push.target)
+            for id, push in tried.items()
+            if id not in refused
+        }
+        await self._send(withdrawals)
+        await self._channel.retain_all((self._topics.push(canary(id)), b"") for id in refused)
+        await remove_unused(roster)
+        _report(await self._follow(lambda: withdrawals, Change()), "the canary's withdrawal")
+
+    async def _send(self, pushes: Mapping[str, Push]) -> None:
+        sign = self._key.sign
+        await self._channel.retain_all((self._topics.push(each.target), sealed(each, sign)) for each in pushes.values())
+
+    async def _follow(
+        self, pushes: Callable[[], Mapping[str, Push]], change: Change, stop_at_a_refusal: bool = False
+    ) -> dict[str, Standing]:
+        """Until each has confirmed or refused, or nothing moves. One that was offline all along is not waited for."""
+        standings: dict[str, Standing] = {}
+        awaited: set[str] = set()
+        moved_s = shown_s = time.monotonic()
+        while True:
+            for id, push in pushes().items():
+                old, new = standings.get(id), standing(self._roster.gateways.get(id) or Peer(), push)
+                if new != old and not (old and old.stage == "confirmed" and new.stage == "offline"):
+                    standings[id], moved_s = new, time.monotonic()
+                if new.stage != "offline":
+                    awaited.add(id)
+            stages = Counter(standings[id].stage for id in awaited)
+            patience_s = self._timeout_s + (self._trial_s if stages["on trial"] else 0)
+            if set(stages) <= {"confirmed", "refused"} or (stop_at_a_refusal and stages["refused"]):
+                return standings
+            if time.monotonic() - moved_s > patience_s:
+                return standings
+            if moved_s >= shown_s and time.monotonic() - shown_s > PROGRESS_EVERY_S:
+                shown_s = time.monotonic()
+                say(_progress(standings), err=True)
+            await self._upload(change, found_wanting(self._roster))
+            await asyncio.sleep(CHECK_EVERY_S)
+
+
+def _progress(standings: Mapping[str, Standing]) -> str:
+    if len(standings) <= 3:
+        return "; ".join(f"{id} {each}" for id, each in standings.items())
+    return ", ".join(f"{count} {stage}" for stage, count in Counter(each.stage for each in standings.values()).items())
+
+
+def _report(standings: Mapping[str, Standing], subject: str) -> list[str]:
+    """Returns those that have not confirmed."""
+    behind = [id for id, each in standings.items() if each.stage != "confirmed"]
+    for id, each in standings.items():
+        say(f"  {id} {each}")
+    if standings:
+        say(f"{len(standings) - len(behind)} of {len(standings)} confirmed {subject}")
+    return behind

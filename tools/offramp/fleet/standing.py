@@ -1,0 +1,39 @@
+"""Where one gateway stands with one push."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.fleet.push import Push
+from offramp.fleet.roster import Peer
+
+Stage = Literal["confirmed", "on trial", "applying", "downloading", "waiting", "offline", "refused"]
+
+WAITS = {"chunks": "the broker lacks a chunk", "budget": "waits for its data budget", "disk": "its disk is full"}
+
+
+@dataclass(frozen=True)
+class Standing:
+    stage: Stage
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.stage}: {self.detail}" if self.detail else self.stage
+
+
+def standing(peer: Peer, push: Push) -> Standing:
+    report = peer.known.fleet
+    refusal, layer = report.refused.get(push.target), report.layers.get(push.target)
+    if refusal and refusal.id == push.id:
+        return Standing("refused", refusal.problem or "")
+    if layer and layer.id == push.id and not report.on_trial:
+        return Standing("confirmed")
+    if not peer.known.online:
+        return Standing("offline", "" if peer.status else "it has not been heard from")
+    if layer and layer.id == push.id:
+        return Standing("on trial")
+    for hash, download in report.downloads.items():
+        if hash in push.bundles:
+            amount = f"{download.have_bytes / 1e6:.1f} of {download.size_bytes / 1e6:.1f} MB"
+            return Standing("downloading", f"{amount}; {WAITS[download.waits_for]}" if download.waits_for else amount)
+    pending = report.pending.get(push.target)
+    return Standing("applying") if pending and pending.id == push.id else Standing("waiting", "no answer")
