@@ -15,7 +15,7 @@ from gateway.model.decision import Decision, Refused
 from gateway.model.ladder import Rule
 from gateway.model.runner import Answer
 from gateway.mqtt.connection import Delivery
-from gateway.mqtt.intake import Intake, Job
+from gateway.mqtt.intake import JOB_OVERHEAD_BYTES, Intake, Job
 from gateway.mqtt.messages import Error, Result, timestamp, verdict
 from gateway.mqtt.sessions import Sessions, Subscription
 from gateway.mqtt.topics import Topics
@@ -23,9 +23,11 @@ from gateway.offload.cloud import Cloud
 from gateway.offload.results import Results
 from gateway.process.lifetime import until
 from gateway.process.logs import log
+from gateway.process.service import watched
 
 MESSAGES_AT_ONCE = 1024  # for an ordered reader; frames go one at a time, since batching them gains nothing
 SAMPLES_AT_ONCE = 256
+READ_AHEAD_BYTES = 4_000_000  # of samples: a small message can hold thousands of overlapping windows
 EXPIRE_EVERY_S = 1.0
 
 
@@ -49,7 +51,8 @@ class Pipeline:
         self.client = self._subscription.client
         self.client.filters = classifier.filters
         self.intake = Intake(classifier.settings.queue_bytes, self._pause)
-        self.client.on_change.append(self.intake.mark_loss)
+        self.client.on_change.append(lambda: None if self.client.connected else self.intake.mark_loss())
+        self.client.message_limit_bytes = lambda: self.classifier.settings.max_message_bytes
         self._draining = False
 
     def start(self, lanes: int) -> None:
@@ -94,19 +97,35 @@ class Pipeline:
             ordered = self.classifier.reader.ordered
             jobs = self.intake.take(MESSAGES_AT_ONCE, EXPIRE_EVERY_S) if ordered else self.intake.take(1, None)
             classifier, rule = self.classifier, self.rule
-            items = [item for job in jobs for item in self._read(job, classifier)]
-            if ordered and time.monotonic() - expired_s >= EXPIRE_EVERY_S:
-                expired_s = time.monotonic()
-                items += [_Item(None, _new_key(), content) for content in classifier.reader.expire(expired_s)]
-            outcomes = [
-                outcome
-                for start in range(0, len(items), SAMPLES_AT_ONCE)
-                for outcome in self._classify(items[start : start + SAMPLES_AT_ONCE], classifier, rule)
-            ]
+            with watched(f"the pipeline {self.name}"):
+                jobs, items = self._read_some(jobs, classifier)
+                if ordered and time.monotonic() - expired_s >= EXPIRE_EVERY_S:
+                    expired_s = time.monotonic()
+                    items += [_Item(None, _new_key(), content) for content in classifier.reader.expire(expired_s)]
+                outcomes = [
+                    outcome
+                    for start in range(0, len(items), SAMPLES_AT_ONCE)
+                    for outcome in self._classify(items[start : start + SAMPLES_AT_ONCE], classifier, rule)
+                ]
             if jobs or items:
                 self._loop.call_soon_threadsafe(
                     self._deliver, jobs, zip(items, outcomes, strict=True), classifier, rule
                 )
+
+    def _read_some(self, jobs: list[Job], classifier: Classifier) -> tuple[list[Job], list[_Item]]:
+        """The jobs that were read, and their items. What a message grows by counts against the queue's limit."""
+        items: list[_Item] = []
+        grown_bytes = count = 0
+        while count < len(jobs) and grown_bytes < READ_AHEAD_BYTES:
+            job, count = jobs[count], count + 1
+            items += (read := self._read(job, classifier))
+            if len(read) > 1:
+                more_bytes = sum(JOB_OVERHEAD_BYTES + len(getattr(item.content, "data", b"")) for item in read)
+                job.size_bytes += more_bytes
+                grown_bytes += more_bytes
+        if grown_bytes:
+            self.intake.revise(grown_bytes, unread=jobs[count:])
+        return jobs[:count], items
 
     def _read(self, job: Job, classifier: Classifier) -> list[_Item]:
         message, reader, limit_bytes = job.message, classifier.reader, classifier.settings.max_message_bytes
@@ -114,8 +133,8 @@ class Pipeline:
         if job.follows_loss and reader.ordered:
             reader.interrupt()
         try:
-            if len(message.payload) > limit_bytes:
-                raise BadSample(f"the message has {len(message.payload)} bytes, over the limit of {limit_bytes}")
+            if job.sent_bytes > min(limit_bytes, len(message.payload)):
+                raise BadSample(f"the message has {job.sent_bytes} bytes, over the limit of {limit_bytes}")
             for content in reader.read(message):
                 contents.append(content)  # one at a time, to keep what came before a failure
         except Exception as error:
@@ -128,10 +147,7 @@ class Pipeline:
 
     def _classify(self, items: list[_Item], classifier: Classifier, rule: Rule) -> Iterator[Decision | Refused]:
         samples = [item.content.data for item in items if isinstance(item.content, Sample)]
-        try:
-            answers = iter(classifier.runner.climb(samples, rule) if samples else ())
-        except Exception as error:
-            answers = iter([self._as_refusal(error)] * len(samples))
+        answers = iter(self._climb(samples, classifier, rule) if samples else ())
         for item in items:
             content = item.content
             answer = content.error if isinstance(content, Refusal) else next(answers)
@@ -139,6 +155,15 @@ class Pipeline:
                 yield Refused(self.name, Error(content.id or item.key, content.topic, str(answer)))
             else:
                 yield self._decision(item, answer, classifier, rule)
+
+    def _climb(self, samples: list[bytes], classifier: Classifier, rule: Rule) -> list[Answer | BadSample]:
+        try:
+            return classifier.runner.climb(samples, rule)
+        except Exception as error:
+            if len(samples) > 1:  # one bad sample must not spoil its batch
+                return [self._climb([data], classifier, rule)[0] for data in samples]
+            classifier.runner.try_out()  # if the model itself has failed, the process ends and the sample comes again
+            return [self._as_refusal(error)]
 
     def _decision(self, item: _Item, answer: Answer, classifier: Classifier, rule: Rule) -> Decision:
         sample, message = item.content, item.job.message if item.job else None

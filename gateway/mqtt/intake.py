@@ -77,6 +77,15 @@ class Intake:
             self._room.notify()
         return jobs
 
+    def revise(self, grown_bytes: int, unread: list[Job]) -> None:
+        """From a lane: the jobs that it has read have grown, and it gives the rest back."""
+        with self._lock:
+            self._taken_bytes += grown_bytes
+            for job in reversed(unread):
+                self._waiting.appendleft(job)
+                self._count(job, job.size_bytes)
+                self._taken_bytes -= job.size_bytes
+
     def release(self, size_bytes: int) -> None:
         """On the event loop, once jobs that were taken are done with."""
         with self._lock:
