@@ -149,8 +149,8 @@ class Database:
 
     def salvage(self) -> Contents:
         """What can still be read of a damaged file, from both ends of each table."""
-        rows = {row.number: row for row in self._readable("SELECT row FROM rows ORDER BY number", Row)}
-        routes = {route.key: route for route in self._readable("SELECT route FROM routes ORDER BY rowid", Route)}
+        rows = {row.number: row for row in self._readable("row", Row)}
+        routes = {route.key: route for route in self._readable("route", Route)}
         kept = [row for _, row in sorted(rows.items()) if row.route in routes]
         return kept, routes, max((row.born_s for row in kept), default=0.0)
 
@@ -168,12 +168,15 @@ class Database:
                 companion.rename(f"{aside}{suffix}")
         self._rebuilt.rename(self.path)
 
-    def _readable(self, query: str, kind: type[Record]) -> Iterator[Record]:
-        for order in ("ASC", "DESC"):
+    def _readable(self, column: str, kind: type[Record]) -> Iterator[Record]:
+        """One at a time: a cursor reads ahead, and would lose the last good record before a bad page."""
+        for beyond, order, at in ((">", "ASC", -1), ("<", "DESC", 2**62)):
+            query = f"SELECT rowid, {column} FROM {column}s WHERE rowid {beyond} ? ORDER BY rowid {order} LIMIT 1"
             with suppress(*ERRORS):
-                for (stored,) in self._db.execute(f"{query} {order}"):
+                while found := self._db.execute(query, (at,)).fetchone():
+                    at = found[0]
                     with suppress(*ERRORS):
-                        yield _decoded(stored, kind)
+                        yield _decoded(found[1], kind)
 
     def _pages_bytes(self, pragma: str) -> int:
         (pages,), (page_bytes,) = (self._db.execute(f"PRAGMA {name}").fetchone() for name in (pragma, "page_size"))

@@ -39,7 +39,9 @@ Reason = Literal[
 TICK_S = 0.25
 LIVE_FOR_S = 5  # a sample that has waited longer joins the backlog, and its result is marked late
 CACHE_BYTES = 16_000_000  # live samples stay in memory, so that a request does not wait for the disk
-MOST_FAILURES = 4  # while workers answer others; an outage counts against no sample
+MOST_FAILURES = 4  # a try follows only once a worker is heard again, so an outage counts once
+STRAY_FAILURE = 0.2  # of a wrong reply while others are right: the next try may well reach another worker
+LEARNT_LIMIT_S = 3600
 LONGEST_BUSY_S = 60
 EXPIRED_PER_TICK = 500
 SMALLEST_LIMIT_BYTES = 16_000
@@ -54,6 +56,8 @@ class Offloader:
         self.queues: dict[str, CloudQueue] = {}  # by cloud model
         self._open: dict[bytes, Row] = {}  # by token; a row that is being finished is no longer here
         self._asking: dict[bytes, asyncio.Future[None]] = {}  # by token; done when the request needs no more waiting
+        self._uploaded: set[bytes] = set()  # the tokens of those that the broker has
+        self._learnt_limit = 0, 0.0  # bytes that got through where more did not, and until when to keep to them
         self._finishing: dict[str, asyncio.Future[None]] = {}  # by key
         self._probes: dict[str, bytes] = {}  # the token for each cloud model
         self._cache: dict[str, bytes] = {}
@@ -77,15 +81,17 @@ class Offloader:
         return bool(self.queues.get(model))
 
     def declines(self, decision: Decision, rule: Rule) -> Reason | None:
-        """In a full outbox, a sample that may be important takes the place of the oldest that are not."""
+        """In a full outbox, the oldest make way for one that may be important, or whose pipeline holds far less."""
         assert decision.sample is not None
         assert decision.probabilities is not None
         size_bytes = len(decision.sample.data)
         if decision.key in self.outbox.rows or self.outbox.has_room(size_bytes):
             return None
-        if rule.may_be_important(decision.probabilities):
+        important, hog = rule.may_be_important(decision.probabilities), self.outbox.crowding_out(decision.pipeline)
+        if important or hog:
             leaving = [self.outbox.rows[key] for key in self._finishing]
             others = (row for row in self.outbox.rows.values() if row.token in self._open and not row.important)
+            others = (row for row in others if important or row.pipeline == hog)
             while not self.outbox.has_room(size_bytes, without=leaving) and (row := next(others, None)):
                 leaving.append(row)
             if self.outbox.has_room(size_bytes, without=leaving):
@@ -156,18 +162,22 @@ class Offloader:
         """One request. A reply is handled where it arrives, since it may come long after this has given up."""
         receipt = await self._upload(row, token, rung)
         sent_s = self.outbox.running_s()
-        timed_out = receipt and receipt.heard and not await wait(self._asking[token], self._timeout_s)
+        self._uploaded.add(token)
+        refused = receipt and receipt.refusal
+        heard = receipt and receipt.heard and not refused
+        timed_out = heard and not await wait(self._asking[token], self._timeout_s * 2 ** int(row.failures))
+        self._uploaded.remove(token)
         del self._asking[token]
         queue.open_requests -= 1
         if token in self._open:
             now_s = self.outbox.running_s()
             if timed_out and queue.heard_s > sent_s:  # lost with a worker, or it is a sample that kills them
                 queue.overloaded(now_s)
-                row.failures += 1
-            elif timed_out or not (receipt and receipt.heard):
+            elif timed_out or not heard:  # a refusal is an outage too, until a probe gets through
                 queue.unheard(now_s)
-            if timed_out and row.failures >= MOST_FAILURES:
-                self._give_up(row, "no_answer")
+            row.failures += bool(timed_out or refused)
+            if (timed_out or refused) and row.failures >= MOST_FAILURES:
+                self._give_up(row, "uplink_refused" if refused else "no_answer")
             else:
                 row.late |= now_s - row.born_s > LIVE_FOR_S
                 if row.late:
@@ -179,7 +189,9 @@ class Offloader:
         """None if the sample cannot be sent, and has been given its final result."""
         route, reserved_bytes = self.outbox.routes[row.route], row.size_bytes
         topic = self.uplink.request_topic(route.model)
-        limit_bytes = self.uplink.client.room_bytes(topic) - HEADER_BYTES
+        limit_bytes, halved = self.uplink.client.room_bytes(topic) - HEADER_BYTES, False
+        if self.outbox.running_s() < self._learnt_limit[1]:
+            limit_bytes = min(limit_bytes, self._learnt_limit[0])
         try:
             data = self._cache.get(row.key) or await self.outbox.payload(row)
             if data is None:
@@ -197,11 +209,13 @@ class Offloader:
                 receipt = await self.uplink.publish(topic, pack_request(token, payload), row.important)
                 if not receipt.too_large or len(payload) > limit_bytes or len(payload) < SMALLEST_LIMIT_BYTES:
                     break
-                limit_bytes = len(payload) // 2  # the broker has a limit that it does not state
+                limit_bytes, halved = len(payload) // 2, True  # the broker has a limit that it does not state
             self._alarms.set("requests", receipt.refusal and f"{topic}: {receipt.refusal}")
-            if receipt.refusal:
-                self._give_up(row, "too_large" if receipt.too_large else "uplink_refused")
+            if receipt.too_large and len(payload) > limit_bytes:
+                self._give_up(row, "too_large")
                 return None
+            if halved and not receipt.refusal:
+                self._learnt_limit = limit_bytes, self.outbox.running_s() + LEARNT_LIMIT_S
             return receipt
         except BadSample as error:
             log.warning("a sample cannot be sent", pipeline=row.pipeline, problem=str(error))
@@ -213,7 +227,7 @@ class Offloader:
 
     def _on_link_change(self) -> None:
         """Replies that were sent while the uplink was away are gone, so their requests go again."""
-        for token in self._asking:
+        for token in self._uploaded:
             self._wake(token)
         self._dispatch()
 
@@ -236,7 +250,6 @@ class Offloader:
         if reply.retry_after_s is not None:
             queue.overloaded(now_s, max(0.05, min(LONGEST_BUSY_S, reply.retry_after_s)))
             return
-        queue.answered()
         self._alarms.set(f"cloud model {route.model}", route.mismatch(reply))
         if reply.labels_hash != route.labels_hash:
             self._fail(row, "other_labels", "the worker's model has other labels")
@@ -244,8 +257,9 @@ class Offloader:
         try:
             probabilities = route.probabilities(reply.scores, row.rung, row.carried)
         except ValueError as error:
-            self._fail(row, "worker_failed", reply.error or str(error))
+            self._fail(row, "worker_failed", reply.error or str(error), its_own=reply.error is not None)
             return
+        queue.answered(now_s)
         result = replace(
             msgspec.msgpack.decode(row.provisional, type=Result),
             **verdict(probabilities, route.labels),
@@ -262,9 +276,10 @@ class Offloader:
         self.outbox.update(row)
         self.enqueue(row, first=True)
 
-    def _fail(self, row: Row, reason: Reason, problem: str) -> None:
-        """Another worker may do better."""
-        row.failures += 1
+    def _fail(self, row: Row, reason: Reason, problem: str, its_own: bool = False) -> None:
+        """Another worker may do better, unless the fault is the sample's own."""
+        stray = not its_own and self._queue(row).answered_wrongly(self.outbox.running_s())
+        row.failures += STRAY_FAILURE if stray else 1
         if row.failures >= MOST_FAILURES:
             log.warning("the cloud cannot answer for a sample", pipeline=row.pipeline, problem=problem)
             self._give_up(row, reason)

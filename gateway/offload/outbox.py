@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -36,6 +36,8 @@ class Outbox:
         self.rows: OrderedDict[str, Row] = OrderedDict()  # the oldest first
         self.routes: dict[str, Route] = {}
         self.size_bytes = 0
+        self._row_share_bytes = max(1, settings.max_bytes // settings.max_samples)
+        self._held: Counter[str] = Counter()  # bytes by pipeline, where a small row counts as its share
         self.on_found: Callable[[Row], None] = lambda _: None  # a row of a file that could not be read at the start
         self._database = Database(path)
         self._thread = ThreadPoolExecutor(1, "outbox")
@@ -60,12 +62,17 @@ class Outbox:
         size_bytes += self.size_bytes - sum(row.size_bytes for row in without)
         return len(self.rows) - len(without) < self.settings.max_samples and size_bytes <= self.settings.max_bytes
 
+    def crowding_out(self, pipeline: str) -> str | None:
+        """The pipeline that holds the most, if that is over twice what this one does."""
+        most = max(self._held, key=self._held.__getitem__, default=pipeline)
+        return most if self._held[most] > 2 * self._held[pipeline] else None
+
     def add(self, row: Row, data: bytes, route: Route) -> asyncio.Future[bool]:
         """The future says whether the disk has it. Either way it is in `rows` until it is removed."""
         if self._loaded:  # else its number could be that of a row in the file
             row.number, self._next_number = self._next_number, self._next_number + 1
         self.rows[row.key], self.routes[row.route] = row, route
-        self.size_bytes += row.size_bytes
+        self._count(row, 1)
         return self._write(partial(self._insert, row.number, msgspec.msgpack.encode(row), data, route))
 
     def update(self, row: Row) -> asyncio.Future[bool]:
@@ -73,7 +80,7 @@ class Outbox:
 
     def remove(self, row: Row) -> None:
         del self.rows[row.key]
-        self.size_bytes -= row.size_bytes
+        self._count(row, -1)
         if row.number:
             self._deletions.append(row.number)
             self._start_writing()
@@ -93,6 +100,10 @@ class Outbox:
     async def flush(self, timeout_s: float) -> None:
         await until(lambda: not self._writing, timeout_s)
 
+    def _count(self, row: Row, sign: int) -> None:
+        self.size_bytes += sign * row.size_bytes
+        self._held[row.pipeline] += sign * max(row.size_bytes, self._row_share_bytes)
+
     def _adopt(self, rows: list[Row], routes: dict[str, Route], running_s: float) -> None:
         self._loaded, self._last_stored = True, rows[-1].number if rows else 0
         self._next_number = self._last_stored + 1
@@ -106,7 +117,7 @@ class Outbox:
                 continue
             row.rule, row.late = rules.setdefault(row.rule, row.rule), True
             self.rows[row.key] = row
-            self.size_bytes += row.size_bytes
+            self._count(row, 1)
             self.on_found(row)
 
     def _write(self, change: Change) -> asyncio.Future[bool]:

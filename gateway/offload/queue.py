@@ -10,6 +10,8 @@ FIRST_WINDOW = 16
 LARGEST_WINDOW = 256  # well under the 1,000 messages past which Mosquitto drops them
 FIRST_PROBE_S = 0.5
 LONGEST_PROBE_S = 15
+TRUSTED_FOR_S = 60
+PAUSE_AFTER_WRONG_S = 0.5
 
 
 class CloudQueue:
@@ -20,7 +22,7 @@ class CloudQueue:
         self.backlog: OrderedDict[str, Row] = OrderedDict()
         self.open_requests = 0
         self.absent = False  # no worker answers, so only probes are sent
-        self.heard_s = self.resume_s = self._halved_s = float("-inf")
+        self.heard_s = self.resume_s = self._halved_s = self._answered_s = float("-inf")
         self._window: float = FIRST_WINDOW
         self._probe_s = FIRST_PROBE_S
         self._backlog_credit_bytes = 0.0
@@ -72,7 +74,15 @@ class CloudQueue:
             self.absent, self.resume_s, self._probe_s = False, now_s, FIRST_PROBE_S
         self.heard_s = now_s
 
-    def answered(self) -> None:
+    def answered_wrongly(self, now_s: float) -> bool:
+        """Whether some worker has lately answered well. If none has, a pause gives a slower one the time to."""
+        if now_s - self._answered_s < TRUSTED_FOR_S:
+            return True
+        self.resume_s = max(self.resume_s, now_s + PAUSE_AFTER_WRONG_S)
+        return False
+
+    def answered(self, now_s: float) -> None:
+        self._answered_s = now_s
         if self.open_requests + 1 >= self._window:
             self._window = min(self._window + 4 / self._window, LARGEST_WINDOW)
 

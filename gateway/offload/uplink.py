@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from gateway.errors import BadSample
 from gateway.model.route import Route
 from gateway.mqtt.client import Client, Receipt
 from gateway.mqtt.connection import Delivery
 from gateway.mqtt.requests import Reply, unpack_reply
 from gateway.mqtt.topics import Topics
 from gateway.policy.account import Account
+from gateway.process.logs import log
 from gateway.readings.link import LinkMeter
 from gateway.settings.runtime import cores
 
@@ -48,8 +50,15 @@ class Uplink:
         return cost_bytes <= self.account.budget.room_bytes(important)
 
     async def encode(self, route: Route, data: bytes, rung: int, limit_bytes: int) -> bytes:
-        """Raises `BadSample`."""
-        return await asyncio.get_running_loop().run_in_executor(self._encoders, route.payload, data, rung, limit_bytes)
+        """Raises only `BadSample`: a stored sample that ended the process would do so again at every start."""
+        loop = asyncio.get_running_loop()
+        try:
+            return await loop.run_in_executor(self._encoders, route.payload, data, rung, limit_bytes)
+        except BadSample:
+            raise
+        except Exception as error:
+            log.exception("a sample set off a fault", model=route.model)
+            raise BadSample(f"it cannot be encoded ({type(error).__name__})") from error
 
     async def publish(self, topic: str, payload: bytes, important: bool = False) -> Receipt:
         if not self.affords(len(payload), important):
