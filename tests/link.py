@@ -20,6 +20,8 @@ class Link:
         self.target_port, self.bytes_per_s, self.delay_s = target_port, bytes_per_s, delay_s
         self.bytes = {UP: 0, DOWN: 0}  # delivered; up is from the clients
         self.connections = 0
+        self.replace_down = (b"", b"")  # bytes from the target, and what the client gets in their place
+        self.lifetime_s = None  # after which each new connection is cut
         self._refusing = self._dropping = False
         self._open, self._dead = set(), set()
         self._free_s = {UP: 0.0, DOWN: 0.0}
@@ -49,6 +51,10 @@ class Link:
         self._thread.join()
         self._loop.close()
 
+    def inspector(self):
+        """For one connection: from a client's bytes to those that pass. It raises `ConnectionError` to hang up."""
+        return bytes
+
     def _run(self, work):
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
@@ -72,6 +78,8 @@ class Link:
                 from_target, to_target = await asyncio.open_connection("127.0.0.1", self.target_port)
                 writers.append(to_target)
                 self._open.update(writers)
+                if self.lifetime_s:
+                    self._loop.call_later(self.lifetime_s, to_client.transport.abort)
                 if self._dropping:
                     self._dead.update(writers)
                 await asyncio.gather(self._carry(from_client, to_target, UP), self._carry(from_target, to_client, DOWN))
@@ -84,12 +92,14 @@ class Link:
         await asyncio.gather(self._take(reader, pieces, direction), self._give(pieces, writer, direction))
 
     async def _take(self, reader, pieces, direction):
+        inspect = self.inspector() if direction == UP else lambda piece: piece.replace(*self.replace_down)
         with suppress(OSError):
             while piece := await reader.read(max(1, int((self.bytes_per_s or 2**22) / SLICES_PER_S))):
                 if rate := self.bytes_per_s:
                     self._free_s[direction] = max(self._free_s[direction], time.monotonic()) + len(piece) / rate
                     await asyncio.sleep(self._free_s[direction] - time.monotonic())
-                await pieces.put((time.monotonic() + self.delay_s, piece))
+                if piece := inspect(piece):
+                    await pieces.put((time.monotonic() + self.delay_s, piece))
         await pieces.put((time.monotonic() + self.delay_s, b""))
 
     async def _give(self, pieces, writer, direction):

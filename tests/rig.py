@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -9,7 +10,8 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import paho.mqtt.client as mqtt
@@ -19,12 +21,21 @@ from paho.mqtt.properties import Properties
 from tests.link import Link
 
 PATIENCE_S = 30  # only a failing test waits this long
+ROOT = Path(__file__).parent.parent
+# The two variables point the tests at another installation, or at another Mosquitto.
+OFFRAMP = [os.environ["RIG_OFFRAMP"]] if "RIG_OFFRAMP" in os.environ else [sys.executable, "-m", "offramp"]
+MOSQUITTO = os.environ.get("RIG_MOSQUITTO") or shutil.which("mosquitto") or "/usr/sbin/mosquitto"
+
+
+matches = lru_cache(10_000)(mqtt.topic_matches_sub)
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ports that outgoing connections take, so that it is still free when a broker restarts."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
+            return probe.getsockname()[1]
 
 
 def wait_for(condition, timeout_s=PATIENCE_S):
@@ -41,9 +52,14 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def patched(code):
+    """A launcher that runs `code` first, to plant a fault."""
+    return [sys.executable, "-c", f"import gateway\n{code}\nfrom offramp.cli import main\nmain()"]
+
+
 def offramp(*arguments, **options):
     """Run the real command to its end."""
-    command = [sys.executable, "-m", "offramp", *map(str, arguments)]
+    command = [*OFFRAMP, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
 
 
@@ -77,8 +93,7 @@ class Mosquitto(Process):
         config = Path(folder, f"mosquitto-{self.port}.conf")
         # As root, Mosquitto would otherwise become a user that cannot read the test's folder.
         config.write_text(f"user root\nset_tcp_nodelay true\nlistener {self.port} 127.0.0.1\n{settings}\n")
-        program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
-        super().__init__([program, "-c", config], config.with_suffix(".log"))
+        super().__init__([MOSQUITTO, "-c", config], config.with_suffix(".log"))
 
     def start(self):
         super().start()
@@ -98,7 +113,9 @@ class Probe:
         self.client.on_connect = lambda client, *_: client.subscribe(topic_filter, qos=1)
         self.client.on_subscribe = lambda *_: subscribed.set()
         self.client.on_message = lambda _client, _data, message: self.messages.append(message)
-        self.client.connect("127.0.0.1", port)
+        properties = Properties(PacketTypes.CONNECT)
+        properties.ReceiveMaximum = 900  # or a busy test falls behind, and the broker drops what it should have seen
+        self.client.connect("127.0.0.1", port, properties=properties)
         self.client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client.loop_start()
         assert subscribed.wait(PATIENCE_S)
@@ -110,7 +127,7 @@ class Probe:
         return self.client.publish(topic, payload, qos=qos, retain=retain, properties=properties)
 
     def on(self, topic_filter):
-        return [message for message in list(self.messages) if mqtt.topic_matches_sub(topic_filter, message.topic)]
+        return [message for message in list(self.messages) if matches(topic_filter, message.topic)]
 
     def json_on(self, topic_filter):
         return [json.loads(message.payload) for message in self.on(topic_filter) if message.payload]
@@ -122,6 +139,13 @@ class Probe:
     def result(self, **fields):
         """Wait for the first result that has these fields."""
         return wait_for(lambda: self.results(**fields))[0]
+
+    def finals(self):
+        return {result["id"]: result for result in self.results(final=True)}
+
+    def alarm(self, name, id="gw"):
+        """Wait for it, and give its text."""
+        return wait_for(lambda: self.status(id).get("alarms", {}).get(name))
 
     def errors(self):
         return self.json_on("offramp/gateway/+/error/#")
@@ -147,6 +171,16 @@ class Site:
         self.processes.append(Mosquitto(self.folder, settings))
         return self.processes[-1]
 
+    def recommended_broker(self, logins=False):
+        """On `config/mosquitto.conf`. With `logins`, it reads `passwords` and `acl` in the site's folder."""
+        skipped = ("#", "listener", *(() if logins else ("allow_anonymous", "password_file", "acl_file")))
+        lines = [
+            line for line in (ROOT / "config/mosquitto.conf").read_text().splitlines() if not line.startswith(skipped)
+        ]
+        lines += [f"persistence_location {self.folder}/", f"persistence_file broker-{len(self.processes)}.db"]
+        settings = "\n".join([*lines, "" if logins else "allow_anonymous true"])
+        return self.broker(settings.replace("/etc/mosquitto", str(self.folder)))
+
     def link(self, broker, bytes_per_s=None, delay_s=0.0):
         """Stands in for `broker` wherever one is wanted."""
         self.links.append(Link(broker.port, bytes_per_s, delay_s))
@@ -156,22 +190,23 @@ class Site:
         self.probes.append(Probe(broker.port, topic_filter, login))
         return self.probes[-1]
 
-    def start(self, command, config, name, environment=None):
+    def start(self, command, config, name, environment=None, launcher=OFFRAMP):
         """Write `config` to NAME.toml, and run `offramp COMMAND` on it."""
         path = self.folder / f"{name}.toml"
         path.write_text(config)
-        words = [sys.executable, "-m", "offramp", command, "-c", path]
+        words = [*launcher, command, "-c", path]
         self.processes.append(Process(words, path.with_suffix(".log"), environment))
         return self.processes[-1]
 
-    def gateway(self, broker, tables, id="gw", environment=None):
+    def gateway(self, broker, tables, id="gw", environment=None, launcher=OFFRAMP):
         """Start a gateway. `tables` follows the `url` line of `[broker]`. Its status is online once it takes input."""
         config = f'id = "{id}"\nstate_dir = "state-{id}"\n[broker]\nurl = "{broker.url}"\n{tables}'
-        return self.start("run", config, id, environment)
+        return self.start("run", config, id, environment, launcher)
 
-    def worker(self, broker, bundles, id="w", tables=""):
+    def worker(self, broker, bundles, id="w", tables="", launcher=OFFRAMP):
         names = json.dumps([str(bundle) for bundle in bundles])
-        return self.start("worker", f'id = "{id}"\nbundles = {names}\n[broker]\nurl = "{broker.url}"\n{tables}', id)
+        config = f'id = "{id}"\nbundles = {names}\n[broker]\nurl = "{broker.url}"\n{tables}'
+        return self.start("worker", config, id, launcher=launcher)
 
     def close(self, show_logs=True):
         for each in (*self.probes, *self.links):

@@ -116,7 +116,7 @@ class Connection(asyncio.Protocol):
         flags, code, properties = await self._answer("connack")
         if code.is_failure:
             raise ConnectionLost(f"the broker refused the connection: {code}")
-        self.session_present = flags.session_present
+        self.session_present, self.properties = flags.session_present, properties
         self.keepalive_s: int = getattr(properties, "ServerKeepAlive", 0) or broker.keepalive_s
         self.window = min(getattr(properties, "ReceiveMaximum", SEND_WINDOW), RECEIVE_MAXIMUM)
         self.max_packet_bytes: int = min(getattr(properties, "MaximumPacketSize", 2**28), broker.max_packet_bytes)

@@ -14,10 +14,12 @@ from gateway.model.classifier import load_classifier
 from gateway.model.route import Route
 from gateway.mqtt.requests import Reply, new_token, pack_request, unpack_reply
 from gateway.mqtt.topics import Topics
+from gateway.process.logs import configure_logs
 from gateway.settings.broker import BrokerSettings
 from gateway.settings.daemon import GatewaySettings, WorkerSettings
 from gateway.settings.load import blaming, load_settings, read_toml
 from offramp.broker import connect, subscribe
+from offramp.losses import losses, shortcomings
 
 WORKER_PATIENCE_S = 5
 
@@ -31,6 +33,7 @@ class Finding:
 
 async def findings(config: Path) -> AsyncIterator[Finding]:
     """Raises `UsageError` where the daemon would refuse to start."""
+    configure_logs("error", "text")
     is_worker = "bundles" in read_toml(config)
     settings = load_settings(config, WorkerSettings) if is_worker else load_settings(config, GatewaySettings)
     yield Finding("ok", "settings", f"{config} is a {'worker' if is_worker else 'gateway'}'s file")
@@ -42,7 +45,10 @@ async def findings(config: Path) -> AsyncIterator[Finding]:
 async def _worker(settings: WorkerSettings) -> AsyncIterator[Finding]:
     for model in load_models(settings).values():
         yield Finding("ok", "bundle", f"{model.runner.model} runs on {settings.runtime.providers[0]}")
-    yield await _reach("broker", settings.broker, ())
+    yield (broker := await _reach("broker", settings.broker, ()))
+    if broker.level == "ok":
+        for text in await shortcomings(settings.broker, shared=settings.shared):
+            yield Finding("warning", "broker", text)
 
 
 async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
@@ -52,11 +58,17 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
         yield Finding("ok", f"pipeline {name}", f"{classifier.runner.model}, plan {classifier.rule.name}, {cloud}")
     if not classifiers:
         yield Finding("warning", "pipelines", "there are none, so nothing is classified")
-    yield await _reach("broker", settings.broker, [text for each in classifiers.values() for text in each.filters])
+    broker = await _reach("broker", settings.broker, [text for each in classifiers.values() for text in each.filters])
+    yield broker
+    if broker.level == "ok":
+        for text in await losses(settings.broker, Topics(settings.root).gateway(settings.id)):
+            yield Finding("warning", "broker", text)
     uplink = await _reach("uplink", settings.uplink, [Topics(settings.root).reply(settings.id)])
     if settings.has_two_brokers or uplink.level == "failed":
         yield uplink
     if uplink.level == "ok":
+        for text in await shortcomings(settings.uplink) if settings.has_two_brokers else ():
+            yield Finding("warning", "uplink", text)
         for route in {each.route.key: each.route for each in classifiers.values() if each.route}.values():
             yield await _ask_a_worker(settings, route)
 
