@@ -46,12 +46,24 @@ class Worker:
         self.answered = self.failed = self.turned_away = 0
         self._loop = asyncio.get_running_loop()
         self._draining = False
+        self._server = None
+        if settings.http:
+            from gateway.observe.web.metrics import worker_metrics
+            from gateway.observe.web.server import Server
+
+            self._server = Server(
+                settings.http,
+                lambda: worker_metrics(self.status()),
+                lambda: [] if self.client.connected and not self._draining else [self.client.name],
+            )
 
     async def start(self) -> None:
         for _ in range(self.settings.runtime.lanes):
             threading.Thread(target=self._lane, name="lane", daemon=True).start()
         self.client.start()
         self.publisher.start()
+        if self._server:
+            await self._server.start()
 
     async def stop(self) -> None:
         self._draining = True

@@ -1,11 +1,8 @@
 """The gateway's parts, wired together."""
 
 import asyncio
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from gateway import __version__
 from gateway.fleet.download import SharedUplink
 from gateway.fleet.health import Health
 from gateway.fleet.layers import Layers
@@ -17,8 +14,7 @@ from gateway.mqtt.connection import Identity
 from gateway.mqtt.sessions import Sessions
 from gateway.mqtt.status import Status, StatusPublisher, last_will
 from gateway.mqtt.topics import Topics
-from gateway.observe.counts import Tally
-from gateway.observe.inventory import Inventory
+from gateway.observe.observer import Observer
 from gateway.offload.cloud import Cloud
 from gateway.offload.outbox import Outbox
 from gateway.offload.results import Results
@@ -64,20 +60,19 @@ class Gateway:
         layers = Layers(config, settings, self.state)
         layers.start_on(self.pipelines.load)
 
-        self.tally = Tally()
-        self.results.decisions.add(self.tally.on_decision)
-        self.results.refusals.add(self.tally.on_refusal)
-        self.inventory = Inventory(self.output, partial(topics.device, settings.id), self.state, alarms)
-        self.results.decisions.add(self.inventory.on_decision)
-        self.publishers = [StatusPublisher(self.output, will[0], self.status)]
+        self.observer = observer = Observer(
+            settings, self.pipelines, self.results, self.cloud, self.governor, self.state, alarms
+        )
+        self.publishers = [StatusPublisher(self.output, will[0], observer.status)]
         if settings.has_two_brokers:
             interval_s = settings.uplink.status_interval_s
-            self.publishers.append(StatusPublisher(self.uplink, will[0], self.status, interval_s, _headline))
+            self.publishers.append(StatusPublisher(self.uplink, will[0], observer.status, interval_s, _headline))
 
-        health = Health(self.tally)
+        health = Health(observer.tally)
         self.results.refusals.add(health.on_refusal)
         shared = SharedUplink(self.uplink, self.cloud.offloader.awaits_replies, self.link.affords)
         self.fleet = Member(layers, shared, self.pipelines.apply, health, alarms, self.publishers[-1].announce)
+        observer.parts.insert(0, self.fleet.status)
 
     async def start(self) -> None:
         self.output.start()
@@ -87,6 +82,7 @@ class Gateway:
         await self.cloud.start()
         self.pipelines.start()
         self.fleet.start()
+        await self.observer.start()
         spawn(self._announce())
 
     def _retune(self, settings: GatewaySettings) -> None:
@@ -98,7 +94,7 @@ class Gateway:
         for name, pipeline in self.pipelines.items():
             runner = pipeline.classifier.runner
             if kind_of(runner.input) == "flow":
-                self.inventory.follow(name, runner.manifest.labels, settings.pipelines[name].max_devices)
+                self.observer.inventory.follow(name, runner.manifest.labels, settings.pipelines[name].max_devices)
 
     def _make_pipeline(self, name: str, classifier: Classifier) -> Pipeline:
         return Pipeline(name, classifier, self.sessions, self.topics, self.results, self.cloud)
@@ -106,33 +102,10 @@ class Gateway:
     async def stop(self) -> None:
         self.cloud.offloader.stop()
         await asyncio.gather(self.fleet.stop(), self.pipelines.stop())
-        await self.inventory.stop()
+        await self.observer.inventory.stop()
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
         await asyncio.gather(self.cloud.stop(), self.output.stop(), self.device.stop())
-
-    def status(self) -> Status:
-        return {
-            "online": True,
-            "id": self.settings.id,
-            "version": __version__,
-            **self.fleet.status(),
-            "refused_by_broker": self.results.refused_by_broker,
-            "devices": len(self.inventory),
-            **self.governor.status(),
-            **self.cloud.status(),
-            "alarms": self.alarms.active,
-            "pipelines": {name: self._pipeline_status(pipeline) for name, pipeline in self.pipelines.items()},
-        }
-
-    def _pipeline_status(self, pipeline: Pipeline) -> dict[str, Any]:
-        return {
-            "model": pipeline.classifier.runner.model,
-            **self.governor.pipeline_status(pipeline.name, self.cloud.admission.declined_share(pipeline.name)),
-            **vars(self.tally.pipelines[pipeline.name]),
-            "shed": pipeline.intake.shed,
-            **pipeline.classifier.reader.status(),
-            **(pipeline.classifier.source.status() if pipeline.classifier.source else {}),
-        }
+        await self.observer.stop()
 
     async def _announce(self) -> None:
         """So that `online` means that a sample sent now is taken, unless an alarm says otherwise."""

@@ -58,6 +58,13 @@ class Inventory:
     def __len__(self) -> int:
         return len(self._entries)
 
+    def latest(self, most: int) -> list[Device]:
+        """The last seen first, as they were last published but for their counts."""
+        entries = islice(reversed(self._entries.values()), most)
+        return [
+            msgspec.structs.replace(entry.published, flows=entry.evidence.flows) for entry in entries if entry.published
+        ]
+
     def follow(self, pipeline: str, labels: tuple[str, ...], max_devices: int) -> None:
         """Take this pipeline's decisions, from now on with these labels."""
         self._labels[pipeline], self._limit = labels, max(self._limit, max_devices)

@@ -3,22 +3,17 @@
 import os
 import socket
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from gateway.settings.broker import BrokerSettings, UplinkSettings
 from gateway.settings.fleet import FleetSettings
+from gateway.settings.observe import HttpSettings
 from gateway.settings.pipeline import PipelineSettings
 from gateway.settings.policy import BatterySettings, HeatSettings
 from gateway.settings.runtime import RuntimeSettings
-from gateway.settings.table import LocalPath, Name, OneOrMore, Table
-
-
-def _is_a_root(root: str) -> str:
-    if not all(root.split("/")) or set(root) & set("+#\0") or root.startswith("$"):
-        raise ValueError('must be a topic with no wildcard or empty level, such as "offramp"')
-    return root
+from gateway.settings.table import LocalPath, Name, OneOrMore, Root, Table
 
 
 class LogSettings(Table):
@@ -34,7 +29,7 @@ class OutboxSettings(Table):
 
 class BrokerAndRoot(Table):
     broker: BrokerSettings
-    root: Annotated[str, AfterValidator(_is_a_root)] = "offramp"
+    root: Root = "offramp"
 
 
 class Brokers(BrokerAndRoot):
@@ -60,6 +55,7 @@ class Brokers(BrokerAndRoot):
 class DaemonSettings(BrokerAndRoot):
     runtime: RuntimeSettings = Field(default_factory=RuntimeSettings)
     log: LogSettings = Field(default_factory=LogSettings)
+    http: HttpSettings | None = None
 
 
 class GatewaySettings(DaemonSettings, Brokers):

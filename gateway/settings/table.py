@@ -29,5 +29,14 @@ def is_a_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(is_a_name)]  # safe as a topic level, a file name or a client id
 
+
+def _is_a_root(root: str) -> str:
+    if not all(root.split("/")) or set(root) & set("+#\0") or root.startswith("$"):
+        raise ValueError('must be a topic with no wildcard or empty level, such as "offramp"')
+    return root
+
+
+Root = Annotated[str, AfterValidator(_is_a_root)]  # the first levels of topics
+
 Item = TypeVar("Item")
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
