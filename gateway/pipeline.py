@@ -25,7 +25,8 @@ from gateway.process.lifetime import until
 from gateway.process.logs import log
 from gateway.process.service import watched
 
-MESSAGES_AT_ONCE = 1024  # for an ordered reader; frames go one at a time, since batching them gains nothing
+MESSAGES_AT_ONCE = 1024  # for an ordered reader
+FRAMES_AT_ONCE = 16  # of those that are waiting anyway
 SAMPLES_AT_ONCE = 256
 READ_AHEAD_BYTES = 4_000_000  # of samples: a small message can hold thousands of overlapping windows
 EXPIRE_EVERY_S = 1.0
@@ -95,7 +96,8 @@ class Pipeline:
         expired_s = time.monotonic()
         while not self.intake.closed:
             ordered = self.classifier.reader.ordered
-            jobs = self.intake.take(MESSAGES_AT_ONCE, EXPIRE_EVERY_S) if ordered else self.intake.take(1, None)
+            most = MESSAGES_AT_ONCE if ordered else min(self.classifier.runner.batch_size, FRAMES_AT_ONCE)
+            jobs = self.intake.take(most, EXPIRE_EVERY_S if ordered else None)
             classifier, rule = self.classifier, self.rule
             with watched(f"the pipeline {self.name}"):
                 jobs, items = self._read_some(jobs, classifier)

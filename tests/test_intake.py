@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 from gateway.inputs.sample import Message
@@ -33,7 +34,11 @@ def test_lanes_wait_while_results_cannot_leave():
     assert len(intake.take(9, 0)) == 1
 
 
-def test_a_lane_takes_a_batch_but_leaves_the_other_lanes_their_share():
+def test_each_waiting_job_goes_to_one_lane_and_no_lane_takes_more_than_a_batch():
     intake = Intake(10**6, lambda full: None)
-    intake.put([Job(Message("t", b"", 0, 0)) for _ in range(9)])
-    assert [len(intake.take(3, 0, lanes=2)) for _ in range(5)] == [3, 3, 2, 1, 0]
+    with ThreadPoolExecutor(2) as lanes:
+        taking = [lanes.submit(intake.take, 3, 30) for _ in range(2)]
+        intake.put([Job(Message(str(n), b"", 0, 0)) for n in range(7)])
+    batches = [*(future.result() for future in taking), intake.take(3, 0), intake.take(3, 0)]
+    assert max(map(len, batches)) == 3
+    assert sorted(job.message.topic for batch in batches for job in batch) == list("0123456")

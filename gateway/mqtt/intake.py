@@ -37,7 +37,7 @@ class Intake:
         self._waiting: deque[Job] = deque()
         self._held_bytes = self._sheddable_bytes = self._taken_bytes = 0
         self._loss = self.closed = False
-        self.shed = 0
+        self._idle_lanes = self.shed = 0
 
     @property
     def idle(self) -> bool:
@@ -64,12 +64,14 @@ class Intake:
         """Messages may be missing ahead of the next one to arrive."""
         self._loss = True
 
-    def take(self, most: int, timeout_s: float | None, lanes: int = 1) -> list[Job]:
-        """From one of several lanes, each with its share. It waits while too many results are still on their way."""
+    def take(self, most: int, timeout_s: float | None) -> list[Job]:
+        """From a lane, which leaves each idle lane a share. It waits while too many results are still on their way."""
         jobs: list[Job] = []
         with self._lock:
+            self._idle_lanes += 1
             self._work.wait_for(lambda: self._has_work() or self.closed, timeout_s)
-            most = min(most, math.ceil(len(self._waiting) / lanes))
+            most = min(most, math.ceil(len(self._waiting) / self._idle_lanes))
+            self._idle_lanes -= 1
             while len(jobs) < most and self._has_work():
                 jobs.append(job := self._waiting.popleft())
                 self._count(job, -job.size_bytes)
