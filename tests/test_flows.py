@@ -2,6 +2,7 @@ import contextlib
 import struct
 import subprocess
 from dataclasses import replace
+from itertools import pairwise
 
 import dpkt
 import msgspec
@@ -88,7 +89,7 @@ def test_the_link_does_not_change_a_flow(link, relink, device):
 def test_a_capture_may_be_cut_into_pieces_anywhere(cuts, writer):
     whole = capture(TRAFFIC, writer=writer)
     edges = sorted({0, len(whole), *(cut for cut in cuts if cut < len(whole))})
-    assert data(*(whole[start:end] for start, end in zip(edges, edges[1:], strict=False))) == data(whole)  # noqa: RUF007
+    assert data(*(whole[start:end] for start, end in pairwise(edges))) == data(whole)
 
 
 def test_a_flow_may_span_files_whether_sent_apart_or_joined():

@@ -34,6 +34,7 @@ class Flow:
         "responder",
         "sequence",
         "start_s",
+        "unheard",
         "vlan",
     )
 
@@ -47,6 +48,7 @@ class Flow:
         self.hop_limit = hop_limit(frame, packet)
         self.other_vlan = 0
         self.packets: list[Kept] | None = []  # None once the flow is done
+        self.unheard = 0b11  # a bit for each end that has sent nothing yet
         # The local host at each end, once that end has sent a packet.
         self.by_opener: Host | None = None
         self.by_responder: Host | None = None

@@ -45,7 +45,7 @@ class Hosts:
     """Learns the local network from its traffic. `wanted` names the only MAC addresses to credit, for training."""
 
     def __init__(self, settings: FlowSettings, wanted: Collection[bytes] | None = None) -> None:
-        self._local = Networks(settings.local_networks).hold  # type: ignore[arg-type]
+        self._local = Networks(settings.local_networks).hold
         self._private = Networks(PRIVATE_NETWORKS).hold
         self._routers = {router.packed for router in settings.routers}
         self._wanted = wanted
@@ -152,6 +152,9 @@ def _rank(host: Host, end: bytes) -> tuple[bool, ...]:
 def _is_shared(host: Host, vlan: int, address: bytes, now: float) -> bool:
     """Note an address of this host, and say whether it has more at once than one device would."""
     if len(address) != 4 or address[:2] in LINK_LOCAL:
+        return False
+    if len(host.addresses) == 1 and host.addresses[0][:2] == (vlan, address):
+        host.addresses = ((vlan, address, now),)
         return False
     others = [seen for seen in host.addresses if seen[:2] != (vlan, address) and abs(now - seen[2]) <= TOGETHER_S]
     returned = bool(others) and host.addresses[-1] in others and any(seen[1] == address for seen in host.addresses)

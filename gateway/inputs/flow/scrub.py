@@ -9,9 +9,9 @@ HOST_NAME_OPTIONS = (12, 81)
 # Message type, parameters wanted, largest message, vendor class and user class: the firmware's choices.
 FIRMWARE_OPTIONS = (53, 55, 57, 60, 77)
 
-# What follows the first character is in a look-behind, so that the search can skip to a hexadecimal digit.
+# It opens with what all its branches share, so that the search can pass over ordinary text quickly.
 _UNIQUE = re.compile(
-    rb"""[0-9A-Fa-f](?:
+    rb"""[0-9A-Fa-f] (?=[0-9A-Fa-f:.-]{4}) (?:
           (?<=\d)\d{0,2}(?:\.\d{1,3}){3}                        # an IPv4 address
         | [0-9A-Fa-f]{0,11}(?:(?:::?|-)[0-9A-Fa-f]{1,12}){2,}   # a MAC or IPv6 address, a UUID, a date or a time
         | [0-9A-Fa-f]{5,} | (?<=\d)\d{4}                        # a serial number or a key

@@ -38,7 +38,7 @@ class FlowTable:
 
     def add(self, frames: Iterable[Frame]) -> Iterator[Sample]:
         """The flows that these frames complete, or outwait."""
-        count, now = 0, self.clock_s
+        count, now, flows = 0, self.clock_s, self._flows
         try:
             for now, link, frame in frames:
                 count += 1
@@ -50,13 +50,16 @@ class FlowTable:
                     continue
                 protocol, source, destination, vlan, _, transport, _, _ = packet
                 key: Key = (protocol, source, destination) if source < destination else (protocol, destination, source)
-                flow = self._flows.get(key)
+                flow = flows.get(key)
+                opens = protocol == TCP and frame[transport + 13] & (SYN | ACK) == SYN
+                if flow and flow.packets is None and not opens and flow.vlan == vlan and 0 <= now - flow.last_s < 1:
+                    flow.last_s = now  # most packets end here
+                    continue
                 if flow is not None and flow.vlan != vlan and vlan and flow.vlan and not _routed(flow, frame, packet):
                     key += (vlan,)  # two VLANs may use the same addresses
-                    flow = self._flows.get(key)
+                    flow = flows.get(key)
                 if flow is not None and flow.packets is not None and abs(now - flow.start_s) > self._wait_s:
                     yield from self._finish(flow)
-                opens = protocol == TCP and frame[transport + 13] & (SYN | ACK) == SYN
                 if (
                     flow is None
                     or abs(now - flow.last_s) > (TCP_IDLE_S if protocol == TCP else UDP_IDLE_S)
@@ -116,7 +119,8 @@ class FlowTable:
                 return False
         flow.packets.append((mark, now, frame[:KEPT_FRAME_BYTES], packet))
         opener = packet[1] == flow.opener
-        if (flow.by_opener if opener else flow.by_responder) is None:
+        if flow.unheard & (end := 1 if opener else 2):
+            flow.unheard ^= end
             host = self._hosts.heard(now, link, frame, packet)
             if opener:
                 flow.by_opener = host
