@@ -18,12 +18,14 @@ from gateway.mqtt.sessions import Sessions
 from gateway.pipeline import Pipeline
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
+from gateway.process.memory import return_freed_memory
 from gateway.settings.daemon import GatewaySettings
 from gateway.settings.flow import FlowSettings
 from gateway.settings.pipeline import PipelineSettings
 from gateway.settings.sensor import SensorSettings
 
 DRAIN_S = 2.5
+OLD_MODEL_GONE_S = 2  # after a swap, by when busy lanes have let go of it
 # What a reader is made from. While these stay as they are, it keeps its open windows and flows.
 READER_SETTINGS = {*FlowSettings.model_fields, *SensorSettings.model_fields, "field", "id_field", "time_field"}
 READER_SETTINGS -= {"flow_results"}
@@ -100,6 +102,7 @@ class Pipelines(Mapping[str, Pipeline]):
         for name, pipeline in staying.items():
             pipeline.swap(classifiers[name])
         self._begin([pipeline for name, pipeline in self.items() if name not in staying])
+        asyncio.get_running_loop().call_later(OLD_MODEL_GONE_S, lambda: spawn(asyncio.to_thread(return_freed_memory)))
 
     def _begin(self, newcomers: list[Pipeline]) -> None:
         for listener in self.on_settings:

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,7 +29,7 @@ class Layers:
         self.local = self.read_local()
         self.store = Store(settings.state_dir / "bundles")
         self.set_aside: Pushes = {}  # layers on which the gateway could not start
-        self._saving = asyncio.Lock()
+        self._saving = threading.Lock()  # a write goes on even if the task that waits for it is cancelled
         found = state.read("fleet", Record) or Record()
         self.record = started(found)
         if self.record != found:
@@ -68,11 +69,12 @@ class Layers:
         """Whether the disk took it. Bundles that it no longer needs are then deleted."""
         fallback = record.trial.fallback if record.trial else {}
         in_use = [*in_order(record.layers, self.targets), *in_order(fallback, self.targets), *pending]
-        self.record = record = keeping_bundles(record, in_use)
-        async with self._saving:
-            return await asyncio.to_thread(self._write, record)
+        self.record = keeping_bundles(record, in_use)
+        return await asyncio.to_thread(self._write)
 
-    def _write(self, record: Record) -> bool:
-        if saved := self._state.write("fleet", record):
-            self.store.keep_only(record.bundles)
+    def _write(self) -> bool:
+        with self._saving:
+            record = self.record
+            if saved := self._state.write("fleet", record):
+                self.store.keep_only(record.bundles)
         return saved

@@ -21,7 +21,23 @@ NICENESS = 5  # results come first, yet a gateway at full load still gets its up
 
 
 async def self_test(bundle: Path, runtime: RuntimeSettings) -> None:
-    """Raises `BadBundle`."""
+    """Raises `BadBundle`, or another `OfframpError` if the bundle is not to blame."""
+    try:
+        status, output = await _run_child(bundle, runtime)
+    except OSError as error:
+        raise OfframpError(f"cannot start a self-test: {error.strerror}") from None
+    if status == -signal.SIGTERM:  # systemd stops all of a service's processes at once
+        raise OfframpError("the self-test was told to stop")
+    if status == -signal.SIGALRM:
+        raise BadBundle(f"{bundle}: its self-test did not end in {_patience_s(runtime)} s")
+    if status == -signal.SIGKILL:
+        raise BadBundle(f"{bundle}: its self-test was killed, most likely for lack of memory")
+    if status:
+        said = output.decode(errors="replace").strip().rpartition("\n")[2]
+        raise BadBundle(said or f"{bundle}: it crashed its self-test, with status {status}")
+
+
+async def _run_child(bundle: Path, runtime: RuntimeSettings) -> tuple[int | None, bytes]:
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", __name__, bundle, runtime.model_dump_json()),
         cwd=Path(gateway.__file__).parent.parent,  # `-m` imports from here, so it must be this very package
@@ -33,13 +49,10 @@ async def self_test(bundle: Path, runtime: RuntimeSettings) -> None:
     try:
         output, _ = await child.communicate()
     finally:
-        with suppress(ProcessLookupError):
-            child.kill()
-    if child.returncode == -signal.SIGALRM:
-        raise BadBundle(f"{bundle}: its self-test did not end in {_patience_s(runtime)} s")
-    if child.returncode:
-        said = output.decode(errors="replace").strip().rpartition("\n")[2]
-        raise BadBundle(said or f"{bundle}: it crashed its self-test, with status {child.returncode}")
+        if child.returncode is None:
+            with suppress(ProcessLookupError):
+                child.kill()
+    return child.returncode, output
 
 
 def _patience_s(runtime: RuntimeSettings) -> int:

@@ -17,5 +17,5 @@ class Apply(Protocol):
     async def __call__(self, settings: GatewaySettings, reread: bool = False) -> Swap:
         """With `reread`, a bundle whose file has changed is loaded again.
 
-        Raises `BadBundle` if one fails its self-test, or else `UsageError`, and has then changed nothing.
+        Raises `BadBundle` if one fails its self-test, or else another `OfframpError`, and has then changed nothing.
         """

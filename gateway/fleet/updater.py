@@ -29,6 +29,7 @@ from gateway.fleet.swap import Apply, Swap
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
 from gateway.process.logs import log
+from gateway.settings.daemon import GatewaySettings
 from gateway.settings.fleet import needing_a_restart
 
 CHECK_EVERY_S = 0.25
@@ -86,7 +87,8 @@ class Updater:
         return False
 
     async def fail(self, pushes: Pushes, problem: str, damaged: str | None = None) -> None:
-        await self._save(failed(self._layers.record, pushes, problem, damaged))
+        others = [push for push in self._inbox.pending.values() if push not in pushes.values()]
+        await self._layers.save(failed(self._layers.record, pushes, problem, damaged), others)
         self._settle(pushes)
 
     async def reload(self) -> None:
@@ -123,7 +125,8 @@ class Updater:
                 raise OfframpError(NO_DISK)
             swap = await self._apply(settings)
             before = layers.record
-            if not await self._save(applied(before, pushes, self._health.begin(swap.risky), changed)):
+            record = applied(before, pushes, self._health.begin(swap.risky), changed)
+            if not await self._save(replace(record, trial=None) if self._is_proven(settings, pushes) else record):
                 layers.record = before
                 await swap.undo()
                 raise OfframpError(NO_DISK)
@@ -141,6 +144,16 @@ class Updater:
         self._watch_with(self._watch_push())
         self._settle(pushes)
         return True
+
+    def _is_proven(self, settings: GatewaySettings, pushes: Pushes) -> bool:
+        """A return to where a rollback would lead needs no trial, and must not be rolled back itself."""
+        trial = self._layers.record.trial
+        if trial is None or any(push.stands_for for push in pushes.values()):
+            return False
+        try:
+            return settings == self._layers.settings(trial.fallback)
+        except UsageError:
+            return False
 
     async def _watch_push(self) -> None:
         layers, began_s = self._layers, time.monotonic()

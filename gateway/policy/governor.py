@@ -43,6 +43,8 @@ class Governor:
         self.conditions = now = judge(before, self.readings, self.battery, now_s)
         if "poor" in (before.link, now.link) and before.link != now.link:
             log.info("link", quality=now.link, why=now.link_problem)
+        for name in set(self._grounds) - set(self._pipelines):  # or a removed pipeline's model stays in memory
+            del self._grounds[name], self.choices[name]
         for name, pipeline in self._pipelines.items():
             classifier, drifting = pipeline.classifier, name in self.drifting
             grounds = classifier, now.battery_level, now.heat_level, now.link == "poor", drifting

@@ -10,6 +10,7 @@ import aiomqtt
 
 from cloud_worker.models import load_models
 from gateway.errors import OfframpError, UsageError
+from gateway.fleet.keys import trusted_keys
 from gateway.model.classifier import load_classifier
 from gateway.model.route import Route
 from gateway.mqtt.requests import Reply, new_token, pack_request, unpack_reply
@@ -58,6 +59,8 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
         yield Finding("ok", f"pipeline {name}", f"{classifier.runner.model}, plan {classifier.rule.name}, {cloud}")
     if not classifiers:
         yield Finding("warning", "pipelines", "there are none, so nothing is classified")
+    if keys := trusted_keys(settings.fleet.public_key):
+        yield Finding("ok", "fleet", f"pushes are taken from {len(keys)} {'keys' if keys[1:] else 'key'}")
     broker = await _reach("broker", settings.broker, [text for each in classifiers.values() for text in each.filters])
     yield broker
     if broker.level == "ok":

@@ -12,6 +12,7 @@ async def upload(roster: Roster, hash: str, file: Path) -> None:
 
     with progress(f"uploading the chunks of {file.name}", chunk_count(roster.index.sizes[hash])) as advance:
         await roster.channel.retain_all(_chunks(roster.topics, hash, file, advance))
+    roster.index.whole.add(hash)
 
 
 def _chunks(topics: FleetTopics, hash: str, path: Path, advance: Callable[[int], None]) -> Iterator[tuple[str, bytes]]:
@@ -21,19 +22,22 @@ def _chunks(topics: FleetTopics, hash: str, path: Path, advance: Callable[[int],
             advance(1)
 
 
-def found_wanting(roster: Roster) -> set[str]:
-    """The bundles whose chunks a gateway has found missing or damaged."""
+def found_missing(roster: Roster) -> set[str]:
+    downloads = [peer.known.fleet.downloads for peer in roster.gateways.values() if peer.known.online]
+    return {hash for each in downloads for hash, download in each.items() if download.waits_for == "chunks"}
+
+
+def found_damaged(roster: Roster) -> set[str]:
     reports = [peer.known.fleet for peer in roster.gateways.values()]
-    missing = {hash for report in reports for hash, each in report.downloads.items() if each.waits_for == "chunks"}
-    return missing | {each.damaged for report in reports for each in report.refused.values() if each.damaged}
+    return {refusal.damaged for report in reports for refusal in report.refused.values() if refusal.damaged}
 
 
 async def remove_unused(roster: Roster) -> None:
     """And save the index. It is saved first too, so that a bundle is never listed as whole while it is not."""
-    index = roster.index
+    unused = {hash: size for hash, size in roster.index.sizes.items() if hash not in roster.index.used}
+    roster.index.whole -= set(unused)
     await roster.save_index()
-    if unused := set(index.sizes) - index.used:
-        for hash in unused:
-            numbers = range(chunk_count(index.sizes.pop(hash)))
-            await roster.channel.retain_all((roster.topics.chunk(hash, number), b"") for number in numbers)
+    for hash, size in unused.items():
+        await roster.channel.retain_all((roster.topics.chunk(hash, number), b"") for number in range(chunk_count(size)))
+        roster.index.sizes.pop(hash, None)
         await roster.save_index()

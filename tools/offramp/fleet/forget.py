@@ -16,6 +16,6 @@ async def forget_gateway(brokers: Brokers, target: str, id: str) -> None:
         topics = [Topics(brokers.root).status(id), fleet.push(target), fleet.previous(target), fleet.push(canary(id))]
         await roster.channel.retain_all((topic, b"") for topic in topics)
         roster.index.gateways.pop(id, None)
-        for topic in topics:
-            roster.index.uses.pop(topic, None)
+        for topic in (*topics, target):
+            roster.use(topic, {})
         await remove_unused(roster)

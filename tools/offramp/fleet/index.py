@@ -13,7 +13,9 @@ class Index(msgspec.Struct):
     version: Version = 0  # the last that any operator used
     gateways: dict[str, tuple[str, ...]] = {}  # with their groups: on some brokers, an offline one leaves no trace
     sizes: dict[Hash, Size] = {}  # of each bundle that has chunks on the broker
-    uses: dict[str, list[Hash]] = {}  # the whole bundles that each retained push names, by its topic
+    whole: set[Hash] = set()  # those whose upload was completed
+    uses: dict[str, list[Hash]] = {}  # by topic, the bundles that a push names; by target, those of one on its way
+    writer: str = ""  # random for each command, which can then tell its own echo from another operator's change
 
     def pack(self) -> bytes:
         return zlib.compress(msgspec.json.encode(self))

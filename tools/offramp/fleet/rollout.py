@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gateway.errors import OfframpError
 from gateway.fleet.push import Push, canary, claimed, sealed, single
 from offramp.fleet.change import Change, differences
-from offramp.fleet.chunks import found_wanting, remove_unused, upload
+from offramp.fleet.chunks import found_damaged, found_missing, remove_unused, upload
 from offramp.fleet.key import Key
 from offramp.fleet.roster import Peer, Roster
 from offramp.fleet.standing import Standing, standing
@@ -20,6 +20,7 @@ from offramp.watch import printable
 
 CHECK_EVERY_S = 0.02
 PROGRESS_EVERY_S = 1
+UPLOAD_AGAIN_AFTER_S = 30  # by when a gateway's report of a missing chunk can no longer be an old one
 LARGEST_VERSION_STEP = 1_000_000  # beyond a signed version: an unsigned claim must not use up the numbers
 
 
@@ -35,7 +36,7 @@ def describe(roster: Roster, change: Change) -> None:
     for line in lines or ["no setting changes"]:
         say(f"  {line}")
     for hash, file in change.files.items():
-        place = "on the broker already" if hash in roster.index.used else "to upload"
+        place = "on the broker already" if hash in roster.index.whole else "to upload"
         say(f"  bundle {hash:.12} is {file.name}, {change.sizes[hash] / 1e6:.1f} MB, {place}")
 
 
@@ -44,7 +45,7 @@ class Rollout:
         self._roster, self._key, self._trial_s, self._timeout_s = roster, key, trial_s, timeout_s
         self._channel, self._topics, self._target = roster.channel, roster.topics, roster.target
         self._payload = self._channel.latest.get(self._topics.push(self._target), b"")
-        self._uploaded: set[str] = set()
+        self._uploaded_s: dict[str, float] = {}
 
     def change_back(self) -> Change:
         """The layer before the present one. Only what this key signed is signed again."""
@@ -75,9 +76,11 @@ class Rollout:
             trial_s=self._trial_s,
         )
         sealed(push, self._key.sign)  # one that is too large is refused before anything is sent
-        roster.index.sizes |= change.sizes
+        roster.use(target, change.sizes)
         await roster.save_index()
-        await self._upload(change, (set(change.files) - roster.index.used) | found_wanting(roster))
+        await self._upload(
+            change, (set(change.files) - roster.index.whole) | found_missing(roster) | found_damaged(roster)
+        )
         if canaries:
             await self._try_on(canaries, push, change)
         push = await self._publish(push)
@@ -117,13 +120,20 @@ class Rollout:
                 yield from (stamp.version for stamp in stamps.values())
 
     async def _upload(self, change: Change, hashes: set[str]) -> None:
-        for hash in hashes.intersection(change.files) - self._uploaded:
-            await upload(self._roster, hash, change.files[hash])
-            self._uploaded.add(hash)
+        for hash in hashes.intersection(change.files):
+            if hash not in self._uploaded_s or time.monotonic() - self._uploaded_s[hash] > UPLOAD_AGAIN_AFTER_S:
+                await upload(self._roster, hash, change.files[hash])
+                self._uploaded_s[hash] = time.monotonic()
+
+    def _check_not_overtaken(self) -> None:
+        """This push's version would be the lower, so it would replace the other on the broker and be refused."""
+        if self._channel.latest.get(self._topics.push(self._target), b"") != self._payload:
+            raise OfframpError(f"{self._target}: someone else has pushed to it meanwhile; this push was stopped")
 
     async def _publish(self, push: Push) -> Push:
         """The layer that it replaces is kept for a rollback, unless every gateway that tried that one refused it."""
-        members, uses = self._roster.members.values(), self._roster.index.uses
+        self._check_not_overtaken()
+        roster, members = self._roster, self._roster.members.values()
         topic, previous_topic = self._topics.push(self._target), self._topics.previous(self._target)
         current = claimed(self._payload)
         stages = {standing(peer, current).stage for peer in members} if current else set()
@@ -133,9 +143,12 @@ class Rollout:
         elif "refused" in stages and "confirmed" not in stages:
             previous = current.previous
         else:
-            previous, uses[previous_topic] = current.version, list(current.bundles)
+            previous = current.version
+            roster.use(previous_topic, current.bundles)
             await self._channel.publish(previous_topic, self._payload)
-        push, uses[topic] = replace(push, previous=previous), list(push.bundles)
+        push = replace(push, previous=previous)
+        roster.use(topic, push.bundles)
+        roster.use(self._target, {})
         await self._channel.publish(topic, sealed(push, self._key.sign))
         return push
 
@@ -144,12 +157,11 @@ class Rollout:
         roster, tried = self._roster, {id: replace(push, target=canary(id), stands_for=push.target) for id in canaries}
         say(f"canaries: {', '.join(canaries)}")
         samples_before = sum(roster.gateways[id].known.samples for id in canaries)
-        roster.index.uses[self._topics.push(canary(push.target))] = list(push.bundles)
-        await roster.save_index()
         behind = list(canaries)
         try:
             await self._send(tried)
             standings = await self._follow(lambda: tried, change, stop_at_a_refusal=True)
+            self._check_not_overtaken()
             behind = _report(standings, "the canary")
         finally:  # after Ctrl-C too
             if behind:
@@ -201,7 +213,7 @@ class Rollout:
             if moved_s >= shown_s and time.monotonic() - shown_s > PROGRESS_EVERY_S:
                 shown_s = time.monotonic()
                 say(_progress(standings), err=True)
-            await self._upload(change, found_wanting(self._roster))
+            await self._upload(change, found_missing(self._roster))
             await asyncio.sleep(CHECK_EVERY_S)
 
 

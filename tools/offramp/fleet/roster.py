@@ -1,7 +1,8 @@
 """Who is in the fleet: from retained status, from a roll call, and from the index."""
 
+import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,7 +59,8 @@ class Roster:
         self.root, self.target, self.topics = root, target, FleetTopics(root)
         self.gateways: dict[str, Peer] = {}
         self.workers: dict[str, Peer] = {}
-        self.index = Index()
+        self.index = Index(writer=secrets.token_hex(4))
+        self._own_uses: dict[str, Mapping[str, int]] = {}
         self._had_retained_status = False
 
     @property
@@ -69,6 +71,8 @@ class Roster:
 
     def receive(self, delivery: Delivery) -> None:
         role, _, rest = delivery.topic.removeprefix(f"{self.root}/").partition("/")
+        if delivery.topic == self.topics.index:
+            self._take_index(unpack_index(delivery.payload))
         if role == "fleet":
             return
         peers, id = self.gateways if role == "gateway" else self.workers, rest.removesuffix("/status")
@@ -92,9 +96,24 @@ class Roster:
             return self._had_retained_status and bool(self.members) and (all_answered or not wait_for_all)
 
         await until(is_complete, ROLL_CALL_S + 2 * (time.monotonic() - began_s))
-        self.index = unpack_index(channel.latest.get(self.topics.index, b""))
         for id, groups in self.index.gateways.items():
             self.gateways.setdefault(id, Peer(Known(fleet=Report(groups))))
+
+    def use(self, holder: str, sizes: Mapping[str, int]) -> None:
+        """Note which bundles a topic or a target needs on the broker, in place of those that it did."""
+        self._own_uses[holder] = sizes
+        self.index.sizes |= sizes
+        self.index.uses[holder] = list(sizes)
+        if not sizes:
+            del self.index.uses[holder]
+
+    def _take_index(self, index: Index) -> None:
+        """Another operator may be at work, on another target."""
+        if index.writer != self.index.writer:
+            index.writer, index.version = self.index.writer, max(index.version, self.index.version)
+            self.index = index
+            for holder, sizes in self._own_uses.items():
+                self.use(holder, sizes)
 
     async def save_index(self) -> None:
         self.index.gateways |= {id: peer.known.fleet.groups for id, peer in self.gateways.items() if peer.status}
