@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from PIL import ExifTags, Image, ImageOps
 
 from gateway.errors import BadSample
+from gateway.inputs.image.plain_jpeg import plain_jpeg
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Copy
 from tests.pictures import gap, opened, saved, scene
@@ -41,6 +42,15 @@ def test_a_crop_has_the_pixels_that_torchvision_gives(size):
 def test_a_jpeg_decoded_at_a_reduced_scale_shows_the_same_view(size):
     data = saved(scene(*size))
     assert gap(CROP.decode(data), CROP.decode(saved(opened(data), "BMP"))) < 1.5
+
+
+@pytest.mark.parametrize("options", [{}, {"subsampling": 1, "restart_marker_rows": 1}, {"exif": exif()}])
+@pytest.mark.parametrize("size", [(64, 9), (500, 375), (641, 483), (1920, 1080)])
+def test_both_jpeg_decoders_give_the_same_pixels(size, options):
+    data = saved(scene(*size), **options)
+    assert plain_jpeg(data) and not plain_jpeg(data + b"\0")
+    for spec in (CROP, SQUASH, ImageInput(40, 40, 1, region=(0.1, 0.1, 0.6, 0.5))):
+        assert gap(spec.decode(data), spec.decode(data + b"\0")) == 0
 
 
 def test_an_image_of_the_models_size_is_passed_as_it_is():
@@ -109,6 +119,7 @@ def claiming(width, height):
         (b"", "it is empty"),
         (b"<html>", "not an image: it starts with '<html>'"),
         (saved(SMALL)[:-200], "JPEG image is cut off"),
+        (saved(scene())[:-200], "JPEG image is cut off"),
         (saved(SMALL)[:50], "JPEG image is cut off"),
         (saved(SMALL, progressive=True)[:-200], "JPEG image is cut off"),
         (saved(SMALL, "PNG")[:-200], "PNG image is cut off"),
@@ -125,9 +136,10 @@ def test_a_bad_frame_is_refused_with_its_cause(data, cause):
 
 
 ENCODED = [saved(SMALL, format, exif=exif(6)) for format in ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP")]
+ENCODED += [saved(scene(64, 16))] * 4
 
 
-@given(st.sampled_from(ENCODED), st.integers(0, 400), st.binary(max_size=4))
+@given(st.sampled_from(ENCODED), st.integers(0, 700), st.binary(max_size=4))
 def test_a_damaged_frame_gives_pixels_or_a_refusal(data, at, damage):
     with contextlib.suppress(BadSample):
         assert SQUASH.decode(data[:at] + damage + data[at + len(damage) :]).shape == (64, 96, 3)

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from PIL import ExifTags, Image, ImageFile
 
 from gateway.errors import BadSample
+from gateway.inputs.image.plain_jpeg import PlainJpeg, plain_jpeg
 from gateway.settings.image import Region
 
 MAX_PIXELS = 64_000_000  # above a 50-megapixel phone's
@@ -40,8 +41,9 @@ _UPRIGHT = {
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-class Pixels(NamedTuple):
-    image: Image.Image  # the whole frame, upright
+class Scale(NamedTuple):
+    """The upright frame, as it will be decoded."""
+
     shrunk: int  # how many of the frame's pixels lie along one of these
     origin: tuple[float, float]  # the region's top left corner
     inside: Box  # the pixels that lie wholly in the region
@@ -65,18 +67,12 @@ class Frame:
         if not (signature := _SIGNATURE.match(data)):
             raise not_an_image(data)
         self._format = str(signature.lastgroup)
-        plugin = importlib.import_module(f"PIL.{self._format}ImagePlugin")
-        try:
-            self._image: ImageFile.ImageFile = getattr(plugin, f"{self._format}ImageFile")(io.BytesIO(data))
-        except Exception as error:  # Pillow's readers raise a dozen unrelated types
-            raise self._damaged(error) from error
-        self._image.decodermaxblock = len(data)  # in one call, and so with the GIL released throughout
-        width, height = self._image.size
+        plain = plain_jpeg(data)
+        self._source = plain if plain and _orientation(plain.exif) == 1 else self._opened(data)
+        width, height = self._source.size
         if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
             raise BadSample(f"the image is {width}x{height}; the limit is {MAX_PIXELS:,} pixels, {MAX_SIDE:,} a side")
-        if self._image.info.get("progressive") and data.count(b"\xff\xda") > MAX_SCANS:
-            raise BadSample(f"the progressive JPEG has more than the limit of {MAX_SCANS} scans")
-        self._orientation = self._read_orientation()
+        self._orientation = 1 if isinstance(self._source, PlainJpeg) else _orientation(self._source.info.get("exif"))
         self._size = (height, width) if self._orientation >= 5 else (width, height)
         left, top, right, bottom = region or (0, 0, 1, 1)
         (x0, x1), (y0, y1) = _inside(left, right, self._size[0]), _inside(top, bottom, self._size[1])
@@ -84,51 +80,63 @@ class Frame:
             raise BadSample(f"the region holds no whole pixel of this {self._size[0]}x{self._size[1]} image")
         self.box: Box = (x0, y0, x1, y1)  # the region, in upright pixels
 
-    def pixels(self, mode: Mode, may_shrink: float = 1.0) -> Pixels:
-        """A JPEG is decoded at a half, a quarter or an eighth of its size, as far as `may_shrink` allows.
-
-        Transparency is dropped, as it is when models are trained.
-        """
-        image, shrunk = self._image, 1
-        left, top, right, bottom = self.box
-        try:
-            if self._format == "Jpeg":
-                most = min(may_shrink, (right - left) / 2, (bottom - top) / 2)
-                shrunk = next((factor for factor in (8, 4, 2) if factor <= most), 1)
-                image.draft(mode, (image.width // shrunk, image.height // shrunk))
-            image.load()
-            pixels: Image.Image = image
-            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-                pixels = image.point(lambda value: value / 256).convert("L")
-            if pixels.mode != mode:
-                pixels = pixels.convert(mode)
-        except Exception as error:
-            raise self._damaged(error) from error
-        if self._orientation in _UPRIGHT:
-            pixels = pixels.transpose(_UPRIGHT[self._orientation])
+    def scale(self, may_shrink: float) -> Scale:
+        """A JPEG can be decoded at a half, a quarter or an eighth of its size, which is quicker."""
+        (left, top, right, bottom), (width, height) = self.box, self._size
+        most = min(may_shrink, (right - left) / 2, (bottom - top) / 2) if self._format == "Jpeg" else 1
+        shrunk = next((factor for factor in (8, 4, 2) if factor <= most), 1)
         # A side that does not divide evenly ends in a part pixel, which a flip moves to its start.
-        spare_x = -self._size[0] % shrunk if self._orientation in (2, 3, 6, 7) else 0
-        spare_y = -self._size[1] % shrunk if self._orientation in (3, 4, 7, 8) else 0
+        spare_x = -width % shrunk if self._orientation in (2, 3, 6, 7) else 0
+        spare_y = -height % shrunk if self._orientation in (3, 4, 7, 8) else 0
         origin = ((left + spare_x) / shrunk, (top + spare_y) / shrunk)
         inside = (
             math.ceil(origin[0]) if left else 0,
             math.ceil(origin[1]) if top else 0,
-            (right + spare_x) // shrunk if right < self._size[0] else pixels.width,
-            (bottom + spare_y) // shrunk if bottom < self._size[1] else pixels.height,
+            (right + spare_x) // shrunk if right < width else math.ceil(width / shrunk),
+            (bottom + spare_y) // shrunk if bottom < height else math.ceil(height / shrunk),
         )
-        return Pixels(pixels, shrunk, origin, inside)
+        return Scale(shrunk, origin, inside)
 
-    def _read_orientation(self) -> int:
-        if "exif" not in self._image.info:
-            return 1
+    def pixels(self, mode: Mode, scale: Scale, box: Box) -> Image.Image:
+        """`box` is in the scale's pixels. Transparency is dropped, as it is when models are trained."""
+        source, (left, top, right, bottom) = self._source, box
         try:
-            orientation = self._image.getexif().get(ExifTags.Base.Orientation)
-        except Exception:  # broken metadata is no reason to refuse good pixels
-            return 1
-        return int(orientation) if orientation in _UPRIGHT else 1
+            if isinstance(source, PlainJpeg):
+                return Image.fromarray(source.decode(mode == "L", scale.shrunk, bottom)[top:bottom, left:right])
+            source.draft(mode, (source.width // scale.shrunk, source.height // scale.shrunk))
+            image = source.transpose(_UPRIGHT[self._orientation]) if self._orientation in _UPRIGHT else source
+            image = image.crop(box)
+            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+                image = image.point(lambda value: value / 256).convert("L")
+            return image if image.mode == mode else image.convert(mode)
+        except Exception as error:
+            raise self._damaged(error) from error
+
+    def _opened(self, data: bytes) -> ImageFile.ImageFile:
+        plugin = importlib.import_module(f"PIL.{self._format}ImagePlugin")
+        try:
+            image: ImageFile.ImageFile = getattr(plugin, f"{self._format}ImageFile")(io.BytesIO(data))
+        except Exception as error:  # Pillow's readers raise a dozen unrelated types
+            raise self._damaged(error) from error
+        if image.info.get("progressive") and data.count(b"\xff\xda") > MAX_SCANS:
+            raise BadSample(f"the progressive JPEG has more than the limit of {MAX_SCANS} scans")
+        image.decodermaxblock = len(data)  # in one call, and so with the GIL released throughout
+        return image
 
     def _damaged(self, error: Exception) -> BadSample:
         return BadSample(f"the {self._format.upper()} image is cut off or damaged: {error}")
+
+
+def _orientation(exif: bytes | None) -> int:
+    if not exif:
+        return 1
+    try:
+        tags = Image.Exif()
+        tags.load(exif)
+        orientation = tags.get(ExifTags.Base.Orientation)
+        return int(orientation) if orientation in _UPRIGHT else 1
+    except Exception:  # broken metadata is no reason to refuse good pixels
+        return 1
 
 
 def _inside(start: float, end: float, length: int) -> tuple[int, int]:

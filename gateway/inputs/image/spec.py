@@ -45,8 +45,8 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
         frame = Frame(data, self.region)
         # A JPEG of this quality holds about four pixels to a byte, so more need not be decoded.
         pixel_count = (frame.box[2] - frame.box[0]) * (frame.box[3] - frame.box[1])
-        pixels = frame.pixels("RGB", (pixel_count / max(4 * limit_bytes, 1)) ** 0.5)
-        return encode_within(pixels.image.crop(pixels.inside), limit_bytes)
+        scale = frame.scale((pixel_count / max(4 * limit_bytes, 1)) ** 0.5)
+        return encode_within(frame.pixels("RGB", scale, scale.inside), limit_bytes)
 
     def shrink(self, data: bytes, copy: Copy) -> bytes:
         pixels = self._view(data)

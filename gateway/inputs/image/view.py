@@ -53,11 +53,10 @@ def view(frame: Frame, mode: Mode, size: tuple[int, int], fit: Fit, crop_share: 
     left, top, right, bottom = frame.box
     across, down = axes((right - left, bottom - top), size, fit, crop_share)
     step_x, step_y = (right - left) / across.scaled, (bottom - top) / down.scaled
-    image, shrunk, origin, inside = frame.pixels(mode, MOST_ENLARGED * min(step_x, step_y))
+    shrunk, origin, inside = scale = frame.scale(MOST_ENLARGED * min(step_x, step_y))
     x0, x1, before_x, wide = _span(origin[0], step_x / shrunk, across, inside[0], inside[2])
     y0, y1, before_y, high = _span(origin[1], step_y / shrunk, down, inside[1], inside[3])
-    if (x1 - x0, y1 - y0) != image.size:
-        image = image.crop((x0, y0, x1, y1))
+    image = frame.pixels(mode, scale, (x0, y0, x1, y1))
     pixels = np.asarray(resized(image, (wide, high))).reshape(high, wide, -1)
     return pixels[before_y : before_y + down.kept, before_x : before_x + across.kept]
 
