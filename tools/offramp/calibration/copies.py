@@ -28,6 +28,7 @@ CANDIDATES = (
 )
 PILOT_SAMPLES = 60  # each candidate is tried on this many, and only the best on all
 SMALL_ORIGINAL_BYTES = 2000  # below this, a copy's headers and a second request would eat the saving
+ORIGINALS_FACTOR = 7  # roughly what ImageNet photos show; it only ranks the candidates
 WORTHWHILE = 0.9  # of the bytes without a copy
 
 # The cloud's scores for a copy of each of these samples.
@@ -65,12 +66,13 @@ def try_copies(
 
 
 def _price(copy: RungScores, original: RungScores, top: Rung) -> float:
-    """The bytes for an offloaded sample: its copy, and the original as often as that would tell something else.
+    """The bytes for an offloaded sample: its copy, and the original as often as the copy will not do.
 
-    How far the probabilities move stands for how often. It is steady on a few dozen samples, and accuracy is not.
+    How often is judged from how far the probabilities move, which is steady on a few dozen samples where accuracy is
+    not. Small moves change only answers that were close to a tie, so their harm grows with the square.
     """
     moved = np.abs(calibrated(copy.logits, top) - calibrated(original.logits, top)).sum(axis=1).mean() / 2
-    return float(copy.sent_bytes.mean() + moved * original.sent_bytes.mean())
+    return float(copy.sent_bytes.mean() + min(ORIGINALS_FACTOR * moved**2, 1) * original.sent_bytes.mean())
 
 
 def _normal_plan(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> tuple[tuple[Rung, ...], Decisions]:

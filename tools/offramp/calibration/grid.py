@@ -25,6 +25,7 @@ class Grid:
     offload_share: Floats
     sent_bytes: Floats
     compute_ms: Floats
+    samples: float  # the effective number
 
     def thresholds(self, cell: int) -> tuple[float, ...]:
         chosen = np.unravel_index(cell, [len(levels) for levels in self.levels]) if self.levels else ()
@@ -71,6 +72,7 @@ def grid_of(outcomes: Outcomes, losses: Floats) -> Grid:
         offload_share=total([reaching(local, 1.0)] if rungs > local else []),
         sent_bytes=total([reaching(rung, outcomes.sent_bytes[rung]) * asked(rung) for rung in range(local, rungs)]),
         compute_ms=total([reaching(rung, cost) for rung, cost in enumerate(outcomes.cost_ms)]),
+        samples=float(1 / (shares @ shares)),
     )
 
 

@@ -16,7 +16,7 @@ from offramp.calibration.temperature import fit_powers
 # Counting right answers is noisy: on 500 samples a loss is uncertain by twice the default tolerance, and a search
 # finds the luckiest thresholds. Each answer's probability of being right, given all rungs, is steadier but can be
 # biased. The search uses a mean of the two, in which the probabilities weigh as much as this many samples.
-SMOOTHING_SAMPLES = 2000
+SMOOTHING_SAMPLES = 4000
 FEW_EXAMPLES = 10  # of one class: too few to measure its recall
 
 
@@ -141,7 +141,9 @@ def losses_of(rungs: Sequence[Rung], scores: Scores, outcomes: Outcomes) -> Floa
     alone, so that no misjudged probability can hide the loss of a rare class.
     """
     if scores.labels is not None:
-        logits = [rung.logits for rung in scores.rungs]
+        # A small copy knows nothing that the original does not. Any weight fitted to it is luck, and flatters it.
+        local = len(outcomes.cost_ms)
+        logits = [rung.logits for rung in (*scores.rungs[: min(local, len(rungs) - 1)], scores.rungs[-1])]
         powers, _ = fit_powers(logits, scores.labels, scores.weights, [0] * (len(logits) - 1) + [1])
         belief = softmax(np.tensordot(powers.astype(np.float32), np.stack(logits), 1))
         likely = belief[np.arange(len(scores)), outcomes.answers].astype(float)

@@ -10,7 +10,9 @@ from offramp.calibration.scores import Floats, Indices
 
 ROUNDING = 1e-9
 # Bytes this close to the fewest count as equal. Otherwise one byte saved would outweigh every early exit.
-SAME_BYTES = 1.05
+SAME_BYTES = 1.1
+# Each threshold after the first lets the search gain about this many samples by luck, which new data takes back.
+LUCK_SAMPLES = 0.5
 SAME_LOSS = 0.001
 SAME_SHARE = 0.005
 # Losses past the normal plan's, for the cheaper plans; and offloads as parts of its own, for a poor link or a budget.
@@ -20,13 +22,14 @@ OFFLOAD_PARTS = (0, 0.03, 0.06, 0.125, 0.25, 0.375, 0.5, 0.75)
 
 def normal_cell(grid: Grid, goal: Goal) -> int:
     if goal.offload_share is None:
-        return cheapest(grid, goal.tolerance)
+        luck = LUCK_SAMPLES * max(len(grid.levels) - 1, 0) / grid.samples
+        return cheapest(grid, goal.tolerance - min(luck, goal.tolerance / 2))
     allowed = grid.offload_share <= goal.offload_share + ROUNDING
     return _most_accurate(grid, _least(allowed, -grid.offload_share, slack=SAME_SHARE))
 
 
 def cheapest(grid: Grid, loss: float) -> int:
-    """The fewest bytes within this loss, and then the least compute."""
+    """The fewest bytes within this loss, then the least compute, and then the fewest offloads."""
     return _thriftiest(grid, np.flatnonzero(grid.loss <= loss + ROUNDING))
 
 
@@ -59,6 +62,7 @@ def _most_accurate(grid: Grid, cells: Indices) -> int:
 
 
 def _thriftiest(grid: Grid, cells: Indices) -> int:
-    for values, factor in ((grid.sent_bytes, SAME_BYTES), (grid.compute_ms, 1), (grid.sent_bytes, 1), (grid.loss, 1)):
-        cells = cells[values[cells] <= values[cells].min() * factor + ROUNDING]
+    cells = cells[grid.sent_bytes[cells] <= grid.sent_bytes[cells].min() * SAME_BYTES + ROUNDING]
+    for values in (grid.compute_ms, grid.offload_share, grid.sent_bytes, grid.loss):
+        cells = cells[values[cells] <= values[cells].min() + ROUNDING]
     return int(cells[0])
