@@ -8,6 +8,7 @@ from gateway.fleet.health import Health
 from gateway.fleet.layers import Layers
 from gateway.fleet.member import Member
 from gateway.inputs.kinds import kind_of
+from gateway.learn.watch import Watch
 from gateway.model.classifier import Classifier
 from gateway.mqtt.client import Client
 from gateway.mqtt.connection import Identity
@@ -57,12 +58,16 @@ class Gateway:
         self.pipelines.on_settings.append(self._retune)
         self.governor = Governor(settings.battery, self.device, self.link.meter, self.pipelines)
         self.cloud = Cloud(self.outbox, self.link, self.results, self.governor, alarms, settings.uplink.timeout_s)
+        self.watch = Watch(self.pipelines, self.governor.plan_of, self.governor.drifting, self.state, alarms)
+        self.results.decisions.add(self.watch.on_decision)
+        self.cloud.auditor.audits.add(self.watch.on_audit)
         layers = Layers(config, settings, self.state)
         layers.start_on(self.pipelines.load)
 
         self.observer = observer = Observer(
             settings, self.pipelines, self.results, self.cloud, self.governor, self.state, alarms
         )
+        observer.pipeline_parts.append(self.watch.status)
         self.publishers = [StatusPublisher(self.output, will[0], observer.status)]
         if settings.has_two_brokers:
             interval_s = settings.uplink.status_interval_s
@@ -89,6 +94,7 @@ class Gateway:
         """Hand on what `settings.fleet.RELOADABLE` promises, at the start and after each push or reload."""
         configure_logs(settings.log.level, settings.log.style)
         self.outbox.settings, self.governor.battery = settings.outbox, settings.battery
+        self.watch.follow()
         self.governor.steer()
         self.results.unpublished = {name for name, each in settings.pipelines.items() if not each.flow_results}
         for name, pipeline in self.pipelines.items():
@@ -104,7 +110,7 @@ class Gateway:
         await asyncio.gather(self.fleet.stop(), self.pipelines.stop())
         await self.observer.inventory.stop()
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
-        await asyncio.gather(self.cloud.stop(), self.output.stop(), self.device.stop())
+        await asyncio.gather(self.cloud.stop(), self.output.stop(), self.device.stop(), self.watch.stop())
         await self.observer.stop()
 
     async def _announce(self) -> None:

@@ -10,6 +10,7 @@ from functools import partial
 
 from gateway.errors import BadSample
 from gateway.inputs.sample import Message, Refusal, Sample
+from gateway.learn.site import Site
 from gateway.model.classifier import Classifier
 from gateway.model.decision import Decision, Refused
 from gateway.model.ladder import Rule
@@ -46,6 +47,7 @@ class Pipeline:
         self, name: str, classifier: Classifier, sessions: Sessions, topics: Topics, results: Results, cloud: Cloud
     ) -> None:
         self.name, self.classifier, self.rule = name, classifier, classifier.rule
+        self.site: Site | None = None
         self._results, self._cloud = results, cloud
         self._loop = asyncio.get_running_loop()
         self._subscription = Subscription(name, sessions, topics, self._receive)
@@ -70,6 +72,7 @@ class Pipeline:
             classifier.reader.adopt(classifier.runner.input)
         else:
             self.intake.mark_loss()
+        self.site = None  # until it is known to suit the new classifier
         self.classifier, self.rule = classifier, classifier.rule  # one statement, as in `_lane`, so never a mixed pair
         self._subscription.change_filters(classifier.filters)
 
@@ -170,6 +173,12 @@ class Pipeline:
     def _decision(self, item: _Item, answer: Answer, classifier: Classifier, rule: Rule) -> Decision:
         sample, message = item.content, item.job.message if item.job else None
         assert isinstance(sample, Sample)
+        probabilities, sure, learnt = answer.probabilities, answer.sure, False
+        site = self.site
+        if site and classifier is self.classifier and answer.exit == len(classifier.runner.manifest.rungs):
+            probabilities, leaves = site.review(answer.probabilities, rule, answer.exit - 1)
+            sure = bool(leaves)
+            learnt = sure and not (answer.sure and probabilities.argmax() == answer.probabilities.argmax())
         result = Result(
             id=sample.id or item.key,
             time=sample.time or timestamp(message.received if message else time.time()),
@@ -177,16 +186,25 @@ class Pipeline:
             topic=sample.topic,
             device=sample.device,
             midstream=sample.midstream,
-            **verdict(answer.probabilities, classifier.runner.manifest.labels),
+            **verdict(probabilities, classifier.runner.manifest.labels),
             decided_by="edge",
             exit=answer.exit,
-            final=answer.sure,
+            final=sure,
             model=classifier.runner.model,
             plan=rule.name,
         )
         latency_s = time.monotonic() - message.running_s if message else 0.0
         return Decision(
-            self.name, item.key, result, latency_s, answer.exit - 1, answer.probabilities, sample, answer.sure
+            self.name,
+            item.key,
+            result,
+            latency_s,
+            answer.exit - 1,
+            answer.probabilities,
+            sample,
+            sure,
+            answer.first_confidence,
+            learnt,
         )
 
     def _as_refusal(self, error: Exception) -> BadSample:

@@ -70,6 +70,8 @@ def _rule(settings: PipelineSettings, manifest: Manifest) -> Rule:
     fixed = settings.threshold
     if settings.scheme and (fixed is not None or manifest.calibration is None):
         raise UsageError("scheme picks one of a calibrated bundle's plans, so it needs those and no threshold")
+    if settings.learn and (fixed is not None or _route(settings, manifest) is None):
+        raise UsageError("learn needs a pipeline that offloads by a calibrated bundle's plans, with no threshold")
     rule = normal_rule(manifest) if fixed is None else fixed_rule(manifest, fixed, settings.measure)
     return replace(rule, important=tuple(n for n, label in enumerate(manifest.labels) if label in settings.important))
 

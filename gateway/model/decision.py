@@ -19,9 +19,11 @@ class Decision:
     result: Result
     latency_s: float  # since the sample arrived, in running time
     rung: int  # the rung whose answer this is, from 0
-    probabilities: Probabilities | None  # None on a closing one that no reply brought about
+    probabilities: Probabilities | None  # the base model's or the cloud's; None on a closing one with no reply
     sample: Sample | None = None  # on a local one
     sure: bool = True  # on a local one: whether the plan let it leave
+    first_confidence: float | None = None  # on a local one
+    learnt: bool = False  # on a local one: only site learning let it leave, or gave it its label
     provisional: Result | None = None  # on a closing one: the result that it replaces
     sent_bytes: int = 0  # on a closing one: all that was sent for it
 

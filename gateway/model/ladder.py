@@ -75,8 +75,12 @@ class Rule:
         """For each row, whether the sample is sure enough to leave at this rung."""
         sure = passes(confidence(probabilities, self.measure), self.thresholds[rung])
         if self.important and rung < len(self.thresholds) - 1:
-            sure &= np.isin(probabilities.argmax(axis=-1), self.important) | ~self.may_be_important(probabilities)
+            sure &= ~self.holds_back(probabilities)
         return sure
+
+    def holds_back(self, probabilities: Probabilities) -> Mask:
+        """Whether each sample may be of an important class, and would leave as another."""
+        return self.may_be_important(probabilities) & ~np.isin(probabilities.argmax(axis=-1), self.important)
 
     def may_be_important(self, probabilities: Probabilities) -> Mask:
         plausible = min(PLAUSIBLE, PLAUSIBLE_TIMES_CHANCE / probabilities.shape[-1])

@@ -71,6 +71,11 @@ class Calibration(msgspec.Struct, frozen=True):
     # The first rung's confidence at 5%, 10% ... 95% of the samples. Every sample runs that rung, under any plan.
     confidence_quantiles: tuple[float, ...] = ()
 
+    @property
+    def most_local(self) -> Plan:
+        """The most accurate of the plans that offload least."""
+        return min(self.plans, key=lambda plan: (plan.offload_share, -plan.accuracy))
+
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT

@@ -14,7 +14,7 @@ from gateway.inputs.kinds import Input, in_region
 from gateway.inputs.sample import Tensor
 from gateway.model.bundle import Bundle
 from gateway.model.graph import check_self_contained
-from gateway.model.ladder import Logits, Probabilities, Rule, calibrated
+from gateway.model.ladder import Logits, Probabilities, Rule, calibrated, confidence
 from gateway.settings.image import Region
 from gateway.settings.runtime import TENSORRT, Options, RuntimeSettings
 
@@ -30,6 +30,7 @@ class Answer:
     probabilities: Probabilities
     exit: int  # the last local rung that ran, from 1
     sure: bool  # False: the rule would have it climb to the cloud
+    first_confidence: float | None = None  # at the first rung, by the measure of a calibrated bundle
 
 
 class Runner:
@@ -58,6 +59,7 @@ class Runner:
         """Each sample's answer, or why it has none. A sample that leaves early does not run the later rungs."""
         outcomes: dict[int, Answer | BadSample] = {}
         rows, probabilities = list(range(len(samples))), None
+        first: dict[int, float] = {}
         decoded: dict[Input, dict[int, Tensor]] = {}
         for index, (rung, spec) in enumerate(zip(self.manifest.rungs, self._inputs, strict=True)):
             if spec is not None:
@@ -74,10 +76,12 @@ class Runner:
                 for at in np.flatnonzero(~np.isfinite(logits).all(axis=1)):
                     logits[at], outcomes[rows[at]] = 0, BadSample("the model's scores for it are not finite")
             probabilities = calibrated(logits, rung, probabilities)
+            if index == 0 and (calibration := self.manifest.calibration):
+                first = dict(zip(rows, confidence(probabilities, calibration.measure).tolist(), strict=True))
             is_last = index == len(self._sessions) - 1
             for at, sure in enumerate(rule.leaves(probabilities, index).tolist()):
                 if sure or is_last:
-                    outcomes.setdefault(rows[at], Answer(probabilities[at], index + 1, sure))
+                    outcomes.setdefault(rows[at], Answer(probabilities[at], index + 1, sure, first.get(rows[at])))
             stays = [at for at, row in enumerate(rows) if row not in outcomes]
             if not stays:
                 break

@@ -66,7 +66,6 @@ class Admission:
         stored_bytes = len(decision.sample.data)
         if rule.next_cloud_rung(route.local_rungs - 1) == route.top_rung:
             return stored_bytes
-        choice = self._governor.choices.get(decision.pipeline)
-        plan = choice and choice.plan
+        plan = self._governor.plan_of(decision.pipeline)
         planned_bytes = plan.sent_bytes / plan.offload_share if plan and plan.offload_share else stored_bytes
         return self._sent_bytes.get(decision.pipeline, planned_bytes)

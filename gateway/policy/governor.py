@@ -7,6 +7,7 @@ from typing import Protocol
 
 from gateway.model.classifier import Classifier
 from gateway.model.ladder import Rule
+from gateway.model.manifest import Plan
 from gateway.policy.conditions import Conditions, Readings, judge
 from gateway.policy.plans import Choice, choose, floor_holds
 from gateway.process.logs import log
@@ -56,6 +57,10 @@ class Governor:
                     log.info("plan", pipeline=name, plan=choice.rule.name, why=choice.why)
                 self.choices[name] = choice
             pipeline.rule = self.choices[name].rule
+
+    def plan_of(self, name: str) -> Plan | None:
+        """The bundle's plan that is in force, if one is."""
+        return self.choices[name].plan if name in self.choices else None
 
     def status(self) -> dict[str, object]:
         charge, heat, link = self.readings.charge, self.readings.heat, self.readings.link

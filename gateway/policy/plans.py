@@ -79,9 +79,7 @@ def floor_holds(choice: Choice, manifest: Manifest, floor: float, declined_share
     """Whether accuracy is still within `floor` of the normal plan's, with this share of offloads kept local."""
     if choice.plan is None or manifest.calibration is None:
         return not declined_share
-    plans = manifest.calibration.plans
-    normal = plans[manifest.calibration.normal]
-    local = min(plans, key=lambda plan: (plan.offload_share, -plan.accuracy))
+    normal, local = manifest.calibration.plans[manifest.calibration.normal], manifest.calibration.most_local
     own_loss = loss(choice.plan, normal)
     return own_loss + declined_share * max(0, loss(local, normal) - own_loss) <= floor
 

@@ -16,7 +16,7 @@ MOST_GROUPS = 16  # each is a subscription, and AWS IoT allows a connection 50
 PUSHABLE = {
     "pipelines": {
         *("topics", "bundle", "offload", "cloud_model", "threshold", "measure", "important"),
-        *("scheme", "floor", "audit", "forward", "forward_sample"),
+        *("scheme", "floor", "audit", "forward", "forward_sample", "learn", "learn_epoch"),
         *("field", "id_field", "time_field", "max_message_bytes", "region"),
         *("channels", "device_field", "partial", "packed", "scale", "step", "gap_s", "hold_s", "silent_s"),
         *("max_sensors", "check_rate", "check_units"),

@@ -24,6 +24,8 @@ class PipelineSettings(FlowSettings, SensorSettings):
     scheme: Scheme | None = None
     floor: float = Field(5, ge=0, le=100)
     audit: float = Field(0.01, ge=0, le=1)
+    learn: bool = False
+    learn_epoch: int = 0
     forward: OneOrMore[str] = ()
     forward_sample: bool = False
 

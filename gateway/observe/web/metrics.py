@@ -56,6 +56,8 @@ PIPELINE = [
     Figure("agreement_ratio", "gauge", "audits.agreement", "Confident samples' agreement with the cloud."),
     Figure("agreement_low_ratio", "gauge", "audits.low", "The lower end of its 95% interval."),
     Figure("agreement_high_ratio", "gauge", "audits.high", "The upper end of its 95% interval."),
+    Figure("drift", "gauge", "drift", "1 while a drift alarm stands.", by="kind"),
+    Figure("site_learnt", "gauge", "learning.adopted", "1 while what was learnt of the site is in use."),
     Figure("silent_sensors", "gauge", "sensors.silent_count", "Sensors that have stopped sending."),
 ]
 WORKER = [

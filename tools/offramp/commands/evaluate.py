@@ -13,6 +13,7 @@ from gateway.settings.pipeline import Measure, PipelineSettings
 from offramp.calibration.temperature import TEMPERATURES
 from offramp.data.kinds import read_data
 from offramp.evaluation.evaluate import as_json, decision_records, evaluate
+from offramp.evaluation.learning import learning_lines, learning_section, over_time
 from offramp.evaluation.report import report_of
 from offramp.evaluation.subjects import on_data, on_saved_scores
 from offramp.evaluation.text import text_of
@@ -33,6 +34,7 @@ OUTPUT = click.Path(dir_okay=False, path_type=Path)
 @click.option("--measure", type=click.Choice(get_args(Measure)), help="Of --threshold.  [default: margin]")
 @click.option("--region", type=RegionType(), help="The pipeline's region, as shares of the frame.")
 @click.option("--trace", type=FILE, help="Replay a CSV of time, battery and link through the gateway's policy.")
+@click.option("--learn", is_flag=True, help="Also replay the samples as a stream, with site learning on.")
 @click.option("--json", "in_json", is_flag=True, help="Print JSON in place of text.")
 @click.option("--report", type=OUTPUT, help="Also write a self-contained HTML page.")
 @click.option("--decisions", type=OUTPUT, help="Also write each sample's result, as lines of JSON.")
@@ -46,6 +48,7 @@ def command(
     measure: Measure | None,
     region: Region | None,
     trace: Path | None,
+    learn: bool,
     in_json: bool,
     report: Path | None,
     decisions: Path | None,
@@ -71,11 +74,21 @@ def command(
         )
     evaluation = evaluate(subject)
     stretches = replay_trace(evaluation, readings, PipelineSettings(bundle=Path(), threshold=fixed)) if trace else []
+    learnt = over_time(subject) if learn else []
     if in_json:
-        click.echo(msgspec.json.encode(as_json(evaluation) | ({"trace": stretches} if trace else {})))
+        replays = {name: parts for name, parts in (("trace", stretches), ("learning", learnt)) if parts}
+        click.echo(msgspec.json.encode(as_json(evaluation) | replays))
     else:
-        click.echo("\n".join([text_of(evaluation), *(trace_lines(stretches) if trace else ())]))
+        click.echo(
+            "\n".join(
+                [
+                    text_of(evaluation),
+                    *(trace_lines(stretches) if trace else ()),
+                    *(learning_lines(learnt) if learn else ()),
+                ]
+            )
+        )
     if report:
-        report.write_text(report_of(evaluation), "utf-8")
+        report.write_text(report_of(evaluation, *([learning_section(learnt)] if learn else ())), "utf-8")
     if decisions:
         decisions.write_bytes(msgspec.json.Encoder().encode_lines(decision_records(evaluation)))

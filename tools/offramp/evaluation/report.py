@@ -16,7 +16,7 @@ BASELINE_COLOURS = {"entropy": "c2", "uncalibrated_margin": "c3", "calibrated_ma
 WHOLE = (0, 0.2, 0.4, 0.6, 0.8, 1)
 
 
-def report_of(evaluation: Evaluation) -> str:
+def report_of(evaluation: Evaluation, *more: Html) -> str:
     subject = evaluation.subject
     manifest = subject.manifest
     cloud = f", with {manifest.cloud.name} in the cloud" if manifest.cloud and subject.examples else ""
@@ -39,6 +39,7 @@ def report_of(evaluation: Evaluation) -> str:
             map(_reliability, drawn),
         ),
         section("Classes", "Where the commonest classes leave the ladder, and what goes wrong.", _classes(evaluation)),
+        *more,
     )
 
 

@@ -176,6 +176,8 @@ function figures(status, view) {
         ? figure("Agreement", percent(audits.agreement, 1), `${percent(audits.low)} to ${percent(audits.high)}, ${count(audits.count)} audit${audits.count > 1 ? "s" : ""}`)
         : figure("Agreement", "–", view.audit ? "no audit yet" : "audits are off"),
     ],
+    status.drift && figure("Drift", Object.keys(status.drift).filter((kind) => status.drift[kind]).join(", ") || "None", "since calibration"),
+    status.learning && figure("Site", status.learning.adopted ? `${count(status.learning.classes)} classes` : "–", status.learning.adopted ? "learnt" : "still learning"),
     status.sensors && figure("Sensors", count(status.sensors.devices), `${count(status.sensors.silent_count)} silent`));
 }
 
