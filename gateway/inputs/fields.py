@@ -12,6 +12,8 @@ import numpy as np
 from gateway.errors import BadSample
 
 MAX_DEPTH = 32  # devices nest three or four deep
+# Three bytes of JSON can become a hundred in memory. Node sends a frame of 4 MB as this many values.
+MAX_VALUES, MAX_STRINGS, MAX_CONTAINERS = 4_000_000, 1_500_000, 500_000
 MAX_ID_CHARACTERS = 256
 # How devices and spreadsheets say that they have no reading.
 NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null", "unavailable", "unknown"})
@@ -31,7 +33,12 @@ def plain_name(name: str) -> str:
 
 def parse_json(payload: bytes) -> Any:
     """Raises `BadSample`. Numbers may be infinite or NaN, because devices do send those."""
-    if len(payload) > MAX_DEPTH and payload.count(b"[") + payload.count(b"{") > MAX_DEPTH:
+    containers = payload.count(b"[") + payload.count(b"{")
+    if containers > MAX_CONTAINERS:
+        raise BadSample(f"the JSON has more than {MAX_CONTAINERS} arrays and objects")
+    if len(payload) > MAX_STRINGS and (payload.count(b",") > MAX_VALUES or payload.count(b'"') > 2 * MAX_STRINGS):
+        raise BadSample(f"the JSON has more than {MAX_VALUES} values or {MAX_STRINGS} strings")
+    if containers > MAX_DEPTH:
         _check_depth(payload)
     try:
         return _decode(payload)

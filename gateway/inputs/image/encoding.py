@@ -23,9 +23,12 @@ SMALLEST_SIDE = 16
 def encode(image: Image.Image, format: str, quality: int) -> bytes:
     if format not in ENCODERS:
         raise BadSample(f"the bundle asks for a copy in {format!r}; this Offramp writes {', '.join(ENCODERS)}")
-    file = io.BytesIO()
+    file, pixels, options = io.BytesIO(), Image.fromarray(np.asarray(image)), ENCODERS[format]
     try:
-        Image.fromarray(np.asarray(image)).save(file, format, quality=quality, **ENCODERS[format])
+        try:
+            pixels.save(file, format, quality=quality, **options)
+        except OSError:  # to optimise a JPEG, Pillow allows it one byte a pixel, and a noisy frame takes more
+            pixels.save(file := io.BytesIO(), format, quality=quality, **options | {"optimize": False})
     except (KeyError, OSError, ValueError) as error:  # a build of Pillow may lack a format
         raise BadSample(f"Pillow cannot write the copy as {format}: {error}") from error
     return file.getvalue()
