@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 import gateway  # noqa: F401  (turns ONNX Runtime's telemetry off)
-from tests.models import colour_bundle, large_bundle
+from tests.models import save_door_bundles
 from tests.rig import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -28,6 +28,4 @@ def probe(site, broker):
 
 @pytest.fixture
 def bundles(tmp_path):
-    """The two bundles that `tests.models.DOOR` names."""
-    colour_bundle("small").save(tmp_path / "small.bundle")
-    large_bundle().save(tmp_path / "large.bundle")
+    save_door_bundles(tmp_path)

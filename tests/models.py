@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from gateway.inputs.image.spec import ImageInput
+from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import Bundle
 from gateway.model.manifest import Calibration, CloudModel, LocalRung, Manifest, Plan
 
@@ -38,6 +39,26 @@ def colour_bundle(name="small", weights=None, labels=COLOURS):
     return Bundle(manifest, (colour_graph(weights),))
 
 
+def save_door_bundles(folder):
+    """The two bundles that `DOOR` names."""
+    colour_bundle("small").save(folder / "small.bundle")
+    large_bundle().save(folder / "large.bundle")
+
+
+def meter_bundle(name="meter", window=None):
+    """Names the largest of a reading's three channels, or of their means over a window."""
+    mean = helper.make_node("ReduceMean", ["readings"], ["logits"], axes=[2], keepdims=0)
+    graph = helper.make_graph(
+        [mean if window else helper.make_node("Add", ["readings", "readings"], ["logits"])],
+        "meter",
+        [helper.make_tensor_value_info("readings", TensorProto.FLOAT, ["batch", 3, *([window] if window else [])])],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", 3])],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    rung = LocalRung(input=SensorInput(tuple("xyz"), window))
+    return Bundle(Manifest(name=name, labels=tuple("xyz"), rungs=(rung,)), (model.SerializeToString(),))
+
+
 def frame(colour, size=(64, 48), format="PNG"):
     encoded = io.BytesIO()
     Image.new("RGB", size, colour).save(encoded, format)
@@ -46,6 +67,15 @@ def frame(colour, size=(64, 48), format="PNG"):
 
 # The small model leans to red on this frame and is unsure; the large one is sure that it is blue.
 GREY = frame((130, 128, 128))
+
+METER = """
+[pipelines.meter]
+topics = ["meters/+"]
+bundle = "meter.bundle"
+threshold = 0.5
+cloud_model = "large-meter"
+audit = 0
+"""
 
 DOOR = """
 [pipelines.door]

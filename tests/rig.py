@@ -57,6 +57,13 @@ def patched(code):
     return [sys.executable, "-c", f"import gateway\n{code}\nfrom offramp.cli import main\nmain()"]
 
 
+def slow_worker(sample_s):
+    """Code for `patched`, that makes a tiny model as slow as a large one and no busier."""
+    return f"""import time, cloud_worker.models as m
+answer, m.Model.sample_s = m.Model.answer, lambda _: {sample_s}
+m.Model.answer = lambda self, tokens, samples: time.sleep({sample_s} * len(tokens)) or answer(self, tokens, samples)"""
+
+
 def offramp(*arguments, **options):
     """Run the real command to its end."""
     command = [*OFFRAMP, *map(str, arguments)]
