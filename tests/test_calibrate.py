@@ -15,14 +15,21 @@ from msgspec.structs import replace
 from PIL import Image
 
 from gateway.errors import OfframpError, UsageError
+from gateway.inputs.sample import Copy
 from gateway.model.bundle import Bundle, fingerprint, open_bundle
 from gateway.model.ladder import normal_rule
+from gateway.model.manifest import ALWAYS_LEAVE, Calibration, CloudRung, Plan
 from gateway.model.runner import Runner
+from gateway.mqtt.requests import HEADER_BYTES
 from offramp import cli
+from offramp.calibration.calibrate import cloud_model
+from offramp.calibration.int8 import try_int8
+from offramp.calibration.scoring import Scorer
+from offramp.data.kinds import read_data
 from offramp.evaluation.subjects import read_scores
 from tests.logits import made_scores
 from tests.models import COLOURS, colour_bundle, frame
-from tests.rig import offramp
+from tests.rig import offramp, wait_for
 
 BLURRED = [[10, 2, 0], [0, 9, 2], [2, 0, 11]]  # right unless two colours are close
 
@@ -100,6 +107,28 @@ def test_a_small_copy_is_added_where_it_saves_bytes(folder):
     assert (copy.copy is not None, original.copy, original.blend) == (True, None, 0)
     figures = evaluated("copy.bundle", "data", "--cloud", "large.bundle")
     assert figures["sent_bytes"] < 0.7 * figures["offload_share"] * figures["all_cloud_sent_bytes"]
+
+
+def test_a_live_gateway_decides_and_sends_what_evaluate_predicts(folder, site, broker, probe):
+    write_frames(folder / "data", 40, encode=grainy)
+    small, large = open_bundle(folder / "small.bundle"), open_bundle(folder / "large.bundle")
+    rungs = (CloudRung(temperature=2, blend=0.4, copy=Copy("jpeg", 30)), CloudRung())
+    calibration = Calibration((Plan((0.8, 0.9, ALWAYS_LEAVE), 1, 0, 0, 0),), 0, 40)
+    manifest = replace(small.manifest, cloud=replace(cloud_model(large), rungs=rungs), calibration=calibration)
+    Bundle(manifest, small.graphs).save(folder / "door.bundle")
+    site.worker(broker, [folder / "large.bundle"])
+    site.gateway(broker, '[pipelines.door]\ntopics = ["camera"]\nbundle = "door.bundle"\naudit = 0')
+    run("evaluate", "door.bundle", "data", "--cloud", "large.bundle", "--decisions", "decisions.jsonl")
+    predicted = [json.loads(line) for line in (folder / "decisions.jsonl").read_text().splitlines()]
+    assert {each["rung"] for each in predicted} == {1, 2, 3}
+    wait_for(lambda: probe.status().get("online") and probe.status("w", "worker").get("online"))
+    for each in predicted:
+        probe.send("camera", (folder / each["file"]).read_bytes(), id=each["file"])
+        result = probe.result(id=each["file"], final=True)
+        assert (result["label"], result["decided_by"]) == (each["label"], each["decided_by"])
+    requests = [len(message.payload) for message in probe.on("offramp/cloud/#") if len(message.payload) > 100]
+    assert len(requests) == sum(each["rung"] - 1 for each in predicted)
+    assert sum(requests) - HEADER_BYTES * len(requests) == sum(each["sent_bytes"] for each in predicted)
 
 
 def test_no_copy_is_added_where_the_originals_are_as_small(folder, data):
@@ -251,3 +280,23 @@ def test_the_report_stands_alone_and_keeps_labels_as_text(folder):
     assert not {"script", "img", "src", "href", "onload"} & set(names)
     assert names.count("svg") == 6
     assert {*labels, "Exits by class", "Commonest confusions"} <= set(text)
+
+
+@pytest.mark.parametrize(
+    ("weights", "cost_ms", "kept"), [(BLURRED, 0.5, True), (BLURRED, 1.0, False), (np.ones((3, 3)), 0.5, False)]
+)
+def test_int8_is_kept_only_where_it_is_faster_and_within_the_tolerance(
+    folder, data, monkeypatch, weights, cost_ms, kept
+):
+    def costing(bundle, cost_ms):
+        rungs = (replace(bundle.manifest.rungs[0], cost_ms=cost_ms),)
+        return Bundle(replace(bundle.manifest, rungs=rungs), bundle.graphs)
+
+    small, candidate = (
+        costing(open_bundle(folder / "small.bundle"), 1.0),
+        colour_bundle(weights=np.multiply(weights, 1.01)),
+    )
+    monkeypatch.setattr("offramp.export.int8.quantised", lambda *_: candidate)
+    monkeypatch.setattr("offramp.calibration.int8.timed", lambda bundle, *_: costing(bundle, cost_ms))
+    scored = Scorer(small).score(read_data(data, small.manifest.input))
+    assert try_int8(small, scored, 0.01, None).bundle.graphs == (candidate if kept else small).graphs
