@@ -59,7 +59,7 @@ def _correct(bundle: Path, data: Path) -> NDArray[np.bool_]:
     examples = read_data(data, runner.input)
     samples = [example.data() for example in examples]
     answers = runner.climb(samples, normal_rule(runner.manifest))
-    planned = [answer.probabilities.argmax() if isinstance(answer, Answer) else -1 for answer in answers]
+    planned = np.array([answer.probabilities.argmax() if isinstance(answer, Answer) else -1 for answer in answers])
     truth = [[runner.manifest.labels.index(str(example.label))] for example in examples]
     return np.equal(np.column_stack([planned, *(logits.argmax(1) for logits in runner.logits(samples))]), truth)
 

@@ -153,7 +153,7 @@ def _windows(blocks: Iterable[Block], spec: SensorInput, by_label: bool) -> Iter
         data, finite = block.readings.tobytes(), np.isfinite(block.readings)
         times = [None] * len(finite) if block.times is None else [t if t == t else None for t in block.times.tolist()]
         labels = block.labels if by_label else None
-        for at, (group, time, usable) in enumerate(zip(block.groups, times, finite.all(axis=1).tolist(), strict=True)):
+        for at, (group, time, usable) in enumerate(zip(block.groups, times, np.all(finite, axis=1).tolist(), strict=True)):
             stream, rows = streams.get(group) or streams.setdefault(group, (Stream(shape), deque(maxlen=spec.length)))
             label = None
             if labels is not None:

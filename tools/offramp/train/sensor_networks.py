@@ -14,7 +14,9 @@ from offramp.train.network import Network
 FLOOR = 1e-6  # of a channel's variance over all of the data; keeps a flat window finite
 LEAST_SPREAD = 0.1  # a feature that hardly moved in training is not magnified without limit
 FRAME = 512  # readings in one Fourier transform
-BAND = 8  # neighbouring frequencies are also taken together, so that a machine's speed may wander
+# Only the lowest frequencies, which hold a shaft's harmonics, are taken one by one. Higher up, a peak wanders with
+# the machine's speed, and single frequencies are noise that a network learns by heart.
+FINE_BINS, BANDS = 32, (8, 32)
 STEM_PLACES = 64
 
 
@@ -102,22 +104,32 @@ class Spectrum(nn.Module):
             parts = functional.conv1d(shapes.reshape(-1, 1, self.length), self.waves, stride=self.hop)
         power = (parts * parts).mean(2).reshape(-1, int(windows.shape[1]), 2, self.bins).sum(2) + 1e-4
         squares = shapes * shapes
-        found = [power, functional.avg_pool1d(power, BAND), (squares * squares).mean(2, keepdim=True) + 1]
+        bands = [functional.avg_pool1d(power, band, band // 2) for band in BANDS if band <= self.bins]
+        found = [power[:, :, :FINE_BINS], *bands, (squares * squares).mean(2, keepdim=True) + 1]
         return torch.cat([torch.cat(found, 2).log().flatten(1), levels.flatten(1)], 1)
 
 
+class Noise(nn.Module):
+    def __init__(self, spread: float) -> None:
+        super().__init__()
+        self.spread = spread
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features + self.spread * torch.randn_like(features) if self.training else features
+
+
 def spectral(classes: int, few: Tensor, width: int = 64) -> Network:
-    return _dense(classes, torch.tensor(few[:512]), Spectrum(few.shape[2]), width, dropout=0.2)
+    return _dense(classes, torch.tensor(few[:512]), Spectrum(few.shape[2]), width, noise=0.7)
 
 
 def dense(classes: int, few: Tensor, width: int = 64) -> Network:
-    return _dense(classes, torch.tensor(few), nn.Flatten(), width, dropout=0)
+    return _dense(classes, torch.tensor(few), nn.Flatten(), width, noise=0)
 
 
-def _dense(classes: int, seen: torch.Tensor, front: nn.Module, width: int, dropout: float) -> Network:
+def _dense(classes: int, seen: torch.Tensor, front: nn.Module, width: int, noise: float) -> Network:
     standard = Standard(seen)
     features = front(standard(seen))
-    first = [standard, front, Standard(features, LEAST_SPREAD), nn.Dropout(dropout)]
+    first = [standard, front, Standard(features, LEAST_SPREAD), Noise(noise)]
     first += [nn.Linear(features.shape[1], width), nn.ReLU()]
     second = [nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, 2 * width), nn.ReLU()]
     return Network(
