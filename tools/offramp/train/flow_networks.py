@@ -11,6 +11,8 @@ BUCKETS = 8191  # a prime, so that every byte of a trigram moves its hash
 EMBEDDING, HIDDEN = 48, 128
 EARLY_PAYLOAD_BYTES = 96  # enough for a DNS name or the start of a request
 DROPOUT = 0.1
+# Bytes travel beside the hidden units, and in int8 share their scale. At this size, neither loses anything by it.
+CARRIED_STEPS = 16
 
 
 class Bag(nn.Module):
@@ -29,16 +31,15 @@ class Bag(nn.Module):
         return total
 
 
-class Trigrams(nn.Module):
-    """A bag of every three bytes in a row, wherever they stand."""
+def trigrams_of(octets: torch.Tensor) -> torch.Tensor:
+    """A token for every three bytes in a row, wherever they stand."""
+    return (octets[:, :-2] * 65_536 + octets[:, 1:-1] * 256 + octets[:, 2:]) % BUCKETS
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.bag = Bag(BUCKETS)
 
-    def forward(self, octets: torch.Tensor) -> torch.Tensor:
-        total: torch.Tensor = self.bag((octets[:, :-2] * 65_536 + octets[:, 1:-1] * 256 + octets[:, 2:]) % BUCKETS)
-        return total
+def unpack(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """What a segment passes on: its hidden units, and the payloads for the next to read."""
+    hidden, carried = torch.split(features, [HIDDEN, PAYLOAD_BYTES], 1)
+    return hidden, (carried * CARRIED_STEPS).round().long()
 
 
 def dense(inputs: int) -> nn.Module:
@@ -46,27 +47,33 @@ def dense(inputs: int) -> nn.Module:
 
 
 class Glance(nn.Module):
-    """Reads the headers, what the device said before, and the start of the payloads. It passes the payloads on."""
+    """Reads the headers, what the device said before, and the start of the payloads.
+
+    For one flow, each node of the graph costs more than its arithmetic, so all the trigrams are made at once.
+    """
 
     places: torch.Tensor
 
     def __init__(self, spec: FlowInput) -> None:
         super().__init__()
-        self.sizes = spec.parts
-        self.register_buffer("places", torch.arange(spec.parts[0]) * 256)
-        self.headers = Bag(spec.parts[0] * 256)
-        self.fields, self.introduction, self.payloads = Trigrams(), Trigrams(), Trigrams()
-        self.mix = dense(4 * EMBEDDING)
+        self.sizes = [*spec.parts[:-1], EARLY_PAYLOAD_BYTES]
+        self.register_buffer("places", torch.arange(self.sizes[0]) * 256)
+        self.placed = Bag(self.sizes[0] * 256)
+        self.fields, self.introduction, self.payloads = Bag(BUCKETS), Bag(BUCKETS), Bag(BUCKETS)
+        self.mix = dense(5 * EMBEDDING)
 
     def forward(self, row: torch.Tensor) -> torch.Tensor:
-        headers, introduction, recent, payloads = torch.split(row.long(), self.sizes, 1)
+        octets = row[:, : sum(self.sizes) + 2].long()
+        headers, introduction, recent, payloads = torch.split(trigrams_of(octets), self.sizes, 1)
         parts = [
-            self.headers(headers + self.places) + self.fields(headers),  # in their packet, and in any
+            self.placed(octets[:, : self.sizes[0]] + self.places),
+            self.fields(headers),
             self.introduction(introduction),
             self.payloads(recent),
-            self.payloads(payloads[:, :EARLY_PAYLOAD_BYTES]),
+            self.payloads(payloads),
         ]
-        return torch.cat([self.mix(torch.cat(parts, 1)).float(), payloads.float()], 1)
+        carried = row[:, sum(self.sizes[:-1]) :].float() / CARRIED_STEPS
+        return torch.cat([self.mix(torch.cat(parts, 1)).float(), carried], 1)
 
 
 class Skim(nn.Module):
@@ -74,12 +81,12 @@ class Skim(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.payloads, self.mix = Trigrams(), dense(HIDDEN + EMBEDDING)
+        self.payloads, self.mix = Bag(BUCKETS), dense(HIDDEN + EMBEDDING)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        hidden, payloads = torch.split(features, [HIDDEN, PAYLOAD_BYTES], 1)
-        hidden = hidden + self.mix(torch.cat([hidden, self.payloads(payloads.long())], 1))
-        return torch.cat([hidden.float(), payloads], 1)
+        hidden, payloads = unpack(features)
+        hidden = hidden + self.mix(torch.cat([hidden, self.payloads(trigrams_of(payloads))], 1))
+        return torch.cat([hidden.float(), features[:, HIDDEN:]], 1)
 
 
 class Study(nn.Module):
@@ -94,8 +101,8 @@ class Study(nn.Module):
         self.mix = dense(2 * HIDDEN)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        hidden, payloads = torch.split(features, [HIDDEN, PAYLOAD_BYTES], 1)
-        found = self.convolutions(self.octets(payloads.long()).transpose(1, 2)).amax(2)
+        hidden, payloads = unpack(features)
+        found = self.convolutions(self.octets(payloads).transpose(1, 2)).amax(2)
         mixed: torch.Tensor = hidden + self.mix(torch.cat([hidden, found], 1))
         return mixed
 
