@@ -18,6 +18,7 @@ UDP_IDLE_S, TCP_IDLE_S = 120.0, 7500.0
 DUPLICATE_S = 0.05
 # These hold packets, so they are bounded more tightly than the table: to about 25 MB.
 MAX_WAITING = 4096
+TIDY_AFTER = 4096
 
 Key = tuple[int | bytes, ...]
 
@@ -31,6 +32,7 @@ class FlowTable:
         self._max_waiting = min(MAX_WAITING, settings.max_flows // 2)
         self._flows: dict[Key, Flow] = {}
         self._waiting: OrderedDict[Flow, None] = OrderedDict()
+        self._tidy_at = min(TIDY_AFTER, settings.max_flows)
         self.clock_s = 0.0
 
     def __len__(self) -> int:
@@ -95,19 +97,27 @@ class FlowTable:
         return sequence != flow.sequence or abs(now - flow.start_s) > UDP_IDLE_S
 
     def _open(self, key: Key, flow: Flow) -> Flow:
-        if len(self._flows) >= self._max_flows:
-            self._make_room()
+        if len(self._flows) >= self._tidy_at:
+            self._tidy(flow.start_s)
         self._flows[key] = flow
         self._waiting[flow] = None
         return flow
 
-    def _make_room(self) -> None:
-        """Forget the quarter that has been silent longest. Doing many at once spares each packet a reordering."""
-        done = [(flow.last_s, key) for key, flow in self._flows.items() if flow.packets is None]
-        done.sort(key=lambda entry: entry[0])
-        for _, key in done[: self._max_flows // 4]:
-            del self._flows[key]
-            self._counts["flows_forgotten"] += 1
+    def _tidy(self, now: float) -> None:
+        """Drop the flows that have timed out, and if the table is still nearly full, those silent longest.
+
+        Doing many at once spares each packet a reordering.
+        """
+        flows = self._flows
+        done = [key for key, flow in flows.items() if flow.packets is None]
+        for key in done:
+            if abs(now - flows[key].last_s) > (TCP_IDLE_S if key[0] == TCP else UDP_IDLE_S):
+                del flows[key]
+        if (excess := len(flows) - self._max_flows * 3 // 4) > 0:
+            for key in sorted(filter(flows.__contains__, done), key=lambda key: flows[key].last_s)[:excess]:
+                del flows[key]
+                self._counts["flows_forgotten"] += 1
+        self._tidy_at = min(2 * len(flows) + TIDY_AFTER, self._max_flows)
 
     def _keep(self, flow: Flow, now: float, link: int, frame: bytes, packet: Packet) -> bool:
         """Add a packet to a waiting flow, and say whether the flow is now complete."""
