@@ -87,8 +87,8 @@ class Pipeline:
     # On the event loop: messages arrive.
 
     def _receive(self, deliveries: list[Delivery]) -> None:
-        received, running_s = time.time(), time.monotonic()
-        self.intake.put([Job(Message(d.topic, d.payload, received, running_s, d.id), d) for d in deliveries])
+        received = time.time()  # each has its own running time, which orders them
+        self.intake.put([Job(Message(d.topic, d.payload, received, time.monotonic(), d.id), d) for d in deliveries])
 
     def _pause(self, full: bool) -> None:
         self.client.pause(full or self._draining)
@@ -147,8 +147,9 @@ class Pipeline:
         delivery = job.delivery
         if delivery and reader.buffers(message, len(contents)):
             job.buffered, delivery = True, None
-        key = self._subscription.key
-        return [_Item(job, key(delivery, n) if delivery else _new_key(), c) for n, c in enumerate(contents)]
+        if not (delivery and delivery.qos):  # no packet id tells two equal messages at QoS 0 apart
+            return [_Item(job, _new_key(), content) for content in contents]
+        return [_Item(job, self._subscription.key(delivery, n), content) for n, content in enumerate(contents)]
 
     def _classify(self, items: list[_Item], classifier: Classifier, rule: Rule) -> Iterator[Decision | Refused]:
         samples = [item.content.data for item in items if isinstance(item.content, Sample)]
@@ -193,18 +194,19 @@ class Pipeline:
             model=classifier.runner.model,
             plan=rule.name,
         )
-        latency_s = time.monotonic() - message.running_s if message else 0.0
+        arrived_s = message.running_s if message else time.monotonic()
         return Decision(
             self.name,
             item.key,
             result,
-            latency_s,
+            time.monotonic() - arrived_s,
             answer.exit - 1,
             answer.probabilities,
             sample,
             sure,
             answer.first_confidence,
             learnt,
+            arrived_s=arrived_s,
         )
 
     def _as_refusal(self, error: Exception) -> BadSample:

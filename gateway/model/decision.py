@@ -24,6 +24,7 @@ class Decision:
     sure: bool = True  # on a local one: whether the plan let it leave
     first_confidence: float | None = None  # on a local one
     learnt: bool = False  # on a local one: only site learning let it leave, or gave it its label
+    arrived_s: float = 0.0  # on a local one, in running time; lanes may deliver samples out of order
     provisional: Result | None = None  # on a closing one: the result that it replaces
     sent_bytes: int = 0  # on a closing one: all that was sent for it
 

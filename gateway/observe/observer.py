@@ -63,6 +63,24 @@ class Observer:
                 dashboard.routes(),
             )
             self._extras += [activity, server]
+        if settings.trial:
+            from gateway.observe.trial.recorder import Recorder
+
+            recorder = Recorder(settings.trial, self._id, settings.state_dir, pipelines, self.status, alarms)
+            results.decisions.add(recorder.on_decision)
+            results.refusals.add(recorder.on_refusal)
+            cloud.auditor.audits.add(recorder.on_audit)
+            self.parts.append(recorder.status)
+            self._extras.append(recorder)
+        if settings.home_assistant:
+            from gateway.observe.home_assistant import HomeAssistant
+
+            home = HomeAssistant(
+                settings.home_assistant, self._id, topics, results.client, pipelines, self.status, state, alarms
+            )
+            if settings.home_assistant.enabled:  # if not, it only clears its entities
+                results.decisions.add(home.on_decision)
+            self._extras.append(home)
 
     async def start(self) -> None:
         for extra in self._extras:

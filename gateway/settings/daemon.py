@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from gateway.settings.broker import BrokerSettings, UplinkSettings
 from gateway.settings.fleet import FleetSettings
-from gateway.settings.observe import HttpSettings
+from gateway.settings.observe import HomeAssistantSettings, HttpSettings, TrialSettings
 from gateway.settings.pipeline import PipelineSettings
 from gateway.settings.policy import BatterySettings, HeatSettings
 from gateway.settings.runtime import RuntimeSettings
@@ -65,6 +65,8 @@ class GatewaySettings(DaemonSettings, Brokers):
     outbox: OutboxSettings = Field(default_factory=OutboxSettings)
     battery: BatterySettings = Field(default_factory=BatterySettings)
     heat: HeatSettings = Field(default_factory=HeatSettings)
+    trial: TrialSettings | None = None
+    home_assistant: HomeAssistantSettings | None = None
     fleet: FleetSettings = Field(default_factory=FleetSettings)
 
 

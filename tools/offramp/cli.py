@@ -22,6 +22,7 @@ COMMANDS = {
     "replay": "Publish DATA to a topic, as a device would.",
     "watch": "Print the results, errors and status of gateways.",
     "fleet": "Push signed settings and models to gateways, and see their status.",
+    "trial": "Report on a field trial, or turn its samples into DATA.",
 }
 
 # The extra that brings each optional package.

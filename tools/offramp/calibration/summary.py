@@ -37,7 +37,10 @@ def print_summary(done: Calibrated, plans: bool = False) -> None:
 
 
 def size(count: float) -> str:
-    return f"{round(count / 1e3, 1):g} kB" if count >= 1000 else f"{count:.0f} B"
+    for unit, unit_bytes in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= unit_bytes:
+            return f"{round(count / unit_bytes, 1):g} {unit}"
+    return f"{count:.0f} B"
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

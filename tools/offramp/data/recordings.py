@@ -20,6 +20,8 @@ from offramp.data.example import Example
 from offramp.data.table import Table, read_blocks
 
 SUFFIXES = (".csv", ".tsv")
+DECISIONS_FILE = "decisions.csv"  # `trial export` writes it beside the recordings
+WEIGHT_COLUMN = "sample_weight"  # plain "weight" could be a channel
 TIME_COLUMN = re.compile(rf"(?:{'|'.join(TIME_NAMES)})_?[(\[]?(s|ms|us|ns)?[)\]]?")
 UNITS_S = {"ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]*\d(?:[eE][-+]?\d+)?")
@@ -36,6 +38,7 @@ class Block:
     times: NDArray[np.float64] | None
     labels: list[str] | None
     groups: list[str]
+    weights: NDArray[np.float64] | None = None
 
 
 def read_recordings(path: Path, spec: SensorInput) -> list[Example]:
@@ -59,6 +62,7 @@ def recording_files(path: Path) -> list[Path]:
     found = [file for file in sorted(path.rglob("*")) if file.suffix.lower() in SUFFIXES and file.is_file()]
     # Editors and archivers leave hidden copies.
     files = [file for file in found if not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)]
+    files = [file for file in files if file != path / DECISIONS_FILE] or files
     if not files:
         raise OfframpError(f"{path}: no CSV file here; see docs/sensors.md for the layout of sensor DATA")
     return files
@@ -78,12 +82,12 @@ def read_rows(file: Path, spec: SensorInput | None = None) -> Iterator[Block]:
             readings = np.stack([table.numbers(name) for name in channels], axis=1).astype("<f4")
         labels = table.text("label") if "label" in table else None
         groups = table.text("group") if "group" in table else [""] * len(table)
-        yield Block(file, first_row, channels, readings, _times(table), labels, groups)
+        yield Block(file, first_row, channels, readings, _times(table), labels, groups, _weights(table))
         first_row += len(table)
 
 
 def _channels(table: Table, spec: SensorInput | None) -> tuple[str, ...]:
-    others = ("", "label", "group")
+    others = ("", "label", "group", WEIGHT_COLUMN)
     names = [
         name for name in table.names if plain_name(name) not in others and not TIME_COLUMN.fullmatch(plain_name(name))
     ]
@@ -96,6 +100,15 @@ def _channels(table: Table, spec: SensorInput | None) -> tuple[str, ...]:
         what = f"{len(found)} columns of numbers ({', '.join(found[:12])})"
         raise OfframpError(f"{table.path}: {what}, and the model takes {len(spec.channels)} channels")
     return found
+
+
+def _weights(table: Table) -> NDArray[np.float64] | None:
+    if WEIGHT_COLUMN not in table:
+        return None
+    weights = np.nan_to_num(table.numbers(WEIGHT_COLUMN), nan=1)
+    for row in np.flatnonzero(weights <= 0).tolist():
+        raise table.fault(row, f"{WEIGHT_COLUMN} is {weights[row]:g}, and must be above zero")
+    return weights
 
 
 def _times(table: Table) -> NDArray[np.float64] | None:
@@ -171,6 +184,7 @@ def _windows(blocks: Iterable[Block], spec: SensorInput, by_label: bool) -> Iter
                         block.file,
                         label,
                         group or None,
+                        1.0 if block.weights is None else float(block.weights[at]),
                         content=window.data,
                         row=row,
                         device=group or block.file.stem,

@@ -17,6 +17,8 @@ from gateway.inputs.fields import NO_VALUE, plain_name
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 50
+FORMULA_STARTS = ("=", "+", "-", "@")
+_GUARDED = {f"'{start}" for start in FORMULA_STARTS}
 # The comma is a thousands mark in some countries and a decimal one in others.
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -38,9 +40,10 @@ class Table:
         return plain_name(name) in map(plain_name, self.names)
 
     def text(self, name: str) -> list[str]:
-        """A column, with no space around its cells."""
+        """A column, with no space around its cells, nor the apostrophe that keeps one from being a formula."""
         at = self._index(name)
-        return [row[at].strip() for row in self.rows]
+        cells = [row[at].strip() for row in self.rows]
+        return [cell[1:] if cell[:2] in _GUARDED else cell for cell in cells]
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """A column, with NaN for a cell that is empty, infinite, or says that there is no value."""

@@ -1,0 +1,221 @@
+"""Home Assistant's MQTT discovery: a label and a confidence for each camera or sensor, and diagnostics."""
+
+import asyncio
+import hashlib
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from gateway import __version__
+from gateway.inputs.flow.spec import FlowInput
+from gateway.model.decision import Decision
+from gateway.mqtt.client import Client
+from gateway.mqtt.messages import Result
+from gateway.mqtt.status import Status
+from gateway.mqtt.topics import Topics
+from gateway.observe.watched import Watched
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import spawn, wait
+from gateway.process.state import StateFolder
+from gateway.settings.observe import HomeAssistantSettings
+
+TICK_S = 1  # a new label goes out at once, and a new confidence alone within this
+LONGEST_STATE = 255
+LONGEST_NAME = 100
+
+Config = dict[str, Any]
+
+
+@dataclass(slots=True)
+class _Newest:
+    key: str
+    arrived_s: float
+    result: Result
+
+
+class _Saved(msgspec.Struct):
+    sources: list[tuple[str, str]] = []  # a pipeline, and a device or topic
+    topics: list[str] = []  # where the broker may hold a retained message of ours
+
+
+def slug(text: str) -> str:
+    """Letters, digits, dashes and underscores, as discovery topics need; different texts stay different."""
+    if re.fullmatch(r"[A-Za-z0-9-]{1,40}", text):
+        return text
+    return f"{re.sub('[^A-Za-z0-9-]+', '_', text)[:40]}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+class HomeAssistant:
+    def __init__(
+        self,
+        settings: HomeAssistantSettings,
+        gateway: str,
+        topics: Topics,
+        client: Client,
+        pipelines: Mapping[str, Watched],
+        status: Callable[[], Status],
+        state: StateFolder,
+        alarms: Alarms,
+    ) -> None:
+        self._settings, self._gateway, self._topics, self._client = settings, gateway, topics, client
+        self._pipelines, self._status, self._state, self._alarms = pipelines, status, state, alarms
+        self._saved = state.read("home_assistant", _Saved) or _Saved()
+        self._sources: dict[tuple[str, str], _Newest | None] = dict.fromkeys(self._saved.sources)
+        self._changed: set[tuple[str, str]] = set()
+        self._announced: object = None
+        self._news: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        client.on_change.append(self._begin_again)  # a broker that restarts may have lost what was retained
+
+    async def start(self) -> None:
+        self._task = spawn(self._keep_published())
+
+    async def stop(self) -> None:
+        self._task.cancel()
+
+    def on_decision(self, decision: Decision) -> None:
+        result, pipeline = decision.result, self._pipelines.get(decision.pipeline)
+        if pipeline is None or isinstance(pipeline.classifier.runner.input, FlowInput):
+            return
+        source = decision.pipeline, result.device or result.topic or ""
+        newest = self._sources.get(source)
+        if decision.provisional is not None:
+            if newest is None or newest.key != decision.key:
+                return  # a late answer, to a sample that is no longer the newest
+            self._sources[source] = _Newest(newest.key, newest.arrived_s, result)
+        elif newest and decision.arrived_s < newest.arrived_s:
+            return  # overtaken in another lane
+        elif source in self._sources or len(self._sources) < self._settings.max_sources:
+            self._sources[source] = _Newest(decision.key, decision.arrived_s, result)
+        else:
+            self._alarms.set("home assistant sources", "there are more cameras and sensors than `max_sources`")
+            return
+        self._changed.add(source)
+        if newest is None or newest.result.label != result.label or decision.provisional is not None:
+            self._wake()
+
+    def _wake(self) -> None:
+        if not self._news.done():
+            self._news.set_result(None)
+
+    def _begin_again(self) -> None:
+        self._announced = None
+        self._changed.update(source for source, newest in self._sources.items() if newest)
+
+    async def _keep_published(self) -> None:
+        looked_s = float("-inf")
+        while True:
+            await wait(self._news, TICK_S)
+            self._news = asyncio.get_running_loop().create_future()
+            if not self._client.connected:
+                continue
+            if time.monotonic() - looked_s >= TICK_S or len(self._sources) != len(self._saved.sources):
+                looked_s = time.monotonic()
+                await self._announce()
+            changed, self._changed = self._changed, set()
+            newest = {source: self._sources.get(source) for source in changed}
+            await self._publish({self._state_topic(*at): _state(each.result) for at, each in newest.items() if each})
+
+    async def _announce(self) -> None:
+        """Publish the entities if they have changed, and clear those that are gone."""
+        status = self._status()
+        self._sources = {
+            source: newest
+            for source, newest in self._sources.items()
+            if source[0] in self._pipelines and self._settings.enabled
+        }
+        names = {topic.split("/")[-2] for topic in self._saved.topics}
+        diagnostics = list(_diagnostics(status, names)) if self._settings.enabled else []
+        sources, before = list(self._sources), self._announced
+        if before == (sources, diagnostics):
+            return
+        self._announced = sources, diagnostics
+        configs = dict(self._configs(sources, diagnostics))
+        retained = [*configs, *(self._state_topic(*source) for source in sources)]
+        known = set(self._saved.topics) if before else set()
+        gone = set(self._saved.topics).difference(retained)
+        if self._saved != (saved := _Saved(sources, retained)):
+            self._saved = saved
+            await asyncio.to_thread(self._state.write, "home_assistant", saved)
+        await self._publish(dict.fromkeys(gone) | {topic: configs[topic] for topic in configs if topic not in known})
+
+    async def _publish(self, messages: Mapping[str, Config | None]) -> None:
+        payloads = {topic: msgspec.json.encode(message) if message else b"" for topic, message in messages.items()}
+        receipts = await asyncio.gather(*(self._client.publish(*each, retain=True) for each in payloads.items()))
+        for topic, receipt in zip(payloads, receipts, strict=True):
+            kind = "discovery" if topic.endswith("/config") else "state"
+            self._alarms.set(f"home assistant {kind}", receipt.refusal and f"a message was lost: {receipt.refusal}")
+
+    def _state_topic(self, pipeline: str, source: str) -> str:
+        return f"{self._topics.gateway(self._gateway)}/state/{pipeline}/{slug(source)}"
+
+    def _configs(
+        self, sources: list[tuple[str, str]], diagnostics: list[tuple[str, str, Config]]
+    ) -> Iterator[tuple[str, Config]]:
+        node = f"{slug(self._topics.root)}_{slug(self._gateway)}"
+        status_topic = self._topics.status(self._gateway)
+
+        def entity(component: str, name: str, config: Config) -> tuple[str, Config]:
+            return f"{self._settings.prefix}/{component}/{node}/{name}/config", {
+                "unique_id": f"{node}_{name}",
+                "device": {
+                    "identifiers": [node],
+                    "name": f"Offramp {self._gateway}",
+                    "model": "Offramp gateway",
+                    "sw_version": __version__,
+                },
+                "origin": {"name": "Offramp", "sw_version": __version__},
+                "availability_topic": status_topic,
+                "availability_template": "{{ 'online' if value_json.online else 'offline' }}",
+                **config,
+            }
+
+        for component, name, config in diagnostics:
+            yield entity(component, name, {"state_topic": status_topic, "entity_category": "diagnostic", **config})
+        for pipeline, source in sources:
+            name, title = f"{slug(pipeline)}_{slug(source)}", f"{pipeline} {source[:LONGEST_NAME]}"
+            topic = self._state_topic(pipeline, source)
+            label = {"name": title, "icon": "mdi:tag", "value_template": "{{ value_json.label }}"}
+            yield entity("sensor", f"{name}_label", {"state_topic": topic, "json_attributes_topic": topic, **label})
+            confidence = _measure(f"{title} confidence", "(100 * value_json.confidence) | round(1)", "%")
+            yield entity("sensor", f"{name}_confidence", {"state_topic": topic, **confidence})
+
+
+def _state(result: Result) -> Config:
+    fields = {name: getattr(result, name) for name in ("confidence", "decided_by", "final", "id", "time")}
+    return {"label": result.label[:LONGEST_STATE], **fields}
+
+
+def _diagnostics(status: Status, before: set[str]) -> Iterator[tuple[str, str, Config]]:
+    """Each is a component, a name and a config. The last will has none of these fields, so each may be absent.
+
+    `before` names those that were there. A reading that is slow to come after a restart must not remove its entity.
+    """
+
+    def at(*keys: str) -> str:
+        found = "value_json"
+        for key in keys:
+            found = f"({found} or {{}}).get('{key}')"  # pipelines' names hold no quotes
+        return found
+
+    problem = f"{{{{ 'ON' if {at('alarms')} else 'OFF' }}}}"
+    yield "binary_sensor", "problem", {"name": "Problem", "device_class": "problem", "value_template": problem}
+    yield "sensor", "outbox", _measure("Outbox", at("outbox"), "samples")
+    yield "sensor", "link", {"name": "Link", "value_template": f"{{{{ {at('link', 'quality')} }}}}"}
+    if status["battery"] or "battery" in before:
+        yield "sensor", "battery", _measure("Battery", at("battery", "percent"), "%", "battery")
+    if status["heat"] or "temperature" in before:
+        yield "sensor", "temperature", _measure("Temperature", at("heat", "celsius"), "°C", "temperature")
+    if status["budget"]:
+        yield "sensor", "budget", _measure("Budget spent", at("budget", "spent_bytes"), "B", "data_size")
+    for name in status["pipelines"]:
+        template = f"{{{{ {at('pipelines', name, 'plan')} }}}}"
+        yield "sensor", f"{slug(name)}_plan", {"name": f"{name} plan", "value_template": template}
+
+
+def _measure(name: str, expression: str, unit: str, device_class: str | None = None) -> Config:
+    config = {"name": name, "value_template": f"{{{{ {expression} }}}}", "unit_of_measurement": unit}
+    return config | {"state_class": "measurement"} | ({"device_class": device_class} if device_class else {})

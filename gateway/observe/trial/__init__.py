@@ -1,0 +1,1 @@
+"""A field trial's record. Imported only where `[trial]` is set."""

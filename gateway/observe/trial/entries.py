@@ -1,0 +1,118 @@
+"""What a record holds. It is a folder of numbered files, of two kinds.
+
+`N.jsonl.gz` is a log: lines of JSON, beginning with a `Header`, and complete without the logs before it.
+`N.samples` is samples' bytes end to end, which `Kept` entries point into.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gateway.model.manifest import Manifest
+from gateway.mqtt.messages import Error, Result
+from gateway.settings.image import Region
+from gateway.settings.pipeline import Measure
+
+FORMAT = 1
+LOG, SAMPLES = "jsonl.gz", "samples"
+
+
+def file_name(number: int, kind: str) -> str:
+    return f"{number:08}.{kind}"
+
+
+def numbered_files(folder: Path, kind: str) -> dict[int, Path]:
+    """The oldest first."""
+    found = {int(path.name[:8]): path for path in folder.iterdir() if re.fullmatch(rf"[0-9]{{8}}\.{kind}", path.name)}
+    return dict(sorted(found.items()))
+
+
+class _Entry(msgspec.Struct, frozen=True, tag_field="is", tag=str.lower, omit_defaults=True, gc=False):
+    """`at_s` is running time. A board's clock can jump, so only a `Header` and a `Reading` tie it to the calendar."""
+
+
+class Header(_Entry, frozen=True):
+    format: int
+    gateway: str
+    run: str  # new at each start
+    samples: str | tuple[str, ...]  # the setting
+    at_s: float
+    epoch_s: float
+    first: bool  # whether the run begins here
+
+
+class Model(_Entry, frozen=True):
+    """In force for the pipeline's entries from here on, as a `Plan` is."""
+
+    pipeline: str
+    model: str
+    manifest: Manifest
+    region: Region | None
+    floor: float
+    cloud_model: str | None  # None: it never offloads
+
+
+class Plan(_Entry, frozen=True):
+    pipeline: str
+    name: str
+    thresholds: tuple[float, ...]
+    measure: Measure
+
+
+class Local(_Entry, frozen=True):
+    """The gateway's own answer to a sample."""
+
+    at_s: float
+    pipeline: str
+    key: str
+    result: Result
+    latency_s: float
+    size_bytes: int
+    sure: bool
+    sureness: float  # by the plan's measure, at the exit
+
+
+class Closing(_Entry, frozen=True):
+    """The final result for a sample that was left to the cloud."""
+
+    at_s: float
+    pipeline: str
+    key: str
+    result: Result
+    latency_s: float
+    sent_bytes: int
+
+
+class Audited(_Entry, frozen=True):
+    at_s: float
+    pipeline: str
+    key: str
+    label: str
+    model: str
+    sent_bytes: int
+
+
+class Kept(_Entry, frozen=True):
+    pipeline: str
+    key: str
+    file: int
+    offset: int
+    size_bytes: int
+    crc: int
+
+
+class Refusal(_Entry, frozen=True):
+    at_s: float
+    pipeline: str
+    error: Error
+
+
+class Reading(_Entry, frozen=True):
+    at_s: float
+    epoch_s: float
+    status: dict[str, Any]
+
+
+Entry = Header | Model | Plan | Local | Closing | Audited | Kept | Refusal | Reading

@@ -1,0 +1,135 @@
+"""Notes each result on the event loop, and hands the notes to a thread a few times a second."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from gateway.errors import UsageError
+from gateway.model.decision import Audit, Decision, Refused
+from gateway.mqtt.status import Status
+from gateway.observe.trial.entries import Model, Plan, Reading
+from gateway.observe.trial.scribe import Note, Scribe, Setup
+from gateway.observe.trial.store import Store
+from gateway.observe.watched import Watched
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import spawn, wait
+from gateway.settings.observe import TrialSettings
+
+WRITE_EVERY_S = 0.25
+READ_EVERY_S = 60  # and within a second of any change that matters
+SAMPLES_WITHIN_S = 1.0  # in each write; a slow disk costs samples before it costs decisions
+MOST_NOTES = 50_000
+MOST_NOTED_BYTES = 32_000_000
+
+
+class Recorder:
+    """It never holds a sample up: what the disk cannot take is counted as missed."""
+
+    def __init__(
+        self,
+        settings: TrialSettings,
+        gateway: str,
+        state_dir: Path,
+        pipelines: Mapping[str, Watched],
+        status: Callable[[], Status],
+        alarms: Alarms,
+    ) -> None:
+        _check_labels(settings, pipelines)
+        self._pipelines, self._status, self._alarms = pipelines, status, alarms
+        self._store = Store(settings.folder or state_dir / "trial", settings.max_bytes)
+        self._scribe = Scribe(self._store, gateway, settings.samples)
+        self._thread = ThreadPoolExecutor(1, "trial")
+        self._setups: dict[str, tuple[tuple[object, ...], Setup]] = {}
+        self._notes: list[Note] = []
+        self._noted_bytes = 0
+        self._missed = self._missed_samples = 0
+        self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def start(self) -> None:
+        self._task = spawn(self._keep_writing())
+
+    async def stop(self) -> None:
+        self._stopping.set_result(None)
+        await self._task
+
+    def status(self) -> Status:
+        counts = {"bytes": self._store.size_bytes, "missed": self._missed, "missed_samples": self._missed_samples}
+        return {"trial": counts}
+
+    def on_decision(self, decision: Decision) -> None:
+        self._note(self._setup(decision.pipeline), decision, len(decision.sample.data) if decision.sample else 0)
+
+    def on_audit(self, audit: Audit) -> None:
+        setup, sample = self._setup(audit.decision.pipeline), audit.decision.sample
+        if setup and setup.model.model == audit.decision.result.model:
+            self._note(setup, audit, len(sample.data) if sample else 0)
+
+    def on_refusal(self, refused: Refused) -> None:
+        self._note(None, refused, 0)
+
+    def _note(self, setup: Setup | None, event: Decision | Audit | Refused, size_bytes: int) -> None:
+        if len(self._notes) >= MOST_NOTES:
+            self._missed += 1
+            return
+        self._noted_bytes += size_bytes
+        if self._noted_bytes > MOST_NOTED_BYTES and isinstance(event, Decision):
+            event = replace(event, sample=None)
+        self._notes.append((time.monotonic(), setup, event, size_bytes))
+
+    def _setup(self, name: str) -> Setup | None:
+        known = self._setups.get(name)
+        if pipeline := self._pipelines.get(name):
+            runner, settings, rule = pipeline.classifier.runner, pipeline.classifier.settings, pipeline.rule
+            grounds = runner.model, settings, rule  # a tuple compares by identity first, so this is quick
+            if not known or known[0] != grounds:
+                cloud = pipeline.classifier.route.model if pipeline.classifier.route else None
+                model = Model(name, runner.model, runner.manifest, settings.region, settings.floor, cloud)
+                known = self._setups[name] = grounds, Setup(model, Plan(name, rule.name, rule.thresholds, rule.measure))
+        return known[1] if known else None
+
+    async def _keep_writing(self) -> None:
+        looked_s = read_s = float("-inf")
+        headline = None
+        while True:
+            last = await wait(self._stopping, WRITE_EVERY_S)
+            if last or time.monotonic() - looked_s >= 1:
+                looked_s, status = time.monotonic(), self._status()
+                if last or looked_s - read_s >= READ_EVERY_S or _headline(status) != headline:
+                    read_s, headline = looked_s, _headline(status)
+                    reading = Reading(read_s, time.time(), msgspec.to_builtins(status, str_keys=True))
+                    self._notes.append((read_s, None, reading, 0))
+            if self._notes:
+                await self._write()
+            if last:
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._store.close)
+                return
+
+    async def _write(self) -> None:
+        notes, self._notes, self._noted_bytes = self._notes, [], 0
+        loop, problem = asyncio.get_running_loop(), None
+        try:
+            until_s = time.monotonic() + SAMPLES_WITHIN_S
+            left_out = await loop.run_in_executor(self._thread, self._scribe.write, notes, until_s)
+            self._missed_samples += left_out
+        except OSError as error:
+            self._missed += len(notes)
+            problem = f"cannot write to {self._store.folder}: {error.strerror}"
+        self._alarms.set("trial", problem)
+
+
+def _headline(status: Status) -> object:
+    plans = {name: (each["model"], each["plan"]) for name, each in status["pipelines"].items()}
+    battery = status["battery"] and status["battery"]["percent"] // 2
+    return battery, status["link"]["quality"], sorted(status["alarms"]), plans, status["outbox"] // 100
+
+
+def _check_labels(settings: TrialSettings, pipelines: Mapping[str, Watched]) -> None:
+    known = {label for each in pipelines.values() for label in each.classifier.runner.manifest.labels}
+    for label in () if isinstance(settings.samples, str) or not known else settings.samples:
+        if label not in known:
+            raise UsageError(f'trial.samples: "{label}" is not a label of any pipeline\'s bundle')

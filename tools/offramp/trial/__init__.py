@@ -1,0 +1,1 @@
+"""What becomes of a field trial's record: a report, and DATA."""

@@ -1,0 +1,101 @@
+"""What some of a trial's samples come to."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gateway.observe.agreement import interval
+from offramp.trial.record import Seen, Stream
+from offramp.trial.truth import Truth
+
+
+@dataclass(frozen=True)
+class Share:
+    """With its 95% interval."""
+
+    hits: int
+    of: int
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Totals:
+    samples: int
+    errors: int
+    offloaded: int
+    decided_by_edge: int
+    decided_by_cloud: int
+    waiting: int  # for a final result, when the record ends
+    late: int
+    reasons: dict[str, int]
+    labels: dict[str, int]  # of the final results
+    sent_bytes: int  # audits included
+    everything_bytes: int  # had every sample been sent as it came
+    local_ms: dict[str, float] | None
+    cloud_ms: dict[str, float] | None
+    audit_agreement: Share | None  # of confident samples
+    offload_agreement: Share | None  # of the local answers to those that the cloud decided
+    accuracy: Share | None
+    local_accuracy: Share | None
+
+
+def totals_of(streams: Sequence[Stream], truth: Truth) -> Totals:
+    samples = [seen for stream in streams for seen in stream.samples]
+    by_cloud = [seen.cloud.label == seen.local.label for seen in samples if seen.cloud]
+    waiting = sum(not seen.final for seen in samples)
+    return Totals(
+        samples=len(samples),
+        errors=sum(len(stream.refusals) for stream in streams),
+        offloaded=sum(seen.offloaded for seen in samples),
+        decided_by_edge=len(samples) - len(by_cloud) - waiting,
+        decided_by_cloud=len(by_cloud),
+        waiting=waiting,
+        late=sum(seen.late for seen in samples),
+        reasons=dict(Counter(seen.reason for seen in samples if seen.reason).most_common()),
+        labels=dict(Counter(seen.label for seen in samples if seen.final).most_common()),
+        sent_bytes=sum(seen.sent_bytes for seen in samples),
+        everything_bytes=sum(seen.size_bytes for seen in samples),
+        local_ms=_percentiles([seen.local_s for seen in samples]),
+        cloud_ms=_percentiles([seen.cloud_s for seen in samples if seen.cloud_s is not None]),
+        audit_agreement=audit_agreement(samples),
+        offload_agreement=share_of(by_cloud),
+        accuracy=accuracy(samples, [seen.label for seen in samples], truth),
+        local_accuracy=accuracy(samples, [seen.local.label for seen in samples], truth),
+    )
+
+
+def share_of(outcomes: Sequence[bool]) -> Share | None:
+    hits, count = sum(outcomes), len(outcomes)
+    return Share(hits, count, hits / count, *interval(hits, count)) if count else None
+
+
+def audit_agreement(samples: Sequence[Seen]) -> Share | None:
+    return share_of([seen.audit.label == seen.local.label for seen in samples if seen.audit])
+
+
+def accuracy(samples: Sequence[Seen], answers: Sequence[str], truth: Truth) -> Share | None:
+    """People label the uncertain samples first, so the sure and the unsure each count as often as they occurred."""
+    if not truth.labels:
+        return None
+    labelled = [
+        (seen, answer == label) for seen, answer in zip(samples, answers, strict=True) if (label := truth.of(seen))
+    ]
+    if not labelled:
+        return None
+    occurred, checked = Counter(seen.sure for seen in samples), Counter(seen.sure for seen, _ in labelled)
+    weights = np.array([occurred[seen.sure] / checked[seen.sure] for seen, _ in labelled])
+    right = [is_right for _, is_right in labelled]
+    value, worth = float(np.average(right, weights=weights)), round(weights.sum() ** 2 / (weights**2).sum())
+    low, high = interval(round(value * worth), worth)
+    return Share(sum(right), len(right), value, min(low, value), max(high, value))
+
+
+def _percentiles(latencies_s: Sequence[float]) -> dict[str, float] | None:
+    if not latencies_s:
+        return None
+    values = np.percentile(latencies_s, (50, 95, 99, 100)) * 1000
+    return dict(zip(("p50", "p95", "p99", "max"), values.round(2).tolist(), strict=True))
