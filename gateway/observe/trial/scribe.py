@@ -145,7 +145,8 @@ def _sureness(run: Sequence[Note], setup: Setup) -> Iterator[float]:
     """Of each local answer in turn; in one step, since a call for each would cost more than all else here."""
     rows = [event.probabilities for _, _, event, _ in run if isinstance(event, Decision) and event.provisional is None]
     if len({len(row) for row in rows if row is not None}) == 1:
-        return iter(confidence(np.array(rows), setup.plan.measure).astype(float).round(7).tolist())
+        sureness: list[float] = confidence(np.array(rows), setup.plan.measure).astype(float).round(9).tolist()
+        return iter(sureness)
     return (float(confidence(row, setup.plan.measure)) for row in rows if row is not None)  # the model was swapped
 
 

@@ -115,8 +115,9 @@ def _families(
             found: Any = status
             for key in figure.path.split("."):
                 found = None if found is None else found.get(key)
-            if found is None:
-                continue
-            for key, number in found.items() if figure.by else [(None, found)]:
-                family.add_metric((*values, str(key)) if figure.by else values, round(number * figure.scale, 6))
+            if found is not None and figure.by:
+                for key, number in found.items():
+                    family.add_metric((*values, str(key)), number * figure.scale)
+            elif found is not None:
+                family.add_metric(values, round(found * figure.scale, 6))
         yield family

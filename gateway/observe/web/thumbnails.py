@@ -21,10 +21,10 @@ def thumbnail(spec: Input, data: bytes) -> tuple[bytes, str]:
         return _traces(np.atleast_2d(spec.decode(data))), "image/svg+xml"
     frame = Frame(data, spec.region)
     left, top, right, bottom = frame.box
-    pixels = frame.pixels("RGB", max(right - left, bottom - top) / SIDE)
-    image = pixels.image.crop(pixels.inside)
-    scale = min(1, SIDE / max(image.size))
-    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    scale = frame.scale(max(right - left, bottom - top) / SIDE)
+    image = frame.pixels("RGB", scale, scale.inside)
+    share = min(1, SIDE / max(image.size))
+    size = (max(1, round(image.width * share)), max(1, round(image.height * share)))
     return encode(resized(image, size), "jpeg", QUALITY), "image/jpeg"
 
 

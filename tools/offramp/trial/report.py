@@ -56,7 +56,7 @@ def caveats(trial: Trial, truth: Truth) -> Iterator[str]:
         yield f"{orphans:,} final results are not counted, as the record lacks their samples' first answers."
     checked = {seen.sure for seen in trial.samples if truth.of(seen)} if truth.labels else set()
     if len(checked) == 1 and checked != {seen.sure for seen in trial.samples}:
-        yield f"Only {'confident' if True in checked else 'uncertain'} samples have labels, so accuracy is theirs alone."
+        yield f"Only {'confident' if True in checked else 'uncertain'} samples have labels, so it is their accuracy."
 
 
 def _headlines(totals: Totals) -> Iterator[tuple[str, str, str]]:
@@ -131,7 +131,7 @@ def _latency(samples: Sequence[Seen], totals: Totals) -> Iterator[Html]:
     yield table(rows)
 
 
-def _shares(samples: Sequence[Seen], totals: Totals) -> list[Sequence[str]]:
+def _shares(samples: Sequence[Seen], totals: Totals) -> Sequence[Sequence[str]]:
     shares: dict[str, Share | None] = {}
     models = dict.fromkeys(seen.model.model for seen in samples)
     for model in models:
