@@ -70,7 +70,7 @@ def test_splits_are_not_taken_for_labels(tmp_path):
         ("a.txt", "2: café\n1: red fox\n3: 30 zone"),
         ("a.txt", "red fox, café, 30 zone"),
         ("a.csv", "red fox\ncafé\n30 zone"),
-        ("a.csv", "Index;Label\n1;café\n0;red fox\n2;30 zone\n;"),
+        ("a.csv", "Index;Label\n1.0;café\n0;red fox\n2;30 zone\n;"),
         ("a.json", '["red fox", "café", "30 zone"]'),
         ("a.json", '{"id2label": {"1": "café", "0": "red fox", "2": "30 zone"}}'),
         ("a.json", '{"30 zone": 2, "café": 1, "red fox": 0}'),

@@ -58,7 +58,7 @@ def _in_file(path: Path) -> list[str]:
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{path}: not JSON: {error}") from None
     lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;")]
-    if path.suffix.lower() in (".csv", ".tsv") and lines and (labels := _in_table(path)):
+    if path.suffix.lower() in (".csv", ".tsv") and lines and (labels := _in_table(path)) is not None:
         return labels
     if len(lines) == 1:
         lines = re.split(r"\s*[,;\t]\s*", lines[0].strip(",;"))
@@ -96,6 +96,7 @@ def _in_json(path: Path, document: Any) -> list[str]:
 
 
 def _by_index(path: Path, pairs: list[tuple[str, str]]) -> list[str]:
+    pairs = [(index.removesuffix(".0"), name) for index, name in pairs]  # as a spreadsheet may save them
     names = {int(index): name for index, name in pairs if index.isdecimal() and len(index) < 10}
     first = 0 if 0 in names else 1
     for index in range(first, first + len(pairs)):
