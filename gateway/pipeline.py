@@ -5,6 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -51,6 +52,7 @@ class Pipeline:
         self._results, self._cloud = results, cloud
         self._loop = asyncio.get_running_loop()
         self._subscription = Subscription(name, sessions, topics, self._receive)
+        self._strikes = sessions.strikes(name)
         self.client = self._subscription.client
         self.client.filters = classifier.filters
         self.intake = Intake(classifier.settings.queue_bytes, self._pause)
@@ -102,7 +104,7 @@ class Pipeline:
             most = MESSAGES_AT_ONCE if ordered else min(self.classifier.runner.batch_size, FRAMES_AT_ONCE)
             jobs = self.intake.take(most, EXPIRE_EVERY_S if ordered else None)
             classifier, rule = self.classifier, self.rule
-            with watched(f"the pipeline {self.name}"):
+            with self._handling(jobs):
                 jobs, items = self._read_some(jobs, classifier)
                 if ordered and time.monotonic() - expired_s >= EXPIRE_EVERY_S:
                     expired_s = time.monotonic()
@@ -116,6 +118,16 @@ class Pipeline:
                 self._loop.call_soon_threadsafe(
                     self._deliver, jobs, zip(items, outcomes, strict=True), classifier, rule
                 )
+
+    @contextmanager
+    def _handling(self, jobs: list[Job]) -> Iterator[None]:
+        """A lane that is stuck ends the process, and a message that keeps ending it is refused."""
+        with watched(f"the pipeline {self.name}"):
+            if jobs and jobs[0].repeated and (delivery := jobs[0].delivery):
+                with self._strikes.handling(self._subscription.key(delivery, 0)) as jobs[0].fatal:
+                    yield
+            else:
+                yield
 
     def _read_some(self, jobs: list[Job], classifier: Classifier) -> tuple[list[Job], list[_Item]]:
         """The jobs that were read, and their items. What a message grows by counts against the queue's limit."""
@@ -138,6 +150,8 @@ class Pipeline:
         if job.follows_loss and reader.ordered:
             reader.interrupt()
         try:
+            if job.fatal:
+                raise BadSample("the gateway has crashed or hung on it several times; it may need more memory")
             if job.sent_bytes > min(limit_bytes, len(message.payload)):
                 raise BadSample(f"the message has {job.sent_bytes} bytes, over the limit of {limit_bytes}")
             for content in reader.read(message):

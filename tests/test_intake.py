@@ -7,7 +7,8 @@ from gateway.mqtt.intake import JOB_OVERHEAD_BYTES, Intake, Job
 
 def job(name, qos):
     return Job(
-        Message(name, bytes(1000 - len(name) - JOB_OVERHEAD_BYTES), 0, 0), SimpleNamespace(qos=qos, size_bytes=0)
+        Message(name, bytes(1000 - len(name) - JOB_OVERHEAD_BYTES), 0, 0),
+        SimpleNamespace(qos=qos, size_bytes=0, repeated=False),
     )
 
 

@@ -86,6 +86,20 @@ def test_it_exits_on_a_fault_and_the_next_process_answers(site, broker, probe, s
     assert not probe.errors()
 
 
+def test_a_frame_that_keeps_killing_the_process_is_refused_and_its_neighbours_are_not(site, broker, probe):
+    crashes = f"""import os, gateway.inputs.image.spec as s
+decode = s.ImageInput.decode
+s.ImageInput.decode = lambda self, data: os.kill(os.getpid(), 9) if data == {GREY} else decode(self, data)"""
+    gateway = site.gateway(broker, DOOR, launcher=patched(crashes))
+    probe.online()
+    for id, payload in {"before": frame("red"), "fatal": GREY, "behind": frame("blue")}.items():
+        probe.send(CAMERA, payload, id=id)
+    while wait_for(lambda: probe.errors() or gateway.child.poll()) == -9:
+        gateway.start()
+    probe.result(id="before"), probe.result(id="behind")
+    assert [error["id"] for error in probe.errors()] == ["fatal"]
+
+
 def test_a_sample_that_cannot_be_encoded_for_the_cloud_stops_nothing(site, broker, probe):
     site.gateway(broker, DOOR, launcher=patched("import gateway.model.route as r; r.Route.payload = lambda *_: 1 / 0"))
     probe.online()

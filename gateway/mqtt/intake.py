@@ -14,13 +14,25 @@ JOB_OVERHEAD_BYTES = 512  # what Python spends on holding one message
 class Job:
     """One message, from its arrival until all its results are safe."""
 
-    __slots__ = ("buffered", "delivery", "follows_loss", "message", "sent_bytes", "size_bytes", "unsettled")
+    __slots__ = (
+        "buffered",
+        "delivery",
+        "fatal",
+        "follows_loss",
+        "message",
+        "repeated",
+        "sent_bytes",
+        "size_bytes",
+        "unsettled",
+    )
 
     def __init__(self, message: Message, delivery: Delivery | None = None) -> None:
         self.message = message
         self.delivery = delivery if delivery and delivery.qos else None  # only what needs acknowledging
         self.sent_bytes = delivery.size_bytes if delivery else len(message.payload)  # more, if too large to keep
         self.size_bytes = len(message.payload) + len(message.topic) + len(message.id or "") + JOB_OVERHEAD_BYTES
+        self.repeated = bool(delivery and delivery.qos and delivery.repeated)
+        self.fatal = False  # earlier processes died of it
         self.follows_loss = False
         self.buffered = False  # only a piece of samples, so acknowledged without waiting for them
         self.unsettled = 0
@@ -73,6 +85,8 @@ class Intake:
             most = min(most, math.ceil(len(self._waiting) / self._idle_lanes))
             self._idle_lanes -= 1
             while len(jobs) < most and self._has_work():
+                if jobs and (jobs[0].repeated or self._waiting[0].repeated):
+                    break  # it goes alone, so that a crash can be laid at its door
                 jobs.append(job := self._waiting.popleft())
                 self._count(job, -job.size_bytes)
                 self._taken_bytes += job.size_bytes

@@ -17,6 +17,7 @@ from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, until
 from gateway.process.logs import log
 from gateway.process.state import StateFolder
+from gateway.process.strikes import Strikes
 from gateway.settings.broker import BrokerSettings
 
 ENDING_PATIENCE_S = 86400
@@ -39,6 +40,9 @@ class Sessions:
     def client(self, pipeline: str, persistent: bool = True) -> Client:
         identity = Identity(f"{self._client_id}:in:{pipeline}", persistent)
         return Client(f"input {pipeline}", self._broker, identity, self._alarms)
+
+    def strikes(self, pipeline: str) -> Strikes:
+        return Strikes(self._state.path / f"strikes-{pipeline}.json")
 
     async def remember(self, pipeline: str, session: _Session | None) -> bool:
         """Whether a restart would find it."""
