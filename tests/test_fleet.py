@@ -131,7 +131,7 @@ def test_forged_replayed_redirected_and_invalid_pushes_are_refused_with_the_reas
 def test_with_no_key_a_push_is_refused_and_no_crypto_is_loaded(operator):
     gateway = operator.gateway(DOOR)
     assert "no key is trusted" in fails(operator.push(threshold(0)))
-    assert not [each for each in psutil.Process(gateway.child.pid).memory_maps() if "cryptography" in each.path]
+    assert not [each for each in psutil.Process(gateway.child.pid).memory_maps() if "_sodium" in each.path]
 
 
 def test_a_swap_loses_no_frame_and_waiting_samples_keep_their_labels(site, broker, probe, operator):

@@ -3,6 +3,7 @@
 import json
 import re
 import stat
+import subprocess
 from dataclasses import replace
 from typing import get_args
 
@@ -119,10 +120,31 @@ def test_keygen_keeps_the_key_private_and_never_overwrites_one(tmp_path):
     content = key.read_bytes()
     assert stat.S_IMODE(key.stat().st_mode) == 0o600
     assert (offramp("fleet", "keygen", "-o", key).returncode, key.read_bytes()) == (2, content)
-    with pytest.raises(UsageError, match="is a private key"):
+    with pytest.raises(UsageError, match="holds a PEM private key"):
         trusted_keys([key])
     with pytest.raises(UsageError, match=r"without \.pub"):
         Key(tmp_path / "fleet.key.pub")
+
+
+def test_keys_are_those_of_openssl(tmp_path):
+    def openssl(*words):
+        return subprocess.run(["openssl", *words], capture_output=True, check=True).stdout
+
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    assert generate(ours).read_bytes() == openssl("pkey", "-in", ours, "-pubout")
+    theirs.write_bytes(openssl("genpkey", "-algorithm", "ed25519"))
+    both = (tmp_path / "ours.pub").read_bytes() + openssl("pkey", "-in", theirs, "-pubout")
+    (tmp_path / "both.pub").write_bytes(b"\xef\xbb\xbf" + both.replace(b"\n", b"\r\n"))  # as Notepad saves it
+    keys = trusted_keys([tmp_path / "both.pub"])
+    assert [verifies(Key(theirs).sign(b"push"), b"push") for verifies in keys] == [False, True]
+
+
+@given(st.binary(max_size=80))
+def test_a_damaged_key_is_refused_in_words(tmp_path_factory, body):
+    path = tmp_path_factory.getbasetemp() / "damaged.pub"
+    path.write_bytes(b"-----BEGIN PUBLIC KEY-----\n" + body)
+    with pytest.raises(UsageError, match="not an Ed25519 public key"):
+        trusted_keys([path])
 
 
 def test_a_canary_stands_in_for_a_layer_only_while_it_is_the_newer():

@@ -1,53 +1,60 @@
-"""The public keys that a gateway trusts."""
+"""The public keys that a gateway trusts. Signatures are libsodium's: `cryptography` would cost 8 MB more of memory."""
 
+import binascii
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gateway.errors import UsageError
 from gateway.fleet.push import Verifier
 from gateway.settings.load import blaming
 
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+KEY_BYTES = 32
+# An Ed25519 key's DER is one of these and then the key (RFC 8410), so OpenSSL reads and writes the same files.
+DER_PREFIXES = {
+    "PUBLIC KEY": bytes.fromhex("302a300506032b6570032100"),
+    "PRIVATE KEY": bytes.fromhex("302e020100300506032b657004220420"),
+}
 
 
 def trusted_keys(paths: Sequence[Path]) -> list[Verifier]:
     """With no path, the library is never imported."""
     with blaming("fleet.public_key: "):
-        return [verifier(key) for path in paths for key in _read(path)]
+        return [verifier(key) for path in paths for key in read_keys(path, "PUBLIC KEY")]
 
 
-def verifier(key: "Ed25519PublicKey") -> Verifier:
-    from cryptography.exceptions import InvalidSignature
+def verifier(public_key: bytes) -> Verifier:
+    from nacl.exceptions import CryptoError
+    from nacl.signing import VerifyKey
 
     def verifies(signature: bytes, message: bytes) -> bool:
         try:
-            key.verify(signature, message)
-        except InvalidSignature:
+            VerifyKey(public_key).verify(message, signature)
+        except CryptoError:
             return False
         return True
 
     return verifies
 
 
-def _read(path: Path) -> list["Ed25519PublicKey"]:
-    """A file may hold several keys, one after another."""
-    from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+def as_pem(key: bytes, kind: str) -> bytes:
+    body = binascii.b2a_base64(DER_PREFIXES[kind] + key).decode()
+    return f"-----BEGIN {kind}-----\n{body}-----END {kind}-----\n".encode()
 
+
+def read_keys(path: Path, kind: str) -> list[bytes]:
+    """A file may hold several, one after another. Raises `UsageError`."""
     try:
-        content = path.read_bytes()
+        blocks = re.findall(r"-----BEGIN ([A-Z ]+)-----([^-]*)", path.read_text("ascii", errors="ignore"))
+        ders = [binascii.a2b_base64(body) for _, body in blocks]
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    if b"PRIVATE KEY" in content:
-        raise UsageError(f"{path} is a private key, which must stay with the operator; use its .pub file")
-    try:
-        keys = [load_pem_public_key(b"-----BEGIN" + block) for block in content.split(b"-----BEGIN")[1:]]
-    except (ValueError, UnsupportedAlgorithm):
-        keys = []
-    usable = [key for key in keys if isinstance(key, Ed25519PublicKey)]
-    if not keys or len(usable) < len(keys):
-        raise UsageError(f"{path} is not an Ed25519 public key in PEM; make one with `offramp fleet keygen`")
-    return usable
+    except binascii.Error:
+        ders = []
+    for found, _ in blocks:
+        if found != kind:
+            advice = "use its .pub file" if kind == "PUBLIC KEY" else "use the unencrypted file without .pub"
+            raise UsageError(f"{path} holds a PEM {found.lower()}, and a {kind.lower()} is needed; {advice}")
+    if not ders or any(der[:-KEY_BYTES] != DER_PREFIXES[kind] for der in ders):
+        raise UsageError(f"{path} is not an Ed25519 {kind.lower()} in PEM; make one with `offramp fleet keygen`")
+    return [der[-KEY_BYTES:] for der in ders]

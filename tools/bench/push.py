@@ -39,7 +39,7 @@ def main() -> None:
 @click.option("--rate", default=100, help="Frames a second, at QoS 0.")
 def swap(old: Path, new: Path, photos: Path, rate: int) -> None:
     """Frames lost, and the longest pause between results: with no swap, in a push, a rollback and a reload."""
-    frames = [path.read_bytes() for path in itertools.islice(photos.glob("*.jp*g"), 50)]
+    frames = [path.read_bytes() for path in itertools.islice(photos.glob("*.[jJ][pP]*[gG]"), 50)]
     with temporary_site() as site:
         operator = _operator(site)
         shutil.copy(old, site.folder / "small.bundle"), shutil.copy(new, site.folder / "new.bundle")

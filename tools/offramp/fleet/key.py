@@ -4,13 +4,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from nacl.signing import SigningKey
 
 from gateway.errors import UsageError
-from gateway.fleet.keys import verifier
+from gateway.fleet.keys import as_pem, read_keys, verifier
 from gateway.fleet.push import Push, opened
+from gateway.settings.load import blaming
 
 
 def generate(path: Path) -> Path:
@@ -19,31 +18,23 @@ def generate(path: Path) -> Path:
     for each in (path, public_path):
         if each.exists():
             raise UsageError(f"{each} exists already; move it away, or choose another name")
-    key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
+    key = SigningKey.generate()
     path.parent.mkdir(parents=True, exist_ok=True)
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
-    public_path.write_bytes(key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo))
+        file.write(as_pem(bytes(key), "PRIVATE KEY"))
+    public_path.write_bytes(as_pem(bytes(key.verify_key), "PUBLIC KEY"))
     return public_path
 
 
 class Key:
     def __init__(self, path: Path) -> None:
-        try:
-            content = path.read_bytes()
-            key = serialization.load_pem_private_key(content, None)
-        except OSError as error:
-            raise UsageError(f"--key: {path}: {error.strerror}") from None
-        except TypeError:
-            raise UsageError(f"--key: {path} is encrypted; decrypt it with `openssl pkey`") from None
-        except (ValueError, UnsupportedAlgorithm):
-            key = None
-        if not isinstance(key, Ed25519PrivateKey):
-            advice = "give the file without .pub" if b"PUBLIC KEY" in content else "see `offramp fleet keygen`"
-            raise UsageError(f"--key: {path} is not an Ed25519 private key in PEM; {advice}")
-        self.sign = key.sign
-        self._verifier = verifier(key.public_key())
+        with blaming("--key: "):
+            self._key = SigningKey(read_keys(path, "PRIVATE KEY")[0])
+        self._verifier = verifier(bytes(self._key.verify_key))
         self._counter = path.with_name(f"{path.name}.version")
+
+    def sign(self, message: bytes) -> bytes:
+        return self._key.sign(message).signature
 
     def signed(self, payload: bytes, root: str, target: str) -> Push | None:
         """The push, if it was this key that signed it, and for this target."""
