@@ -17,7 +17,7 @@ from gateway.inputs.sample import Copy
 from gateway.model.bundle import open_bundle
 from gateway.model.manifest import CloudRung
 from gateway.model.runner import Runner
-from offramp.calibration.copies import Copied, try_copies
+from offramp.calibration.copies import CANDIDATES, Copied, try_copies
 from offramp.calibration.costs import timed
 from offramp.calibration.figures import figures_of
 from offramp.calibration.goal import Goal
@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--cloud", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--splits", type=int, default=20)
-    parser.add_argument("--no-copies", action="store_true")
+    parser.add_argument("--copies", nargs="*", metavar="FORMAT-QUALITY", help="the candidates, if not all")
     arguments = parser.parse_args()
     local, goal = [open_bundle(path) for path in arguments.local], Goal()
     examples = read_data(arguments.data, local[0].manifest.input)
@@ -73,12 +73,14 @@ def main() -> None:
     scores = Scores(scored, label_indices(examples, local[0].manifest.labels), np.ones(len(examples)), everything)
     costs = ScoredData(examples, scores, ())
     ladder = (*(timed(bundle, Runner(bundle), costs).manifest.rungs[0] for bundle in local), CloudRung())
+    named = arguments.copies
+    candidates = [copy for copy in CANDIDATES if named is None or f"{copy.format}-{copy.quality}" in named]
     results, chosen = [], Counter[str]()
     for seed in range(arguments.splits):
         seen, unseen = np.array_split(np.random.default_rng(seed).permutation(everything), 2)
         copied = Copied(ladder, scores.rows(seen))
-        if not arguments.no_copies:
-            copied = try_copies(ladder, copied.scores, goal, partial(copy_of, seen))
+        if candidates:
+            copied = try_copies(ladder, copied.scores, goal, partial(copy_of, seen), candidates)
         fitted, tested = fit(copied.rungs, copied.scores, goal), scores.rows(unseen)
         if isinstance(rung := fitted.rungs[-2], CloudRung) and rung.copy:
             tested = tested.with_copy(copy_of(everything, unseen, rung.copy))

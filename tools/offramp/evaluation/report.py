@@ -19,7 +19,7 @@ WHOLE = (0, 0.2, 0.4, 0.6, 0.8, 1)
 def report_of(evaluation: Evaluation, *more: Html) -> str:
     subject = evaluation.subject
     manifest = subject.manifest
-    cloud = f", with {manifest.cloud.name} in the cloud" if manifest.cloud and subject.examples else ""
+    cloud = f", offloading to {manifest.cloud.name}" if manifest.cloud and subject.examples else ""
     drawn = evaluation.rungs if subject.scores.labels is not None else evaluation.rungs[:-1]
     return page(
         manifest.name,
