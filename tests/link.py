@@ -26,11 +26,11 @@ class Link:
         self._open, self._dead = set(), set()
         self._free_s = {UP: 0.0, DOWN: 0.0}
         self._loop = asyncio.new_event_loop()
-        self._server = self._loop.run_until_complete(asyncio.start_server(self._join, "127.0.0.1", 0, backlog=1024))
-        self.port = self._server.sockets[0].getsockname()[1]
-        self.url = f"mqtt://127.0.0.1:{self.port}"
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._server = self._run(asyncio.start_server(self._join, "127.0.0.1", 0, backlog=1024))
+        self.port = self._server.sockets[0].getsockname()[1]
+        self.url = f"mqtt://127.0.0.1:{self.port}"
 
     def cut(self, stay_down=False):
         """End every connection. With `stay_down`, end each new one too, until `restore`."""
@@ -56,7 +56,7 @@ class Link:
         return bytes
 
     def _run(self, work):
-        asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _abort_all(self):
         for writer in list(self._open):

@@ -18,6 +18,7 @@ from bench.soak import started
 from gateway.daemon import Gateway
 from gateway.model.decision import Decision
 from gateway.process.lifetime import until
+from gateway.process.logs import configure_logs
 from gateway.settings.daemon import GatewaySettings
 from gateway.settings.load import load_settings
 from tests.models import DOOR, GREY, save_door_bundles
@@ -97,6 +98,7 @@ def main() -> None:
     parser.add_argument("--model-ms", type=float, default=10)
     parser.add_argument("--default-broker", action="store_true", help="Mosquitto's own settings, in the cloud")
     arguments = parser.parse_args()
+    configure_logs("error", "text")
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with temporary_site() as site:
         work = storm(site, arguments.gateways, arguments.backlog, arguments.model_ms, arguments.default_broker)
