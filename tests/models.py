@@ -90,9 +90,18 @@ audit = 0
 def planned_bundle():
     """The small colour model, with five plans. The normal one offloads below a margin of 0.5."""
     figures = [(0.9, 0.91, 0.6), (0.5, 0.9, 0.4), (0.2, 0.89, 0.2), (0.05, 0.86, 0.1), (-1.0, 0.7, 0.0)]
-    plans = tuple(Plan((margin, -1.0), accuracy, share, 1.0, 100 * share) for margin, accuracy, share in figures)
+    plans = tuple(
+        Plan((margin, -1.0), accuracy, share, 1.0, 100 * share, agreement=0.98) for margin, accuracy, share in figures
+    )
     bundle, cloud = colour_bundle(), CloudModel("large", large_bundle().hash, ImageInput(16, 16))
-    return Bundle(replace(bundle.manifest, cloud=cloud, calibration=Calibration(plans, 1, 100)), bundle.graphs)
+    return Bundle(
+        replace(
+            bundle.manifest,
+            cloud=cloud,
+            calibration=Calibration(plans, 1, 1000, confidence_quantiles=tuple(n / 20 for n in range(1, 20))),
+        ),
+        bundle.graphs,
+    )
 
 
 def large_bundle():

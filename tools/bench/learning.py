@@ -12,6 +12,8 @@ import numpy as np
 from offramp.calibration.scores import Indices
 from offramp.evaluation.learning import Replay
 from offramp.evaluation.subjects import on_saved_scores
+from tests.logits import save_stand_ins, stream_live
+from tests.rig import temporary_site
 
 SITE_CLASSES, RARE_CLASSES, RARE_SHARE = 20, 5, 0.01
 LEARNT_AFTER, RECOVERED_AFTER = 800, 500
@@ -76,6 +78,22 @@ def main(scores: Path, streams: int, seed: int) -> None:
     mixed = pooled(with_rare)
     show("five rare classes, all along", mixed[mixed[:, 1] == 1])
     show("five rare classes, after 800", mixed[mixed[:, 1] == 1], LEARNT_AFTER)
+
+    random = np.random.default_rng(seed)
+    rows = site(labels, random.permutation(labels.max() + 1), random)
+    with temporary_site() as live:
+        save_stand_ins(subject, live.folder)
+        probe = live.probe(broker := live.broker())
+        live.worker(broker, ["cloud.bundle"])
+        live.gateway(broker, '[pipelines.site]\ntopics = "logits"\nbundle = "edge.bundle"\nlearn = true\naudit = 0')
+        probe.online()
+        probe.online("w", "worker")
+        results = stream_live(probe, subject, rows)
+    offloaded, answers = np.array([(result["decided_by"] == "cloud", result["class"]) for result in results]).T
+    offline, places = replay.stream(rows, audit=0), (np.arange(len(rows)), np.zeros(len(rows)))
+    show("one stream, replayed, no audits", np.column_stack([*places, *vars(offline).values()]), LEARNT_AFTER)
+    base = offline.base_offloaded, offline.base_right
+    show("the same stream, live", np.column_stack([*places, offloaded, answers == labels[rows], *base]), LEARNT_AFTER)
 
 
 if __name__ == "__main__":
