@@ -157,7 +157,7 @@ def _entry(note: Note, sureness: Iterator[float]) -> Entry:
         name, key, latency_s = event.pipeline, event.key, int(event.latency_s * 1e6) / 1e6
         if event.provisional is not None:
             return Closing(at_s, name, key, event.result, latency_s, event.sent_bytes)
-        return Local(at_s, name, key, event.result, latency_s, size_bytes, event.sure, next(sureness))
+        return Local(at_s, name, key, event.result, latency_s, size_bytes, event.sure, next(sureness, 0.0))
     if isinstance(event, Audit):
         assert setup
         decision, name = event.decision, setup.model.cloud_model or "the cloud"

@@ -26,10 +26,13 @@ class Store:
         self._sizes: dict[str, dict[int, int]] = {}  # by kind and number, the oldest first
         self._open: dict[str, tuple[int, BinaryIO]] = {}
         self._synced_s = time.monotonic()
+        self._cap_bytes = max_bytes  # lower while the disk is nearly full
         self.size_bytes = 0
 
     def prepare(self) -> None:
         """Before each round of writes."""
+        if any(not os.fstat(file.fileno()).st_nlink for _, file in self._open.values()):
+            self.close()  # someone has deleted the record, to begin another
         if not self._sizes:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._sizes = {
@@ -37,9 +40,7 @@ class Store:
                 for kind in (LOG, SAMPLES)
             }
             self.size_bytes = sum(sum(sizes.values()) for sizes in self._sizes.values())
-        for kind, (number, file) in list(self._open.items()):
-            if self._sizes[kind][number] >= self._file_bytes or not os.fstat(file.fileno()).st_nlink:
-                self._close(kind)
+        self._close_if_full(LOG)
         room_bytes = self.size_bytes + shutil.disk_usage(self.folder).free - LEFT_FREE_BYTES
         self._cap_bytes = min(self._max_bytes, max(room_bytes, self._file_bytes))
 
@@ -53,21 +54,18 @@ class Store:
         if time.monotonic() - self._synced_s > SYNC_EVERY_S:
             self._synced_s = time.monotonic()
             for _, file in self._open.values():
-                os.fdatasync(file.fileno())
+                os.fsync(file.fileno())
 
     def add_sample(self, data: bytes) -> tuple[int, int] | None:
         """Its file and offset, or None if it is too large for the cap."""
         if len(data) > self._cap_bytes * SAMPLES_KEEP_SHARE / 2:
             return None
-        if SAMPLES in self._open and self._sizes[SAMPLES][self._open[SAMPLES][0]] >= self._file_bytes:
-            self._close(SAMPLES)
+        self._close_if_full(SAMPLES)
         return self._append(SAMPLES, data)
 
     def close(self) -> None:
         """After a failure too, so that nothing is ever written behind a torn write."""
         for kind in list(self._open):
-            with suppress(OSError):
-                os.fdatasync(self._open[kind][1].fileno())
             self._close(kind)
         self._sizes = {}
 
@@ -97,6 +95,10 @@ class Store:
             (self.folder / file_name(oldest[1], oldest[0])).unlink(missing_ok=True)
             self.size_bytes -= self._sizes[oldest[0]].pop(oldest[1])
 
+    def _close_if_full(self, kind: str) -> None:
+        if kind in self._open and self._sizes[kind][self._open[kind][0]] >= self._file_bytes:
+            self._close(kind)
+
     def _close(self, kind: str) -> None:
-        with suppress(OSError):
-            self._open.pop(kind)[1].close()
+        with suppress(OSError), self._open.pop(kind)[1] as file:
+            os.fsync(file.fileno())
