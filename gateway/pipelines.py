@@ -88,7 +88,8 @@ class Pipelines(Mapping[str, Pipeline]):
         if old and _is_read_alike(old, new):
             new = replace(new, reader=old.reader, source=old.source)
         if old and old.settings.capture and old.settings.capture == wanted.capture and not _can_stay(old, new):
-            raise UsageError(f"pipelines.{name}: it is in the middle of its capture, so this change needs a restart")
+            advice = "make this change in the gateway's own file, and restart it"
+            raise UsageError(f"pipelines.{name}: its input cannot change in the middle of its capture; {advice}")
         return new
 
     async def _swap(self, settings: GatewaySettings, classifiers: Mapping[str, Classifier]) -> None:

@@ -79,6 +79,9 @@ class Updater:
 
     async def apply(self, pushes: Pushes) -> bool:
         """Whether any was settled. Layers may need each other, so they are tried together before one by one."""
+        fresh = {target: push for target, push in pushes.items() if target not in self._inbox.unfit}
+        if 0 < len(fresh) < len(pushes) and await self._attempt(fresh, blame=False):
+            return True  # without waiting for the self-tests of those that have failed before
         if len(pushes) > 1 and await self._attempt(pushes, blame=False):
             return True
         for push in sorted(pushes.values(), key=lambda push: push.version):
