@@ -88,14 +88,20 @@ def _pipeline(trial: Trial, stream: Stream, totals: Totals, truth: Truth) -> Htm
     labels = [(label, f"{count:,}", percent(count / totals.samples)) for label, count in totals.labels.items()]
     errors = Counter(each.error.error for _, each in stream.refusals).most_common(SHOWN_ROWS)
     cards = [
-        card("Where samples left, under each plan", _ladder(samples)),
+        card("Where samples left, under each plan", _ladder(samples), wide=True),
         card("Commonest results", table([("label", "samples", "share"), *labels[:SHOWN_ROWS]])),
         card("Latency", *_latency(samples, totals)),
-        *([card("Agreement and accuracy", table(rows))] if len(rows := _shares(samples, totals)) > 1 else []),
+        *(
+            [card("Agreement and accuracy", table(rows), wide=True)]
+            if len(rows := _shares(samples, totals)) > 1
+            else []
+        ),
         *_alternatives(samples, truth, DAY_S / max(trial.running_s(stream.gateway), 1)),
     ]
     if errors:
-        cards.append(card("Commonest errors", table([("error", "samples"), *((e, f"{n:,}") for e, n in errors)])))
+        cards.append(
+            card("Commonest errors", table([("error", "samples"), *((e, f"{n:,}") for e, n in errors)]), wide=True)
+        )
     models = ", ".join(dict.fromkeys(seen.model.model for seen in samples))
     return section(
         f"{stream.pipeline} on {stream.gateway}", f"{totals.samples:,} samples, by {models}.{kept_local}", cards
@@ -108,7 +114,7 @@ def _ladder(samples: Sequence[Seen]) -> Html:
     left = Counter((seen.plan.name, local if seen.offloaded else seen.exit - 1) for seen in samples)
     plans = Counter(seen.plan.name for seen in samples)
     rows = [(name, [left[name, at] / count for at in range(local + 1)], f"{count:,}") for name, count in plans.items()]
-    return stacked_bars([*ladder_names(manifest)[:local], "Cloud"], rows)
+    return stacked_bars([*ladder_names(manifest)[:local], "Offloaded"], rows)
 
 
 def _latency(samples: Sequence[Seen], totals: Totals) -> Iterator[Html]:
@@ -173,7 +179,7 @@ def _alternatives(samples: Sequence[Seen], truth: Truth, to_a_day: float) -> Ite
             "Replayed on the recorded confidences; a range is all that they can tell. A correction is an answer that "
             "the cloud overruled. What more offloads would have gained is not in the record."
         )
-        yield card("Under other plans", table([heading, *rows]), tag("p", tag("small", remark)))
+        yield card("Under other plans", table([heading, *rows]), tag("p", tag("small", remark)), wide=True)
     rows = [
         (
             f"{budget.share:.0%}",
@@ -187,7 +193,7 @@ def _alternatives(samples: Sequence[Seen], truth: Truth, to_a_day: float) -> Ite
     if rows:
         heading = ("of what was sent", "a day", "offloaded", "corrections lost", "accuracy" if rows[-1][-1] else "")
         remark = "With the least sure samples sent first. A day is 24 hours of running, at this trial's rate."
-        yield card("Under other budgets", table([heading, *rows]), tag("p", tag("small", remark)))
+        yield card("Under other budgets", table([heading, *rows]), tag("p", tag("small", remark)), wide=True)
 
 
 def _ms(milliseconds: float) -> str:

@@ -66,7 +66,7 @@ def timeline(trial: Trial) -> Iterator[Html]:
     events = sorted(_events(trial), key=lambda event: event[0])
     rows = [(moment(at_s), gateway, what) for at_s, gateway, what in events[-SHOWN_EVENTS:]]
     caption = "Events" if len(events) <= SHOWN_EVENTS else f"The last {SHOWN_EVENTS} of {len(events):,} events"
-    yield card(caption, tag("div", table([("time", "gateway", "event"), *rows], 3), class_="tall"))
+    yield card(caption, tag("div", table([("time", "gateway", "event"), *rows], 3), class_="tall"), wide=True)
 
 
 def _time_axis(start_s: float, end_s: float) -> Axis:

@@ -86,12 +86,16 @@ def accuracy(samples: Sequence[Seen], answers: Sequence[str], truth: Truth) -> S
     ]
     if not labelled:
         return None
-    occurred, checked = Counter(seen.sure for seen in samples), Counter(seen.sure for seen, _ in labelled)
-    weights = np.array([occurred[seen.sure] / checked[seen.sure] for seen, _ in labelled])
+    occurred, checked = Counter(map(_kind, samples)), Counter(_kind(seen) for seen, _ in labelled)
+    weights = np.array([occurred[_kind(seen)] / checked[_kind(seen)] for seen, _ in labelled])
     right = [is_right for _, is_right in labelled]
     value, worth = float(np.average(right, weights=weights)), round(weights.sum() ** 2 / (weights**2).sum())
     low, high = interval(round(value * worth), worth)
     return Share(sum(right), len(right), value, min(low, value), max(high, value))
+
+
+def _kind(seen: Seen) -> tuple[str, str, bool]:
+    return seen.run.header.gateway, seen.model.pipeline, seen.sure
 
 
 def _percentiles(latencies_s: Sequence[float]) -> dict[str, float] | None:

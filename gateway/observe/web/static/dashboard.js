@@ -59,6 +59,7 @@ const count = (number) => number.toLocaleString("en");
 const short = (number) => count(Number(number.toPrecision(number >= 100 ? 3 : 2)));
 const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+const plural = (number, thing) => `${count(number)} ${thing}${number === 1 ? "" : "s"}`;
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const milliseconds = (ms) => (ms < 1000 ? `${short(ms)} ms` : `${short(ms / 1000)} s`);
 
@@ -77,7 +78,7 @@ function span(seconds) {
 
 function header({ status, uptime_s }, lost) {
   const alarms = Object.keys(status.alarms).length;
-  const [tone, words] = lost ? ["bad", "No answer"] : alarms ? ["warn", `${alarms} alarm${alarms > 1 ? "s" : ""}`] : ["good", "Working"];
+  const [tone, words] = lost ? ["bad", "No answer"] : alarms ? ["warn", plural(alarms, "alarm")] : ["good", "Working"];
   const facts = [`Offramp ${status.version}`, `up ${span(uptime_s)}`];
   if (status.config_version) facts.push(`config ${status.config_version}`);
   if (status.trial) facts.push(`recording, ${size(status.trial.bytes)}`);
@@ -115,7 +116,7 @@ function vitals({ status }) {
     }),
     budget
       ? tile("Budget", size(budget.spent_bytes),
-          `of ${size(budget.bytes)} · ${budget.rationing ? "rationing" : `renews in ${span(budget.renews_in_h * 3600)}`}`,
+          `of ${size(budget.bytes)} · ${budget.rationing ? "rationing" : `${span(budget.renews_in_h * 3600)} to go`}`,
           { share: budget.spent_bytes / budget.bytes, tone: budget.rationing ? "warn" : "" })
       : tile("Sent", size(sent), "no budget is set"),
     tile("Outbox", count(status.outbox), status.outbox ? `${size(status.outbox_bytes)} waiting for the cloud` : "nothing is waiting"));
@@ -173,7 +174,7 @@ function figures(status, view) {
       latency("Cloud answer", view.cloud_ms, "none of late"),
       figure("Sent", size(status.sent_bytes), `${size(status.sent_bytes / (status.samples || 1))} for each sample`),
       audits.count
-        ? figure("Agreement", percent(audits.agreement, 1), `${percent(audits.low)} to ${percent(audits.high)}, ${count(audits.count)} audit${audits.count > 1 ? "s" : ""}`)
+        ? figure("Agreement", percent(audits.agreement, 1), `${percent(audits.low)} to ${percent(audits.high)}, ${plural(audits.count, "audit")}`)
         : figure("Agreement", "–", view.audit ? "no audit yet" : "audits are off"),
     ],
     status.drift && figure("Drift", Object.keys(status.drift).filter((kind) => status.drift[kind]).join(", ") || "None", "since calibration"),
@@ -195,7 +196,7 @@ function sample({ number, picture, age_s, local, closing, audit_label }) {
     answer(`local exit${Math.min(local.exit - 1, 2)}`, `Exit ${local.exit}`, local.label, percent(local.confidence)),
     cloud ? answer("cloud0", "Cloud", cloud.label, percent(cloud.confidence))
       : audit_label != null ? answer("cloud1", "Audit", audit_label, "audit")
-      : h("p.answer.remark", reason ? REASONS[reason] ?? reason.replaceAll("_", " ") : local.final ? `sure at exit ${local.exit}` : "asking the cloud…"),
+      : h("p.answer.remark", reason ? REASONS[reason] ?? reason.replaceAll("_", " ") : local.final ? `left at exit ${local.exit}` : "asking the cloud…"),
     h("p.source", { title: `${source}\n${local.id}` }, h("span", source), h("small", age_s ? span(age_s) : "now")));
 }
 
@@ -209,7 +210,7 @@ function pipeline(name, status, view) {
         h("p", capital(status.why), !status.floor_holds && "; accuracy is below the floor"))),
     h("div.live", ladder(view), rate(view)),
     figures(status, view),
-    view.recent.length > 0 && h("div.recent", h("h3", "Recent samples", h("small", "the gateway's answer, then the cloud's")), h("ul", view.recent.map(sample))));
+    view.recent.length > 0 && h("div.recent", { class: view.kind }, h("h3", "Recent samples", view.cloud_model && h("small", "the gateway's answer, then the cloud's")), h("ul", view.recent.map(sample))));
 }
 
 // Tables.
@@ -225,10 +226,10 @@ function table(name, remark, columns, rows) {
 function devices({ devices, status }) {
   const rows = devices.map((each) => [
     each.label === "unknown" ? `Unknown, perhaps ${each.best_guess}` : each.label,
-    percent(each.confidence), each.device, each.ip, count(each.flows),
+    percent(each.confidence), each.device, each.ip, plural(each.flows, "flow"),
   ]);
   const remark = status.devices > rows.length ? `the latest ${rows.length} of ${count(status.devices)}` : count(rows.length);
-  return rows.length > 0 && table("Devices", remark, ["Type", "Confidence", "Device", "Address", "Flows"], rows);
+  return rows.length > 0 && table("Devices", remark, ["Type", "Confidence", "Device", "Address", "Seen"], rows);
 }
 
 function errors({ errors }) {
