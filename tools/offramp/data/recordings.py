@@ -139,7 +139,7 @@ def labelled_windows(files: Iterable[Iterable[Block]], spec: SensorInput, path: 
             faults.append(f"{refused[0].file}, row {refused[0].row}: {refused[0].fault}")
             faults[-1] += f" (and {len(refused) - 1} more)" if len(refused) > 1 else ""
     if not examples:
-        short = f"{path}: no row has a label, or none lasts for {spec.length} readings in a row, with no gap; a window needs that many"
+        short = f"{path}: no row has a label, or none lasts for a window of {spec.length} readings with no gap"
         raise OfframpError(faults[0] if faults else short)
     for fault in faults:
         click.echo(f"skipped {fault}", err=True)
@@ -166,7 +166,9 @@ def _windows(blocks: Iterable[Block], spec: SensorInput, by_label: bool) -> Iter
         data, finite = block.readings.tobytes(), np.isfinite(block.readings)
         times = [None] * len(finite) if block.times is None else [t if t == t else None for t in block.times.tolist()]
         labels = block.labels if by_label else None
-        for at, (group, time, usable) in enumerate(zip(block.groups, times, np.all(finite, axis=1).tolist(), strict=True)):
+        for at, (group, time, usable) in enumerate(
+            zip(block.groups, times, np.all(finite, axis=1).tolist(), strict=True)
+        ):
             stream, rows = streams.get(group) or streams.setdefault(group, (Stream(shape), deque(maxlen=spec.length)))
             label = None
             if labels is not None:
