@@ -43,12 +43,11 @@ class ConfidenceDrift:
     """Whether the first rung's confidence ranks lower, or much higher, than it did at calibration."""
 
     SHIFT = 0.05  # of the mean rank, which the test is quickest to find
-    SLACK = 0.005
     SURER_SLACK = 0.2  # a site with few classes is often easier than the calibration data
 
     def __init__(self, quantiles: Sequence[float], calibration_samples: int) -> None:
         self._quantiles = quantiles
-        self._slack = self.SLACK + 1.5 * math.sqrt(RANK_VARIANCE / calibration_samples) + self.SHIFT / 2
+        self._slack = 1.5 * math.sqrt(RANK_VARIANCE / calibration_samples) + self.SHIFT / 2
         self.lower, self.higher = Cusum(alarm_nats=10), Cusum(alarm_nats=10)
 
     def sample(self, confidence: float) -> None:

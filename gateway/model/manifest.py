@@ -14,6 +14,7 @@ FORMAT = 1
 # Confidence lies in [0, 1], and a sample leaves when its confidence is above the threshold.
 ALWAYS_LEAVE = -1.0
 NEVER_LEAVE = 1.0
+DRIFT_MEASURE: Measure = "entropy"  # a darkened frame moves it more than it moves the margin
 
 
 class Rung(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,7 +69,7 @@ class Calibration(msgspec.Struct, frozen=True):
     measure: Measure = "margin"
     tolerance: float = 0.0  # the loss of accuracy that was allowed, as a fraction
     guarantee: float | None = None  # the probability with which the normal plan keeps the tolerance
-    # The first rung's confidence at 5%, 10% ... 95% of the samples. Every sample runs that rung, under any plan.
+    # The first rung's DRIFT_MEASURE at 5%, 10% ... 95% of the samples. Every sample runs that rung, under any plan.
     confidence_quantiles: tuple[float, ...] = ()
 
     @property

@@ -15,6 +15,7 @@ from gateway.inputs.sample import Tensor
 from gateway.model.bundle import Bundle
 from gateway.model.graph import check_self_contained
 from gateway.model.ladder import Logits, Probabilities, Rule, calibrated, confidence
+from gateway.model.manifest import DRIFT_MEASURE
 from gateway.settings.image import Region
 from gateway.settings.runtime import TENSORRT, Options, RuntimeSettings
 
@@ -30,7 +31,7 @@ class Answer:
     probabilities: Probabilities
     exit: int  # the last local rung that ran, from 1
     sure: bool  # False: the rule would have it climb to the cloud
-    first_confidence: float | None = None  # at the first rung, by the measure of a calibrated bundle
+    first_confidence: float | None = None  # the first rung's DRIFT_MEASURE, if the bundle is calibrated
 
 
 class Runner:
@@ -76,8 +77,8 @@ class Runner:
                 for at in np.flatnonzero(~np.isfinite(logits).all(axis=1)):
                     logits[at], outcomes[rows[at]] = 0, BadSample("the model's scores for it are not finite")
             probabilities = calibrated(logits, rung, probabilities)
-            if index == 0 and (calibration := self.manifest.calibration):
-                first = dict(zip(rows, confidence(probabilities, calibration.measure).tolist(), strict=True))
+            if index == 0 and self.manifest.calibration:
+                first = dict(zip(rows, confidence(probabilities, DRIFT_MEASURE).tolist(), strict=True))
             is_last = index == len(self._sessions) - 1
             for at, sure in enumerate(rule.leaves(probabilities, index).tolist()):
                 if sure or is_last:

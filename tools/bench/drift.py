@@ -11,6 +11,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 from gateway.learn.drift import AgreementDrift, ConfidenceDrift
 from gateway.model.bundle import open_bundle
 from gateway.model.ladder import calibrated, confidence
+from gateway.model.manifest import DRIFT_MEASURE
 from gateway.model.runner import Runner
 from offramp.calibration.goal import Goal
 from offramp.calibration.outcomes import outcomes_of
@@ -23,8 +24,8 @@ STREAMS, STREAM_SAMPLES, AUDIT = 100, 10_000, 0.01
 SHIFTS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "unshifted": lambda image: image,
     "blurred by 2 px": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
-    "blurred by 4 px": lambda image: image.filter(ImageFilter.GaussianBlur(4)),
     "darkened to 30%": lambda image: ImageEnhance.Brightness(image).enhance(0.3),
+    "darkened to 20%": lambda image: ImageEnhance.Brightness(image).enhance(0.2),
     "darkened to 15%": lambda image: ImageEnhance.Brightness(image).enhance(0.15),
 }
 FILE = click.Path(exists=True, path_type=Path)
@@ -55,7 +56,7 @@ def camera(bundle: Path, data: Path) -> None:
         for example in examples:
             shift(Image.open(example.file).convert("RGB")).save(encoded := io.BytesIO(), "JPEG", quality=90)
             found.append(
-                confidence(calibrated(runner.logits([encoded.getvalue()])[0], runner.manifest.rungs[0]), "margin")
+                confidence(calibrated(runner.logits([encoded.getvalue()])[0], runner.manifest.rungs[0]), DRIFT_MEASURE)
             )
         shifted = np.concatenate(found)
         if name == "unshifted":
@@ -78,19 +79,21 @@ def unshifted(scores: Path) -> None:
     subject = on_saved_scores(scores)
     rungs = all_rungs(subject.manifest)
     outcomes = outcomes_of(rungs, subject.scores, "margin")
+    watched = outcomes_of(rungs, subject.scores, DRIFT_MEASURE).confidence[0]
     for samples in (500, 4000):
         raised = 0
         for random in map(np.random.default_rng, range(STREAMS)):
             known, others = np.split(random.permutation(len(subject.scores)), [samples])
             calibration = planned(rungs, subject.scores.rows(known), Goal()).calibration
-            plan, stream = calibration.plans[calibration.normal], outcomes.rows(random.choice(others, STREAM_SAMPLES))
+            rows = random.choice(others, STREAM_SAMPLES)
+            plan, stream = calibration.plans[calibration.normal], outcomes.rows(rows)
             audited = ~stream.under(plan.thresholds).offloaded & (random.random(STREAM_SAMPLES) < AUDIT)
             agreement, fired = AgreementDrift(), False
             for agrees in (stream.answers[0] == stream.answers[-1])[audited]:
                 agreement.audit(agrees, plan.agreement or 0, samples * (1 - plan.offload_share))
                 fired |= agreement.alarmed
             drift = ConfidenceDrift(calibration.confidence_quantiles, samples)
-            raised += fired or first_alarm(drift, stream.confidence[0]) <= STREAM_SAMPLES
+            raised += fired or first_alarm(drift, watched[rows]) <= STREAM_SAMPLES
         click.echo(f"calibrated on {samples}: {raised} of {STREAMS} streams raise an alarm")
 
 

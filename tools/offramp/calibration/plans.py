@@ -7,12 +7,23 @@ import numpy as np
 from msgspec.structs import replace
 
 from gateway.errors import OfframpError
-from gateway.model.manifest import ALWAYS_LEAVE, NEVER_LEAVE, Calibration, CloudRung, LocalRung, Manifest, Plan, Rung
+from gateway.model.ladder import confidence
+from gateway.model.manifest import (
+    ALWAYS_LEAVE,
+    DRIFT_MEASURE,
+    NEVER_LEAVE,
+    Calibration,
+    CloudRung,
+    LocalRung,
+    Manifest,
+    Plan,
+    Rung,
+)
 from offramp.calibration.goal import Goal
 from offramp.calibration.grid import grid_of
 from offramp.calibration.guarantee import ORDERING_FOLDS, certified
 from offramp.calibration.outcomes import Decisions, Outcomes, balancing, losses_of, outcomes_of
-from offramp.calibration.scores import Floats, Indices, Scores, folds
+from offramp.calibration.scores import Floats, Indices, Scores, climb, folds
 from offramp.calibration.search import normal_cell, spread_of_cells
 from offramp.calibration.temperature import fit_rungs
 
@@ -66,7 +77,7 @@ def planned(fitted: tuple[Rung, ...], scores: Scores, goal: Goal) -> Fit:
     loss = max(outcomes.mean(outcomes.under(normal).at_exit(kind)) for kind in losses)
     others = [_plan(outcomes, losses, grid.thresholds(cell)) for cell in spread_of_cells(grid, normal_plan, loss)]
     plans = unbeaten(normal_plan, others)
-    quantiles = _quantiles(outcomes.confidence[0].astype(float), outcomes.weights)
+    quantiles = _quantiles(confidence(next(climb(fitted, scores)), DRIFT_MEASURE).astype(float), outcomes.weights)
     calibration = Calibration(
         plans=plans,
         normal=plans.index(normal_plan),
