@@ -18,13 +18,13 @@ from typing import Any
 
 import click
 import psutil
-from tests.rig import temporary_site, wait_for
-from tests.web import Web
 
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import open_bundle
 from offramp.data.kinds import read_data
+from tests.rig import temporary_site, wait_for
+from tests.web import Web
 
 
 def payloads(bundle: Path, data: Path) -> list[bytes]:
