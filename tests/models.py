@@ -15,7 +15,7 @@ from gateway.model.manifest import Calibration, CloudModel, LocalRung, Manifest,
 COLOURS = ("red", "green", "blue")
 
 
-def colour_graph(weights):
+def colour_graph(weights, side=16):
     """A graph whose logits are the frame's mean colour, from 0 to 1, times a 3 x classes matrix."""
     weights = np.float32(weights) / 255
     graph = helper.make_graph(
@@ -25,18 +25,18 @@ def colour_graph(weights):
             helper.make_node("MatMul", ["colour", "weights"], ["logits"]),
         ],
         "colour",
-        [helper.make_tensor_value_info("pixels", TensorProto.UINT8, ["batch", 16, 16, 3])],
+        [helper.make_tensor_value_info("pixels", TensorProto.UINT8, ["batch", side, side, 3])],
         [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", weights.shape[1]])],
         [numpy_helper.from_array(weights, "weights")],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
 
 
-def colour_bundle(name="small", weights=None, labels=COLOURS):
+def colour_bundle(name="small", weights=None, labels=COLOURS, side=16):
     """Names a frame's strongest colour: sure of a pure one, unsure of grey."""
     weights = 10 * np.eye(3) if weights is None else weights
-    manifest = Manifest(name=name, labels=labels, rungs=(LocalRung(input=ImageInput(16, 16)),))
-    return Bundle(manifest, (colour_graph(weights),))
+    manifest = Manifest(name=name, labels=labels, rungs=(LocalRung(input=ImageInput(side, side)),))
+    return Bundle(manifest, (colour_graph(weights, side),))
 
 
 def save_door_bundles(folder):
