@@ -123,12 +123,13 @@ class Updater:
             log.warning("the gateway ended while it was applying a push; trying again", targets=list(pushes))
         try:
             settings = layers.settings({**layers.record.layers, **pushes})
-            changed = settings != layers.settings(layers.record.layers)
-            if not await self._save(attempting(layers.record, pushes)):
+            in_force = layers.settings(layers.record.layers)
+            # Loading a model is what could crash, so only that is worth a wait for the disk beforehand.
+            if _models(settings) - _models(in_force) and not await self._save(attempting(layers.record, pushes)):
                 raise OfframpError(NO_DISK)
             swap = await self._apply(settings)
             before = layers.record
-            record = applied(before, pushes, self._health.begin(swap.risky), changed)
+            record = applied(before, pushes, self._health.begin(swap.risky), settings != in_force)
             if not await self._save(replace(record, trial=None) if self._is_proven(settings, pushes) else record):
                 layers.record = before
                 await swap.undo()
@@ -138,7 +139,8 @@ class Updater:
             if blame and isinstance(error, BadBundle):
                 await self.fail(pushes, problem)
                 return True
-            await self._save(replace(layers.record, attempts={}))
+            if layers.record.attempts:
+                await self._save(replace(layers.record, attempts={}))
             if blame:
                 self._unfit(pushes, problem)
             return False
@@ -216,3 +218,7 @@ class Updater:
         for target, push in pushes.items():
             if self._inbox.pending.get(target) is push:
                 self._inbox.unfit[target] = Verdict(push.version, push.id, problem)
+
+
+def _models(settings: GatewaySettings) -> set[tuple[object, ...]]:
+    return {(name, pipeline.bundle, pipeline.region) for name, pipeline in settings.pipelines.items()}
