@@ -25,6 +25,7 @@ READ_EVERY_S = 60  # and within a second of any change that matters
 SAMPLES_WITHIN_S = 1.0  # in each write; a slow disk costs samples before it costs decisions
 MOST_NOTES = 50_000
 MOST_NOTED_BYTES = 32_000_000
+SMALL_BYTES = 8000  # holding such a sample for a moment costs less than letting go of it
 
 
 class Recorder:
@@ -76,9 +77,12 @@ class Recorder:
         if len(self._notes) >= MOST_NOTES:
             self._missed += 1
             return
-        self._noted_bytes += size_bytes
-        if self._noted_bytes > MOST_NOTED_BYTES and isinstance(event, Decision):
-            event = replace(event, sample=None)
+        if isinstance(event, Decision):
+            unwanted = size_bytes > SMALL_BYTES and not self._scribe.may_keep(event)
+            if unwanted or self._noted_bytes > MOST_NOTED_BYTES:
+                event = replace(event, sample=None)
+            else:
+                self._noted_bytes += size_bytes
         self._notes.append((time.monotonic(), setup, event, size_bytes))
 
     def _setup(self, name: str) -> Setup | None:

@@ -58,6 +58,13 @@ class Scribe:
         self._undecided_bytes = 0
         self._encoder = msgspec.json.Encoder()
 
+    def may_keep(self, decision: Decision) -> bool:
+        """Whether the sample could be wanted, now or once the cloud has answered. Any thread may ask."""
+        keeping = self._keeping
+        if isinstance(keeping, str):
+            return keeping == "all" or (keeping == "uncertain" and not decision.sure)
+        return decision.result.label in keeping or not decision.result.final
+
     def write(self, notes: Sequence[Note], samples_until_s: float) -> int:
         """Returns how many samples it left out, to be done by that time. Raises `OSError`."""
         try:
@@ -107,11 +114,11 @@ class Scribe:
                     yield held[0], event.key, held[1]
             elif setup is None or isinstance(setup.model.manifest.input, FlowInput):
                 continue  # packets can hold passwords
-            elif isinstance(event, Decision):
+            elif isinstance(event, Decision) and self.may_keep(event):
                 data = event.sample.data if event.sample else None
-                if keeping == "all" or (keeping == "uncertain" and not event.sure) or event.result.label in labels:
+                if not labels or event.result.label in labels:
                     yield setup, event.key, data
-                elif labels and data and not event.result.final:
+                elif data:
                     self._hold(event.key, setup, data)
             elif isinstance(event, Audit) and (sample := event.decision.sample):
                 found = event.decision.result.label not in labels and _label(event, setup) in labels

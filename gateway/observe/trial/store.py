@@ -13,6 +13,7 @@ from gateway.observe.trial.entries import LOG, SAMPLES, file_name, numbered_file
 FILES_IN_THE_CAP = 16
 LARGEST_FILE_BYTES = 64_000_000
 SAMPLES_KEEP_SHARE = 0.5  # of the cap; down to this, old samples go before old decisions do
+BUFFER_BYTES = 2**16  # small samples share a system call, since each call hands the interpreter to another thread
 SYNC_EVERY_S = 30  # bounds what a power cut costs, and the wear on an SD card
 LEFT_FREE_BYTES = 100_000_000  # for the outbox and the system
 
@@ -51,6 +52,8 @@ class Store:
     def add_lines(self, lines: bytes) -> None:
         """As a gzip member of their own, which has its own checksum."""
         self._append(LOG, gzip.compress(lines, compresslevel=1, mtime=0))
+        for _, file in self._open.values():
+            file.flush()
         if time.monotonic() - self._synced_s > SYNC_EVERY_S:
             self._synced_s = time.monotonic()
             for _, file in self._open.values():
@@ -73,7 +76,7 @@ class Store:
         if kind not in self._open:
             # One count for both kinds, so that the number of a deleted file, which a log may name, is never reused.
             number = 1 + max((number for sizes in self._sizes.values() for number in sizes), default=0)
-            self._open[kind] = number, (self.folder / file_name(number, kind)).open("xb")
+            self._open[kind] = number, (self.folder / file_name(number, kind)).open("xb", BUFFER_BYTES)
             self._sizes[kind][number] = 0
         number, file = self._open[kind]
         self._make_room(len(data))
@@ -81,7 +84,6 @@ class Store:
         self._sizes[kind][number] += len(data)
         self.size_bytes += len(data)
         file.write(data)
-        file.flush()
         return number, offset
 
     def _make_room(self, wanted_bytes: int) -> None:
@@ -101,4 +103,5 @@ class Store:
 
     def _close(self, kind: str) -> None:
         with suppress(OSError), self._open.pop(kind)[1] as file:
+            file.flush()
             os.fsync(file.fileno())
