@@ -283,7 +283,19 @@ def test_a_gateway_learns_its_site_by_record_export_train_and_push(site, broker,
     data, bundle = site.folder / "data", site.folder / "site.bundle"
     for words in (
         ("trial", "export", site.folder / "state-gw", "-o", data),
-        ("train", data, "--input", "image", "-o", bundle, "--teacher", site.folder / "large.bundle", "--epochs", 30),
+        (
+            "train",
+            data,
+            "--input",
+            "image",
+            "-o",
+            bundle,
+            "--teacher",
+            site.folder / "large.bundle",
+            "--epochs",
+            30,
+            "--no-int8",
+        ),
     ):
         done = offramp(*words)
         assert done.returncode == 0, done.stderr

@@ -39,6 +39,8 @@ async def findings(config: Path) -> AsyncIterator[Finding]:
     settings = load_settings(config, WorkerSettings) if is_worker else load_settings(config, GatewaySettings)
     yield Finding("ok", "settings", f"{config} is a {'worker' if is_worker else 'gateway'}'s file")
     with blaming(f"{config}: ", UsageError):
+        if settings.http:
+            settings.http.secret()
         async for finding in _worker(settings) if isinstance(settings, WorkerSettings) else _gateway(settings):
             yield finding
 
