@@ -27,7 +27,7 @@ class _Planes(nn.Module):
         return pixels.permute(0, 3, 1, 2).float()
 
 
-def _convolution(inputs: int, outputs: int, stride: int = 1, pool: bool = False) -> nn.Sequential:
+def convolution_block(inputs: int, outputs: int, stride: int = 1, pool: bool = False) -> nn.Sequential:
     # Pooling before the norm leaves it a quarter of the work.
     pooling = [nn.MaxPool2d(2, ceil_mode=True)] if pool else []
     convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
@@ -35,7 +35,7 @@ def _convolution(inputs: int, outputs: int, stride: int = 1, pool: bool = False)
     return nn.Sequential(convolution, *pooling, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def _flat_heads(segments: list[nn.Module], classes: int, sample: Tensor) -> list[nn.Module]:
+def flat_heads(segments: list[nn.Module], classes: int, sample: Tensor) -> list[nn.Module]:
     """In a tiny image, where a feature is says as much as what it is; and one product is the cheapest head there is."""
     features, heads = torch.from_numpy(np.array(sample[:2])), list[nn.Module]()
     for segment in segments:
@@ -51,23 +51,23 @@ def tiny(classes: int, sample: Tensor) -> Network:
     # With no padding, the norm takes out the pixels' offset and scale, and is itself folded into the convolution.
     stem = [_Planes(), nn.Conv2d(sample.shape[-1], 16, 4, stride=2, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
     segments: list[nn.Module] = [
-        nn.Sequential(*stem, _convolution(16, 32, stride=2)),
-        nn.Sequential(_convolution(32, 48), _convolution(48, 48)),
-        nn.Sequential(_convolution(48, 64), _convolution(64, 64)),
+        nn.Sequential(*stem, convolution_block(16, 32, stride=2)),
+        convolution_block(32, 32),
+        nn.Sequential(convolution_block(32, 48), convolution_block(48, 48)),
     ]
-    return Network(segments, _flat_heads(segments, classes, sample))
+    return Network(segments, flat_heads(segments, classes, sample))
 
 
 def tiny_large(classes: int, sample: Tensor) -> Network:
     """A worker's model for the same images."""
     body = nn.Sequential(
         Scaled([float(sample.mean())], [float(sample.std()) + 1]),
-        _convolution(sample.shape[-1], 32),
-        _convolution(32, 64, pool=True),
-        _convolution(64, 64),
-        _convolution(64, 128, pool=True),
-        _convolution(128, 128),
-        _convolution(128, 192, pool=True),
-        _convolution(192, 192),
+        convolution_block(sample.shape[-1], 32),
+        convolution_block(32, 64, pool=True),
+        convolution_block(64, 64),
+        convolution_block(64, 128, pool=True),
+        convolution_block(128, 128),
+        convolution_block(128, 192, pool=True),
+        convolution_block(192, 192),
     )
     return Network([body], [nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(192, classes))])

@@ -1,0 +1,86 @@
+"""The real gateway and worker, each a process with an ordinary config file."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.errors import OfframpError
+from gateway.process.lifetime import STOP_WITHIN_S, wait
+from gateway.settings.load import ENVIRONMENT_PREFIX
+from offramp.demo import CLOUD_BUNDLE, EDGE_BUNDLE
+from offramp.demo.camera import TOPIC
+
+ID = "demo"
+PIPELINE = "clothes"
+
+
+def gateway_config(url: str) -> str:
+    return f"""
+id = "{ID}"
+
+[broker]
+url = "{url}"
+protocol = "3.1.1"
+
+[pipelines.{PIPELINE}]
+topics = ["{TOPIC}"]
+bundle = {json.dumps(str(EDGE_BUNDLE), ensure_ascii=False)}
+field = "image"
+id_field = "id"
+"""
+
+
+def worker_config(url: str) -> str:
+    return f"""
+id = "{ID}"
+bundles = [{json.dumps(str(CLOUD_BUNDLE), ensure_ascii=False)}]
+shared = false
+
+[broker]
+url = "{url}"
+protocol = "3.1.1"
+"""
+
+
+@dataclass(frozen=True)
+class Daemon:
+    process: asyncio.subprocess.Process
+    log: Path
+
+    def check(self) -> None:
+        if self.process.returncode is not None:
+            last_lines = "\n".join(self.log.read_text("utf-8").splitlines()[-10:])
+            raise OfframpError(f"the demo's {self.log.stem} ended with status {self.process.returncode}:\n{last_lines}")
+
+
+@asynccontextmanager
+async def daemon(command: str, config: str, file: Path) -> AsyncIterator[Daemon]:
+    """Write `config` to `file`, and run `offramp COMMAND` on it."""
+    await asyncio.to_thread(file.write_text, config, "utf-8")
+    # The user's own settings would point the demo at their real broker.
+    environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(ENVIRONMENT_PREFIX)}
+    log = file.with_suffix(".log")
+    with log.open("wb") as output:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "offramp.demo.child", command, "-c", file),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            cwd=file.parent,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the demo, which still wants their last answers
+        )
+    try:
+        yield Daemon(process, log)
+    finally:
+        assert process.stdin
+        process.stdin.close()
+        if not await wait(asyncio.ensure_future(process.wait()), STOP_WITHIN_S + 1):
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
