@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from gateway.mqtt.client import Client
+from gateway.mqtt.client import MAX_MESSAGE_BYTES, Client
 from gateway.mqtt.connection import Delivery, Identity
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import until
@@ -30,7 +30,8 @@ LOOKS = 10
 
 async def started(broker: Any, client_id: str, *filters: str) -> Client:
     """The gateway's own client, which costs a load generator far less than paho's threads."""
-    client = Client(client_id, BrokerSettings(url=broker.url), Identity(client_id), Alarms())
+    settings = BrokerSettings(url=broker.url, max_packet_bytes=MAX_MESSAGE_BYTES)
+    client = Client(client_id, settings, Identity(client_id), Alarms())
     client.filters = filters
     client.start()
     await until(lambda: client.connected, 30)
