@@ -12,7 +12,7 @@ UNKNOWN = "unknown"
 FADE = 0.995
 LEAST_PROBABILITY = 1e-3  # no one flow may rule a type out
 # Chosen by leaving types out of training: lower lets strangers pass for known types, and higher gains little.
-SURE_FROM = 0.7
+SURE_FROM = 0.8
 
 
 def usual_address(known: str | None, latest: str | None) -> str | None:
