@@ -10,7 +10,7 @@ from gateway.inputs.kinds import Input
 from gateway.inputs.sample import Tensor
 
 SIDE = 160
-QUALITY = 80
+QUALITY = 92
 POINTS = 80
 COLOURS = ("#3b82f6", "#f08c1a", "#14b8a6", "#a855f7", "#ec4899", "#84cc16")
 

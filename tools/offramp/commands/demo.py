@@ -8,7 +8,7 @@ import click
     "--seconds",
     type=click.FloatRange(0, min_open=True),
     metavar="N",
-    help="How long the camera runs.  [default: until it has shown each image once]",
+    help="How long the camera runs.  [default: each image once, and on while the dashboard is open]",
 )
 def command(seconds: float | None) -> None:
     """Run a broker, a gateway, a worker and a simulated camera on this machine, and keep score."""

@@ -14,12 +14,13 @@ from gateway.process.lifetime import STOP_WITHIN_S, wait
 from gateway.settings.load import ENVIRONMENT_PREFIX
 from offramp.demo import CLOUD_BUNDLE, EDGE_BUNDLE
 from offramp.demo.camera import TOPIC
+from offramp.demo.dashboard import BATTERY_TOPIC
 
 ID = "demo"
 PIPELINE = "clothes"
 
 
-def gateway_config(url: str) -> str:
+def gateway_config(url: str, uplink_url: str, http_port: int) -> str:
     return f"""
 id = "{ID}"
 
@@ -27,11 +28,23 @@ id = "{ID}"
 url = "{url}"
 protocol = "3.1.1"
 
+[uplink]
+url = "{uplink_url}"
+protocol = "3.1.1"
+budget = "200MB/day"
+
+[battery]
+topic = "{BATTERY_TOPIC}"
+
+[http]
+listen = "127.0.0.1:{http_port}"
+
 [pipelines.{PIPELINE}]
 topics = ["{TOPIC}"]
 bundle = {json.dumps(str(EDGE_BUNDLE), ensure_ascii=False)}
 field = "image"
 id_field = "id"
+audit = 0.05
 """
 
 

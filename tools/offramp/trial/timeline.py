@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from offramp.calibration.summary import size
-from offramp.report.charts import COLOURS, Axis, Series, chart, round_ticks
+from offramp.report.charts import COLOURS, WIDTH, Axis, Series, chart, round_ticks
 from offramp.report.page import Html, card, table, tag
 from offramp.trial.record import Trial
 
@@ -57,12 +57,15 @@ def timeline(trial: Trial) -> Iterator[Html]:
         total("sending everything", [seen.size_bytes for seen in samples], "c6"),
         total("sent", [seen.sent_bytes for seen in samples], "c1"),
     ]
-    yield card("Bytes so far", chart(across, _from_zero("", size, sums), sums))
+    charts = [("Bytes so far", _from_zero("", size, sums), sums)]
     if battery := _readings(trial, edges, lambda status: status["battery"] and status["battery"]["percent"], min):
-        yield card("Battery", chart(across, Axis("charge", "{:g}%".format, (0, 25, 50, 75, 100)), battery))
+        charts.append(("Battery", Axis("charge", "{:g}%".format, (0, 25, 50, 75, 100)), battery))
     outbox = _readings(trial, edges, lambda status: status["outbox"], max)
     if any(point[1] for each in outbox for point in each.points):
-        yield card("Outbox", chart(across, _from_zero("samples waiting", "{:g}".format, outbox), outbox))
+        charts.append(("Outbox", _from_zero("samples waiting", "{:g}".format, outbox), outbox))
+    for at, (title, up, series) in enumerate(charts):
+        alone = at == 0 and len(charts) % 2 == 1
+        yield card(title, chart(across, up, series, WIDE if alone else WIDTH), wide=alone)
     events = sorted(_events(trial), key=lambda event: event[0])
     rows = [(moment(at_s), gateway, what) for at_s, gateway, what in events[-SHOWN_EVENTS:]]
     caption = "Events" if len(events) <= SHOWN_EVENTS else f"The last {SHOWN_EVENTS} of {len(events):,} events"
@@ -70,7 +73,7 @@ def timeline(trial: Trial) -> Iterator[Html]:
 
 
 def _time_axis(start_s: float, end_s: float) -> Axis:
-    wanted_s = max(end_s - start_s, 1) / 5
+    wanted_s = max(end_s - start_s, 1) / 7
     step_s = next((step for step in STEPS_S if step >= wanted_s), 604800 * math.ceil(wanted_s / 604800))
     form = "%H:%M:%S" if step_s < 60 else "%H:%M" if step_s < 21600 else "%a %H:%M" if step_s < 86400 else "%d %b"
     ticks = range(math.floor(start_s / step_s), math.ceil(max(end_s, start_s + 1) / step_s) + 1)
