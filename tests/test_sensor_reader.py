@@ -80,6 +80,8 @@ def test_a_named_field_tells_devices_apart():
         [[0, 1, 2, 3], [4, 5, 6, 7]],
         [0, 4, 1, 5, 2, 6, 3, 7],
         {"b": [4, 5, 6, 7], "A": ["0", "1", 2, 3]},
+        [{"a": n, "b": str(n + 4), "time": n} for n in range(4)],
+        [{"n": name, "t": n - 3, "v": n + 4 * (name == "b")} for name in "ab" for n in range(4)],
     ],
 )
 def test_a_whole_sample_keeps_its_id_and_is_not_buffered(payload):
@@ -87,6 +89,20 @@ def test_a_whole_sample_keeps_its_id_and_is_not_buffered(payload):
     assert feed.values == [[[0, 1, 2, 3], [4, 5, 6, 7]]] * 3
     assert feed.samples[0].id == "s1"
     assert not feed.buffered
+
+
+def test_a_whole_sample_is_not_mixed_with_single_readings_before_it():
+    feed = Feed(FOUR).send(*counting(range(2)), [2, -2]).send([[n, -n] for n in range(10, 14)])
+    assert (feed.starts, feed.buffered) == ([10], False)
+
+
+def test_among_arrays_of_readings_of_many_lengths_none_is_a_whole_sample():
+    assert Feed(FOUR).send(counting(range(2)), counting(range(2, 6))).starts == [0, 2]
+
+
+def test_windows_take_the_id_of_the_message_that_completes_them():
+    feed = Feed(FOUR).send([[0, 0]] * 7, id="burst").send(*counting([7]), id="reading")
+    assert [sample.id for sample in feed.samples] == ["burst-0", "burst-1", "reading"]
 
 
 def test_saved_logits_stand_in_for_a_model():
@@ -208,6 +224,16 @@ def test_a_gap_starts_a_new_window(rate_hz, stamped):
         feed.send(*counting([n], time=n if stamped else None), after=0 if stamped else n - last)
         last = n
     assert feed.starts == [60]
+
+
+@pytest.mark.parametrize("before", [1, 2, 3])
+@pytest.mark.parametrize("gap_s", [0.2, 5, 20, 90, 20_000, 2e7])
+def test_a_gap_in_seconds_is_not_taken_for_a_step_of_a_finer_clock(before, gap_s):
+    feed = Feed(SensorInput(("a", "b"), 4, rate_hz=50))
+    for n in range(before + 5):
+        feed.send(*counting([n], time=n / 50 + gap_s * (n >= before)))
+    # A clock's very first step cannot show its unit, so there the next reading may be the first to count.
+    assert feed.starts in ([[before]] if before > 1 else [[1], [2]])
 
 
 def test_a_shed_reading_starts_a_new_window():

@@ -12,13 +12,13 @@ NAMES_IN_STATUS = 20
 
 
 class Device:
-    __slots__ = ("fault", "heard_s", "in_pieces", "pause_s", "round", "stream", "topic")
+    __slots__ = ("fault", "heard_s", "in_bursts", "pause_s", "round", "stream", "topic")
 
     def __init__(self, stream: Stream, topic: str, now_s: float) -> None:
         self.stream, self.topic, self.heard_s = stream, topic, now_s
         self.pause_s = 0.0  # its longest recent pause between messages
         self.round: Round | None = None
-        self.in_pieces = False  # whether its last message was other than a whole sample
+        self.in_bursts = False  # whether its last message held several readings, and was no whole sample
         self.fault: str | None = None  # why its last window or reading was refused
 
 

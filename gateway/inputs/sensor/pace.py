@@ -25,6 +25,7 @@ class Pace:
         "_fast_since",
         "_gap_s",
         "_gaps",
+        "_in_seconds",
         "_period_s",
         "_stamped",
         "_tick_s",
@@ -41,6 +42,7 @@ class Pace:
         self._at = math.nan
         self._stamped = False
         self._tick_s = 1.0
+        self._in_seconds = False  # whether the last step was an ordinary one, read as seconds
         self._together = 0  # how many readings share the last time: a burst's, or those within a coarse clock's tick
         self._usual_s = 0.0  # the longest recent step, for a model with no rate
         self._times: list[float] = []  # since the rate was last judged
@@ -75,8 +77,15 @@ class Pace:
     def _is_gap(self, step: float, count: int) -> bool:
         # A lost burst doubles the step. Among single readings, a few lost or late ones do no harm.
         allowed_s = (1.5 * count + 3.5) * self._period_s
-        if self._stamped and allowed_s and (step > allowed_s or self._tick_s != 1):
-            step *= self._tick_of(step, count)
+        if self._stamped and allowed_s:
+            if self._tick_s == 1:
+                if step > allowed_s and not self._in_seconds:
+                    self._tick_s = self._tick_of(step, count)
+                self._in_seconds = 0 < step <= allowed_s
+            elif 0 < step < 10 * count * self._period_s:  # what looked like milliseconds was a gap in seconds
+                self._tick_s, self._in_seconds = 1.0, True
+                return True
+            step *= self._tick_s
         if self._gap_s:
             allowed_s = self._gap_s + (count - 1) * self._period_s
         else:
@@ -89,15 +98,10 @@ class Pace:
         return step > allowed_s or step < -self._period_s or step < -allowed_s
 
     def _tick_of(self, step: float, count: int) -> float:
-        periods = step / (count * self._period_s)
-        if self._tick_s != 1:
-            if 0 < periods < 10:
-                self._tick_s = 1.0  # what looked like milliseconds was a gap in seconds
-                self.forget()
-        elif self._at < LONGEST_UPTIME:
-            slack = REPLAY_SPEED if count == 1 else RATE_TOLERANCE
-            self._tick_s = next((tick for tick in UPTIME_TICKS_S if 1 / slack <= periods * tick <= slack), 1.0)
-        return self._tick_s
+        """The unit in which this step would be an ordinary one, or else seconds."""
+        periods, slack = step / (count * self._period_s), REPLAY_SPEED if count == 1 else RATE_TOLERANCE
+        ticks_s = UPTIME_TICKS_S if self._at < LONGEST_UPTIME else ()
+        return next((tick_s for tick_s in ticks_s if 1 / slack <= periods * tick_s <= slack), 1.0)
 
     def forget(self) -> None:
         """The next readings do not follow on from the last, so the time between them is no measure of the rate."""

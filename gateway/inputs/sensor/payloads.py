@@ -39,7 +39,7 @@ class Piece(msgspec.Struct, gc=False):
 class Payloads:
     def __init__(self, spec: SensorInput, settings: PipelineSettings) -> None:
         self.channels = Channels(spec, settings)
-        self._width = len(spec.channels)
+        self._width, self._length = len(spec.channels), spec.length
         self._settings = settings
         self._field, self._time_field, self._device_field = settings.field, settings.time_field, settings.device_field
         self._packed = settings.packed and np.dtype(settings.packed.removesuffix("be"))
@@ -108,20 +108,15 @@ class Payloads:
         for name, value in zip(self.channels.names, values, strict=True):
             if not isinstance(value, list) or len(value) != len(values[0]):
                 raise BadSample(f"{name} is not an array of {len(values[0])} values, as {self.channels.names[0]} is")
-        columns = [numbers(value, name) for name, value in zip(self.channels.names, values, strict=True)]
-        return self._burst(device, document, np.array(columns).T)
+        return self._in_columns(device, document, values)
 
     def _array(self, topic: str, document: Any, body: list[Any]) -> list[Piece]:
         if not body:
             raise BadSample("the array is empty")
         if senml.is_senml(body):
-            return [
-                Piece(self._device(topic, reading, document), self.channels.in_object(reading), at=at)
-                for at, reading in senml.readings(body)
-            ]
+            return self._readings(topic, document, senml.readings(body))
         if all(isinstance(row, dict) for row in body):
-            rows = [(self._device(topic, row, document), self.channels.in_object(row), self._time(row)) for row in body]
-            return [Piece(device, values, None, at) for device, values, at in rows]
+            return self._readings(topic, document, [(self._time(row), row) for row in body])
         width, found = self._width, f"{len(body)} values"
         if not isinstance(body[0], list):
             table = numbers(body, "a value").reshape(-1, width) if len(body) % width == 0 else None
@@ -134,6 +129,23 @@ class Payloads:
         if table is None:
             raise BadSample(f"the array has {found}, and a reading has {width}: {', '.join(self.channels.names[:12])}")
         return [self._burst(self._device(topic, document), document, table)]
+
+    def _readings(self, topic: str, document: Any, rows: list[tuple[float | None, dict[str, Any]]]) -> list[Piece]:
+        """A piece for each row, unless together they are one window of one device, and so may be a whole sample."""
+        pieces = [Piece(self._device(topic, row, document), self.channels.in_object(row), at=at) for at, row in rows]
+        if not 1 < len(pieces) == self._length or self._settings.partial:
+            return pieces
+        device = pieces[0].device
+        if any(piece.device != device or ABSENT in piece.values for piece in pieces):
+            return pieces
+        whole = self._in_columns(device, document, list(zip(*(piece.values for piece in pieces), strict=True)))
+        if len(times := [piece.at for piece in pieces if piece.at is not None]) == len(pieces):
+            whole.times, whole.at = times, times[-1]
+        return [whole]
+
+    def _in_columns(self, device: str, document: Any, columns: Sequence[Sequence[Any]]) -> Piece:
+        table = [numbers(column, name) for name, column in zip(self.channels.names, columns, strict=True)]
+        return self._burst(device, document, np.array(table).T)
 
     def _burst(self, device: str, document: Any, table: NDArray[np.float64]) -> Piece:
         if not len(table):

@@ -62,7 +62,7 @@ class SensorReader(Reader):
                 raise self._too_long()
             for piece in pieces:
                 if piece.burst is None:
-                    outcomes += self._take_reading(piece, message, id)
+                    outcomes += self._take_reading(piece, message, id, len(pieces) > 1)
                 else:
                     outcomes += self._take_burst(piece, message, id)
         except BadSample as error:
@@ -104,7 +104,7 @@ class SensorReader(Reader):
     def status(self) -> Mapping[str, object]:
         return self._status
 
-    def _take_reading(self, piece: Piece, message: Message, id: str | None) -> Sequence[Outcome]:
+    def _take_reading(self, piece: Piece, message: Message, id: str | None, in_burst: bool) -> Sequence[Outcome]:
         apart, now_s = piece.by_topic or self._partial, message.running_s
         if piece.values[0] is ABSENT and all(value is ABSENT for value in piece.values):
             if piece.by_topic or (self._partial and piece.device in self._devices.known):
@@ -112,7 +112,7 @@ class SensorReader(Reader):
             raise self._payloads.missing(range(len(self._names)))
         if not apart:
             device = self._devices.heard(piece.device, message.topic, now_s, self._length > 1)
-            self._whole = self._length == 1
+            self._whole, device.in_bursts = self._length == 1, in_burst
             return self._add(device, piece, piece.values, message.topic, now_s, id)
         # Numbers are what is held, so a device cannot fill memory with anything else.
         values = [v if v is ABSENT else number(v, name) for v, name in zip(piece.values, self._names, strict=True)]
@@ -133,9 +133,8 @@ class SensorReader(Reader):
             device.stream.restart()
             device.fault = str(error)
             return [Refusal(error, topic, id)]
-        device.in_pieces = True
         windows = device.stream.add(data, now_s, False) if piece.at is None else device.stream.add(data, piece.at)
-        return self._outcomes(windows, device, piece, topic, id if self._length == 1 else None) if windows else ()
+        return self._outcomes(windows, device, piece, topic, id) if windows else ()
 
     def _packed(self, values: Sequence[Any], piece: Piece) -> bytes:
         try:
@@ -161,8 +160,8 @@ class SensorReader(Reader):
             raise self._too_long()
         device = self._devices.heard(piece.device, message.topic, message.running_s, count != self._length)
         # Among bursts of many lengths, one may be as long as a window by chance.
-        whole = count == self._length and (id is not None or not device.in_pieces)
-        device.in_pieces = count != self._length
+        whole = count == self._length and (id is not None or not device.in_bursts)
+        device.in_bursts = count not in (1, self._length)
         self._whole = whole or self._length == 1
         with np.errstate(over="ignore", invalid="ignore"):
             readings = (piece.burst * self._scale if self._scale else piece.burst).astype("<f4")
@@ -182,7 +181,7 @@ class SensorReader(Reader):
                 stream.restart()
             if end > start:
                 windows = self._add_burst(stream, readings[start:end].tobytes(), piece, start, message.running_s, whole)
-                outcomes += self._outcomes(windows, device, piece, message.topic, id if self._whole else None)
+                outcomes += self._outcomes(windows, device, piece, message.topic, id)
         return outcomes
 
     def _add_burst(

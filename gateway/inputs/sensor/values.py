@@ -29,7 +29,7 @@ def number(value: object, channel: str) -> float:
     raise BadSample(f"{channel} is {value!a:.40}, which is not a number")
 
 
-def numbers(values: list[Any], channel: str) -> NDArray[np.float64]:
+def numbers(values: Sequence[Any], channel: str) -> NDArray[np.float64]:
     try:
         return np.frombuffer(struct.pack(f"{len(values)}d", *values))  # several times faster than np.array
     except (struct.error, OverflowError):
