@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import signal
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -201,6 +202,31 @@ def test_a_bundle_that_is_damaged_or_cannot_run_is_refused_and_old_ones_are_clea
     (site.folder / f"state-gw/bundles/{next_hash}.bundle").write_bytes(b"rot")
     operator.restart(gateway)
     wait_for(lambda: operator.ask(RED)["label"] == "next-red")
+
+
+def test_a_spare_bundle_that_the_disk_has_spoilt_is_fetched_again(site, operator):
+    next_hash, _ = save_bundle(site, "next"), operator.gateway()
+    succeeds(operator.push(bundle("next"))), succeeds(operator.push(""))
+    (site.folder / f"state-gw/bundles/{next_hash}.bundle").write_bytes(b"rot")
+    succeeds(operator.rollback("--to", "gw"))
+    assert operator.ask(RED)["label"] == "next-red"
+
+
+def test_a_canary_whose_few_samples_all_fail_never_passes_and_its_alarm_ends_with_a_good_push(probe, operator):
+    operator.gateway()
+    push = operator.begin_push(WRONG_FIELD, "--all", "--canary", 1, "--trial", 2)
+    wait_for(lambda: operator.report().get("on_trial"))
+    began_s = time.monotonic()
+    probe.send("cameras/front/frame", RED)
+    wait_for(lambda: time.monotonic() > began_s + 3 or push.poll() is not None)
+    assert (operator.report()["on_trial"], probe.on(TOPICS.push("all"))) == (True, [])
+    for _ in range(4):
+        probe.send("cameras/front/frame", RED)
+    assert ("errors jumped" in push.communicate()[0], push.returncode) == (True, 1)
+
+    wait_for(lambda: "push canary/gw" in probe.status()["alarms"])
+    succeeds(operator.push(threshold(0), "--all"))
+    wait_for(lambda: not operator.report().get("refused") and "push canary/gw" not in probe.status()["alarms"])
 
 
 def test_a_kill_in_mid_apply_leaves_the_old_state_and_a_version_that_keeps_crashing_is_dropped(site, probe, operator):

@@ -5,6 +5,7 @@ import re
 import stat
 import subprocess
 from dataclasses import replace
+from itertools import pairwise
 from typing import get_args
 
 import numpy as np
@@ -165,8 +166,24 @@ def test_a_rollback_returns_to_the_last_healthy_state():
 def test_clean_restarts_never_count_as_crashes():
     state = record.applied(record.Record(), {"all": push(1)}, {}, changed=True)
     for _ in range(5):
-        state = record.started(record.stopped(state))
+        state = record.started(record.stopped(state), "boot")
     assert state.layers == {"all": push(1)}
+
+
+@pytest.mark.parametrize(
+    ("usual_errors", "boots", "stays"), [({"door": 0}, "aaaa", False), ({"door": 0}, "abcd", True), ({}, "aaaa", True)]
+)
+def test_a_model_that_crashes_after_a_while_is_dropped_but_not_for_power_cuts(usual_errors, boots, stays):
+    state = record.applied(record.Record(), {"all": push(1)}, usual_errors, changed=True)
+    for boot, next_boot in pairwise(boots):
+        state = record.started(record.with_trial(state, steady_in=boot), next_boot)
+    assert bool(state.layers) == stays
+
+
+def test_a_failed_version_stays_refused_when_an_older_one_is_rolled_back():
+    state = record.applied(record.Record(), {"all": push(1)}, {"door": 0}, changed=True)
+    verdict = record.rolled_back(record.failed(state, {"all": push(2)}, "it crashed"), "errors").newest["all"]
+    assert (verdict.version, verdict.problem) == (2, "it crashed; version 1 was rolled back: errors")
 
 
 @pytest.mark.parametrize(("wish", "count"), [("10%", 2), ("1 %", 1), ("100%", 14), ("3", 3), ("gw-3, gw-4", 2)])

@@ -29,12 +29,16 @@ class Health:
         return shares
 
     def jump(self, usual: Mapping[str, float]) -> str | None:
-        for name, usual_share in usual.items():
-            errors, samples = self._since_mark(name)
-            if errors >= FEWEST_ERRORS and errors > (usual_share + ERROR_JUMP) * samples:
+        for name, (errors, samples) in self.suspects(usual).items():
+            if errors >= FEWEST_ERRORS:
                 cause = self._last_errors.get(name, "the cloud cannot answer for this model")
-                return f"errors jumped in {name} to {errors} of {samples} samples, from {usual_share:.0%} ({cause})"
+                return f"errors jumped in {name} to {errors} of {samples} samples, from {usual[name]:.0%} ({cause})"
         return None
+
+    def suspects(self, usual: Mapping[str, float]) -> dict[str, tuple[int, int]]:
+        """The errors and samples of each pipeline whose share of errors has risen, on however few samples."""
+        counts = {name: self._since_mark(name) for name in usual}
+        return {name: each for name, each in counts.items() if each[0] > (usual[name] + ERROR_JUMP) * each[1]}
 
     def _since_mark(self, name: str) -> tuple[int, int]:
         (errors, samples), (errors_then, samples_then) = self._totals(name), self._marks.get(name, (0, 0))

@@ -18,8 +18,11 @@ class Inbox:
 
     @property
     def refused(self) -> dict[str, Verdict]:
-        newest, targets = self._layers.record.newest, (*self._layers.targets, self._layers.canary)
+        layers, newest = self._layers, self._layers.record.newest
         failed = {target: each for target, each in newest.items() if each.problem and target not in self.pending}
+        if layers.canary in failed and failed[layers.canary].version < layers.version:
+            del failed[layers.canary]  # a later push has worked, and need not have had a canary
+        targets = (*layers.targets, layers.canary)
         return {target: each for target, each in (failed | self.unfit | self._rejected).items() if target in targets}
 
     def receive(self, target: str, payload: bytes) -> bool:

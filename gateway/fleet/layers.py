@@ -18,6 +18,8 @@ from gateway.process.state import StateFolder
 from gateway.settings.daemon import GatewaySettings
 from gateway.settings.load import environment, overlaid, read_toml, validated
 
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")  # the boot's time would move when a Pi's clock is set
+
 Built = TypeVar("Built")
 
 
@@ -31,7 +33,8 @@ class Layers:
         self.set_aside: Pushes = {}  # layers on which the gateway could not start
         self._saving = threading.Lock()  # a write goes on even if the task that waits for it is cancelled
         found = state.read("fleet", Record) or Record()
-        self.record = started(found)
+        self.boot = BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""
+        self.record = started(found, self.boot)
         if self.record != found:
             state.write("fleet", self.record)  # before any model loads, since that may be what crashes
 
@@ -60,7 +63,7 @@ class Layers:
             return build(self.settings(self.record.layers))
         except OfframpError as error:
             log.error("cannot start on the pushed settings; trying them again one by one", problem=str(error))
-        self.store.drop_damaged()
+        self.store.drop_damaged(self.store.whole)
         self.set_aside = self.record.layers
         self.record = replace(self.record, layers={}, trial=None)
         return build(self.at_start)

@@ -22,7 +22,8 @@ class Trial(msgspec.Struct, frozen=True):
     usual_errors: dict[str, float]  # for each pipeline that could have started to fail, its share of errors before
     length_s: float  # until the gateway reports that it is healthy
     healthy: bool
-    runs: int = 1  # since the last that was long enough or ended cleanly, and counting the present one
+    runs: int = 1  # in a row with no clean end, counting the present one
+    steady_in: str | None = None  # the machine's boot, once the present run has lasted a while
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -61,8 +62,13 @@ def applied(record: Record, pushes: Pushes, usual_errors: dict[str, float], chan
 
 def failed(record: Record, pushes: Pushes, problem: str, damaged: str | None = None) -> Record:
     """They are never tried again."""
-    verdicts = {target: Verdict(push.version, push.id, problem, damaged) for target, push in pushes.items()}
-    return replace(record, newest=record.newest | verdicts, attempts={})
+    newest = dict(record.newest)
+    for target, push in pushes.items():
+        verdict = Verdict(push.version, push.id, problem, damaged)
+        if not _is_newest(record, target, verdict):  # a later one failed first, and must stay refused
+            verdict = replace(newest[target], problem=f"{newest[target].problem}; version {push.version} was {problem}")
+        newest[target] = verdict
+    return replace(record, newest=newest, attempts={})
 
 
 def rolled_back(record: Record, problem: str) -> Record:
@@ -76,14 +82,19 @@ def with_trial(record: Record, **changes: object) -> Record:
     return replace(record, trial=replace(record.trial, **changes)) if record.trial else record
 
 
-def started(record: Record) -> Record:
-    if record.trial and record.trial.runs >= MOST_CRASHES:
+def started(record: Record, boot: str) -> Record:
+    """A run that lasted a while ends the count, unless the process alone died under a new model or input."""
+    if not (trial := record.trial):
+        return record
+    forgiven = trial.steady_in is not None and (trial.steady_in != boot or not trial.usual_errors)
+    crashes = 1 if forgiven else trial.runs
+    if crashes >= MOST_CRASHES:
         return rolled_back(record, f"the gateway crashed {MOST_CRASHES} times in a row on it")
-    return with_trial(record, runs=record.trial.runs + 1) if record.trial else record
+    return with_trial(record, runs=crashes + 1, steady_in=None)
 
 
 def stopped(record: Record) -> Record:
-    return replace(with_trial(record, runs=0), attempts={})
+    return replace(with_trial(record, runs=0, steady_in=None), attempts={})
 
 
 def keeping_bundles(record: Record, pushes: Sequence[Push]) -> Record:

@@ -66,12 +66,19 @@ class Store:
     def keep_only(self, hashes: Collection[str]) -> None:
         for path in list(self.folder.glob("*")):
             if path.stem not in hashes:
-                self.whole.discard(path.stem)
-                with suppress(OSError):
-                    path.unlink()
+                self._drop(path)
 
-    def drop_damaged(self) -> None:
-        self.keep_only([hash for hash in self.whole if self._is_sound(hash)])
+    def drop_damaged(self, hashes: Iterable[str]) -> bool:
+        """Whether the disk had spoilt or lost any of these."""
+        damaged = [hash for hash in hashes if not self._is_sound(hash)]
+        for hash in damaged:
+            self._drop(self.path(hash))
+        return bool(damaged)
+
+    def _drop(self, path: Path) -> None:
+        self.whole.discard(path.stem)
+        with suppress(OSError):
+            path.unlink()
 
     def _is_sound(self, hash: str) -> bool:
         try:

@@ -33,7 +33,7 @@ from gateway.settings.daemon import GatewaySettings
 from gateway.settings.fleet import needing_a_restart
 
 CHECK_EVERY_S = 0.25
-STEADY_AFTER_S = 10  # a run that lasts this long is not part of a crash loop
+STEADY_AFTER_S = 10
 PUSH_WATCHED_S = 600  # samples may be rare, so a push that has passed its trial can still be rolled back
 RELOAD_WATCHED_S = 60  # shorter, since the old models stay in memory: their files may be gone
 NO_DISK = "the gateway cannot write to its state folder"
@@ -136,11 +136,13 @@ class Updater:
                 raise OfframpError(NO_DISK)
         except OfframpError as error:
             problem = str(error).replace(f"{layers.store.folder}/", "")
-            if blame and isinstance(error, BadBundle):
-                await self.fail(pushes, problem)
-                return True
             if layers.record.attempts:
                 await self._save(replace(layers.record, attempts={}))
+            if blame and isinstance(error, BadBundle):
+                hashes = {hash for push in pushes.values() for hash in push.bundles}
+                if not await asyncio.to_thread(layers.store.drop_damaged, hashes):  # else they are fetched again
+                    await self.fail(pushes, problem)
+                return True
             if blame:
                 self._unfit(pushes, problem)
             return False
@@ -171,8 +173,10 @@ class Updater:
                     record = await self._roll_back(problem)
                 elif age_s > max(PUSH_WATCHED_S, trial.length_s):
                     record = replace(record, trial=None)
-                elif age_s > trial.length_s:
-                    record = with_trial(record, healthy=True, runs=1 if age_s > STEADY_AFTER_S else trial.runs)
+                else:
+                    passed = age_s > trial.length_s and not self._health.suspects(trial.usual_errors)
+                    steady_in = layers.boot if age_s > STEADY_AFTER_S else None
+                    record = with_trial(record, healthy=trial.healthy or passed, steady_in=steady_in)
                 if record != layers.record:
                     await self._save(record)
                     self._on_change()
