@@ -77,3 +77,26 @@ def test_a_clock_jump_neither_refills_the_budget_nor_holds_it_back(jump_s):
     assert budget.ledger.spent_bytes == 9e7
     budget.advance(1, noon_s + DAY_S / 2)
     assert (budget.ledger.spent_bytes, budget.ledger.left_s) == pytest.approx((2.5e7, 0.75 * DAY_S))
+
+
+def test_a_burst_between_two_ticks_leaves_most_of_the_budget():
+    budget = Budget(SETTINGS, MIDNIGHT_S)
+    for confidence in np.random.default_rng(0).random(1000):
+        budget.spend(200_000 * budget.admits(confidence, 200_000))
+    assert 0.05e8 < budget.ledger.spent_bytes < 0.35e8
+
+
+def test_one_flood_does_not_leave_later_periods_unused():
+    budget, random = Budget(UplinkSettings(url="mqtt://cloud", budget="2MB/hour"), MIDNIGHT_S), np.random.default_rng(0)
+    for second in range(0, 7200 - 30, 30):
+        for confidence in random.random(300 if second < 300 else 1):
+            budget.spend(20_000 * budget.admits(confidence, 20_000))
+        budget.advance(30, MIDNIGHT_S + second + 30)
+    assert 1.8e6 < budget.ledger.spent_bytes <= 2e6
+
+
+@pytest.mark.parametrize(("text", "spent", "left_s"), [("3GB/month", 9e7, 30.5 * DAY_S), ("2MB/hour", 0, 3600)])
+def test_another_period_begins_at_once(text, spent, left_s):
+    settings = UplinkSettings(url="mqtt://cloud", budget=text)
+    ledger = Budget(settings, MIDNIGHT_S + DAY_S / 2, spent_at_noon().saved()).ledger
+    assert (ledger.spent_bytes, ledger.left_s) == (spent, left_s)

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from gateway.mqtt.client import Client
 from gateway.policy.budget import Budget, SavedBudget, traffic_bytes, wire_bytes
@@ -12,6 +14,7 @@ from gateway.settings.broker import UplinkSettings
 # The disk is told of this much more than was spent, so a crash can waste a little of the budget but never refill it.
 SAVED_AHEAD_SHARE = 0.005
 SAVED_EVERY_S = 900
+CLOCK_JUMP_S = 60  # saved at once, or the next start would take it for time that the gateway was off
 EXCHANGE_BYTES = 450  # a request's topic and header, its reply, and both acknowledgements
 EXCHANGE_TRANSFERS = 4
 
@@ -21,8 +24,9 @@ class Account:
         self._client, self._state, self._alarms, self._tls = client, state, alarms, settings.tls
         self._budget = Budget(settings, time.time(), state.read("budget", SavedBudget))
         self._margin_bytes = SAVED_AHEAD_SHARE * self._budget.allowance.size_bytes
-        self._charged_bytes = self._saved_bytes = 0.0
-        self._ticked_s, self._saved_s = time.monotonic(), float("-inf")
+        self._charged_bytes = self._saved_bytes = self._unconfirmed_bytes = 0.0
+        self._ticked_s, self._saved_s, self._saved_wall_s = time.monotonic(), float("-inf"), 0.0
+        self._saving = asyncio.Lock()
         self._suspended = False
 
     @property
@@ -37,24 +41,57 @@ class Account:
         """Of sending this much, and hearing back."""
         return wire_bytes(payload_bytes + EXCHANGE_BYTES, EXCHANGE_TRANSFERS, self._tls)
 
+    def affords(self, payload_bytes: int, important: bool) -> bool:
+        return self.cost_bytes(payload_bytes) + self._unconfirmed_bytes <= self.budget.room_bytes(important)
+
+    @asynccontextmanager
+    async def spending(self, payload_bytes: int) -> AsyncIterator[None]:
+        """Around an upload, which begins only once the total on disk covers it."""
+        cost_bytes = self.cost_bytes(payload_bytes)
+        self._unconfirmed_bytes += cost_bytes
+        try:
+            await self._save_ahead()
+            yield
+        finally:
+            self._unconfirmed_bytes -= cost_bytes
+
     async def tick(self, promised_bytes: float) -> None:
         now_s, budget = time.monotonic(), self.budget
         budget.advance(now_s - self._ticked_s, time.time(), promised_bytes)
         self._ticked_s = now_s
-        ahead_bytes = self._saved_bytes - budget.ledger.spent_bytes
-        if not 0 <= ahead_bytes <= 2 * self._margin_bytes or now_s - self._saved_s > SAVED_EVERY_S:
-            await self.save(self._margin_bytes)
+        await self._save_ahead()
+        self._alarms.set("budget", self._problem())
         if budget.exhausted != self._suspended:
             self._suspended = budget.exhausted
-            self._alarms.set("budget", "it is spent, so the uplink is closed until it renews" * self._suspended or None)
             if self._suspended:
                 await self._client.stop()
             else:
                 self._client.start()
 
-    async def save(self, margin_bytes: float = 0) -> None:
+    async def stop(self) -> None:
+        async with self._saving:
+            await self._save(0)
+
+    def _problem(self) -> str | None:
+        if self._budget.exhausted:
+            return "it is spent, so the uplink is closed until it renews"
+        if self._budget.idle_bytes >= self._budget.allowance.size_bytes:
+            need = f"{self._budget.idle_bytes / 1000:,.0f} kB each {self._budget.allowance.period}"
+            return f"keepalives and status alone take {need}; raise it, or uplink.keepalive_s and status_interval_s"
+        return None
+
+    async def _save_ahead(self) -> None:
+        async with self._saving:
+            ahead_bytes = self._saved_bytes - self.budget.ledger.spent_bytes - self._unconfirmed_bytes
+            age_s = time.monotonic() - self._saved_s
+            jumped = abs(self._budget.ledger.wall_s - self._saved_wall_s - age_s) > CLOCK_JUMP_S
+            if not 0 <= ahead_bytes <= 2 * self._margin_bytes or age_s > SAVED_EVERY_S or jumped:
+                await self._save(self._unconfirmed_bytes + self._margin_bytes)
+
+    async def _save(self, margin_bytes: float) -> None:
         saved = self.budget.saved(margin_bytes)
-        self._saved_bytes, self._saved_s = saved.ledger.spent_bytes, time.monotonic()
+        self._saved_bytes, self._saved_wall_s = saved.ledger.spent_bytes, saved.ledger.wall_s
+        self._saved_s = time.monotonic()
         await asyncio.to_thread(self._state.write, "budget", saved)
 
     def status(self) -> dict[str, object]:

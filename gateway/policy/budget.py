@@ -10,8 +10,9 @@ import msgspec
 
 from gateway.mqtt.connection import Traffic
 from gateway.policy.demand import Demand, SavedDemand, position
-from gateway.policy.ledger import SECONDS, Ledger, advanced, opened, resumed
+from gateway.policy.ledger import SECONDS, Ledger, advanced, opened, rescheduled, resumed
 from gateway.settings.broker import UplinkSettings
+from gateway.settings.policy import Period
 
 SEGMENT_BYTES = 1448
 SEGMENT_OVERHEAD_BYTES = 78  # 52 of IP and TCP, and as much again for an acknowledgement of every second segment
@@ -23,11 +24,14 @@ STATUS_BYTES = 1200
 CONTROL_SHARE = 0.01  # kept for pushes and reconnections, beside the keepalives and status that are known to come
 IMPORTANT_SHARE = 0.03  # kept for important samples and forwarded results, and released as the period ends
 AUDIT_SHARE = 0.1
+REVIEW_SHARE = 0.01  # a burst could spend everything between two ticks, so the cutoff is worked out again this often
 
 
 class SavedBudget(msgspec.Struct, frozen=True):
     ledger: Ledger
     demand: SavedDemand
+    period: Period
+    billing_day: int
 
 
 def wire_bytes(size_bytes: float, transfers: float, tls: bool) -> float:
@@ -50,11 +54,13 @@ class Budget:
         self._period_s = SECONDS[self.allowance.period]
         terms = self.allowance, self._billing_day, wall_s
         self.ledger = resumed(saved.ledger, *terms) if saved else opened(*terms)
-        self._demand = Demand(self._period_s, saved.demand if saved else None)
-        self._demand.advance(0, wall_s)
+        if saved and (saved.period, saved.billing_day) != (self.allowance.period, self._billing_day):
+            self.ledger = rescheduled(saved.ledger, saved.period, *terms)
+        self._demand = Demand(self._period_s, self.allowance.size_bytes, saved.demand if saved else None)
+        self._demand.advance(0, wall_s, self.ledger.left_s)
         pings = wire_bytes(4, 2, settings.tls) / (0.75 * settings.keepalive_s)
         self._idle_bytes_per_s = pings + STATUS_BYTES / max(settings.status_interval_s, 60)
-        self._cutoff = math.inf
+        self._cutoff, self._promised_bytes, self._unreviewed_bytes = math.inf, 0.0, 0.0
         self._audit_credit_bytes = self._most_audit_credit_bytes = AUDIT_SHARE * self.allowance.size_bytes / 10
 
     @property
@@ -63,12 +69,17 @@ class Budget:
         return self.ledger.spent_bytes >= self.allowance.size_bytes
 
     @property
+    def idle_bytes(self) -> float:
+        """What keepalives and status take in a whole period."""
+        return self._idle_bytes_per_s * self._period_s
+
+    @property
     def rationing(self) -> bool:
         return self._cutoff != math.inf
 
     def saved(self, margin_bytes: float = 0) -> SavedBudget:
         ledger = msgspec.structs.replace(self.ledger, spent_bytes=self.ledger.spent_bytes + margin_bytes)
-        return SavedBudget(ledger, self._demand.saved())
+        return SavedBudget(ledger, self._demand.saved(), self.allowance.period, self._billing_day)
 
     def spend(self, size_bytes: float) -> None:
         self.ledger = msgspec.structs.replace(self.ledger, spent_bytes=self.ledger.spent_bytes + size_bytes)
@@ -76,8 +87,9 @@ class Budget:
     def advance(self, elapsed_s: float, wall_s: float, promised_bytes: float = 0) -> None:
         """`promised_bytes` is what the samples already in the outbox will cost."""
         self.ledger = advanced(self.ledger, self.allowance, self._billing_day, elapsed_s, wall_s)
-        self._demand.advance(elapsed_s, wall_s)
-        self._cutoff = self._demand.cutoff(self.room_bytes() - promised_bytes, wall_s, self.ledger.left_s)
+        self._demand.advance(elapsed_s, wall_s, self.ledger.left_s)
+        self._promised_bytes = promised_bytes
+        self._review()
         earned_bytes = AUDIT_SHARE * self.allowance.size_bytes * elapsed_s / self._period_s
         self._audit_credit_bytes = min(self._audit_credit_bytes + earned_bytes, self._most_audit_credit_bytes)
 
@@ -92,7 +104,11 @@ class Budget:
     def admits(self, confidence: float, size_bytes: float, important: bool = False) -> bool:
         """Whether an uncertain sample is worth its bytes. Ask once for each, since this also learns the demand."""
         self._demand.add(0 if important else confidence, size_bytes)
-        return size_bytes <= self.room_bytes(important) and (important or position(confidence) < self._cutoff)
+        admitted = size_bytes <= self.room_bytes(important) and (important or position(confidence) < self._cutoff)
+        self._unreviewed_bytes += admitted * size_bytes
+        if self._unreviewed_bytes > REVIEW_SHARE * self.allowance.size_bytes:
+            self._review()
+        return admitted
 
     def admits_audit(self, size_bytes: float) -> bool:
         """Whatever its confidence, or the audits would be no fair sample."""
@@ -101,3 +117,7 @@ class Budget:
         self._audit_credit_bytes -= size_bytes
         self._demand.add(0, size_bytes)
         return True
+
+    def _review(self) -> None:
+        free_bytes, self._unreviewed_bytes = self.room_bytes() - self._promised_bytes, 0
+        self._cutoff = self._demand.cutoff(free_bytes, self.ledger.wall_s, self.ledger.left_s)

@@ -16,6 +16,8 @@ from gateway.readings.link import LinkMeter
 from gateway.settings.policy import BatterySettings
 
 TICK_S = 1
+# The share is noisy, and each change of `floor_holds` costs a status on the uplink.
+DECLINED_HYSTERESIS = 2
 
 
 class Steered(Protocol):
@@ -27,11 +29,12 @@ class Governor:
     def __init__(
         self, battery: BatterySettings, device: Device, meter: LinkMeter, pipelines: Mapping[str, Steered]
     ) -> None:
-        self.battery, self._device, self._meter, self._pipelines = battery, device, meter, pipelines
+        self.battery, self._device, self._meter, self.pipelines = battery, device, meter, pipelines
         self.readings, self.conditions = Readings(), Conditions()
         self.drifting: set[str] = set()  # the pipelines whose agreement with the cloud has fallen
         self.choices: dict[str, Choice] = {}
         self._grounds: dict[str, tuple[object, ...]] = {}
+        self._below_floor: set[str] = set()
 
     async def run(self) -> None:
         while True:
@@ -42,11 +45,11 @@ class Governor:
         now_s, device, before = time.monotonic(), self._device, self.conditions
         self.readings = Readings(device.charge, device.heat, self._meter.read(now_s, device.interface))
         self.conditions = now = judge(before, self.readings, self.battery, now_s)
-        if "poor" in (before.link, now.link) and before.link != now.link:
+        if before.link != now.link and self.readings.link.connected:  # the client logs its own outages
             log.info("link", quality=now.link, why=now.link_problem)
-        for name in set(self._grounds) - set(self._pipelines):  # or a removed pipeline's model stays in memory
+        for name in set(self._grounds) - set(self.pipelines):  # or a removed pipeline's model stays in memory
             del self._grounds[name], self.choices[name]
-        for name, pipeline in self._pipelines.items():
+        for name, pipeline in self.pipelines.items():
             classifier, drifting = pipeline.classifier, name in self.drifting
             grounds = classifier, now.battery_level, now.heat_level, now.link == "poor", drifting
             if grounds != self._grounds.get(name):  # a bundle can hold hundreds of plans
@@ -80,11 +83,9 @@ class Governor:
         """`declined_share` is of the pipeline's uncertain samples, those that the budget or link keeps local."""
         if name not in self.choices:
             self.steer()
-        choice, classifier = self.choices[name], self._pipelines[name].classifier
-        return {
-            "plan": choice.rule.name,
-            "why": choice.why,
-            "floor_holds": floor_holds(
-                choice, classifier.runner.manifest, classifier.settings.floor / 100, declined_share
-            ),
-        }
+        choice, classifier = self.choices[name], self.pipelines[name].classifier
+        if name in self._below_floor:
+            declined_share = min(1, DECLINED_HYSTERESIS * declined_share)
+        holds = floor_holds(choice, classifier.runner.manifest, classifier.settings.floor / 100, declined_share)
+        (self._below_floor.discard if holds else self._below_floor.add)(name)
+        return {"plan": choice.rule.name, "why": choice.why, "floor_holds": holds}

@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 
 import msgspec
 
-from gateway.settings.policy import Allowance
+from gateway.settings.policy import Allowance, Period
 
 SECONDS = {"hour": 3600, "day": 86400, "month": 31 * 86400}
 LONGEST_ABSENCE_S = 400 * 86400  # more than this is a clock that was wrong
@@ -32,6 +32,13 @@ def resumed(ledger: Ledger, allowance: Allowance, billing_day: int, wall_s: floa
     if absence_s >= ledger.left_s:
         return opened(allowance, billing_day, wall_s)
     return Ledger(ledger.spent_bytes, min(ledger.left_s - absence_s, SECONDS[allowance.period]), wall_s)
+
+
+def rescheduled(ledger: Ledger, was: Period, allowance: Allowance, billing_day: int, wall_s: float) -> Ledger:
+    """Under another period or billing day. What was spent still counts, unless it was a longer period's."""
+    began_s, ends_s = bounds(allowance, billing_day, wall_s)
+    counts = SECONDS[was] <= SECONDS[allowance.period] and ledger.wall_s >= began_s
+    return Ledger(ledger.spent_bytes if counts else 0, ends_s - wall_s, wall_s)
 
 
 def advanced(ledger: Ledger, allowance: Allowance, billing_day: int, elapsed_s: float, wall_s: float) -> Ledger:

@@ -64,7 +64,7 @@ def read_charge(settings: BatterySettings, supplies: Path = POWER_SUPPLIES) -> C
     """From the file or the system; None if there is no battery. It can block."""
     try:
         return parse_charge(settings.file.read_bytes(), settings) if settings.file else _system_charge(supplies)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError) as error:  # a sleeping gauge's file gives no bytes at all
         raise BadReading(f"cannot read the battery: {error}") from None
 
 
