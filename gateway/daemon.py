@@ -75,7 +75,7 @@ class Gateway:
 
         health = Health(observer.tally)
         self.results.refusals.add(health.on_refusal)
-        shared = SharedUplink(self.uplink, self.cloud.offloader.awaits_replies, self.link.affords)
+        shared = SharedUplink(self.uplink, self.cloud.requester.awaits_replies, self.link.affords)
         self.fleet = Member(layers, shared, self.pipelines.apply, health, alarms, self.publishers[-1].announce)
         observer.parts.insert(0, self.fleet.status)
 
@@ -106,7 +106,7 @@ class Gateway:
         return Pipeline(name, classifier, self.sessions, self.topics, self.results, self.cloud)
 
     async def stop(self) -> None:
-        self.cloud.offloader.stop()
+        self.cloud.requester.stop()
         await asyncio.gather(self.fleet.stop(), self.pipelines.stop())
         await self.observer.inventory.stop()
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))

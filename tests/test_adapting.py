@@ -2,17 +2,23 @@
 
 import base64
 import io
+import json
+import signal
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from gateway.offload.queue import CloudQueue
+from gateway.offload.row import Row
 from tests.models import DOOR, GREY, frame, planned_bundle
 from tests.rig import wait_for
+from tests.standins import AwsIot, ScriptedWorker, noise, reply
 
 pytestmark = pytest.mark.usefixtures("bundles")
 
 FRAMES = "cameras/front/frame"
+FORWARDED = "offramp/gateway/gw/forward/door"
 PLANNED = '[pipelines.door]\ntopics = ["cameras/+/frame"]\nbundle = "planned.bundle"\naudit = 0\n'
 REDDISH = frame((145, 128, 128))  # a margin of 0.24
 
@@ -134,3 +140,97 @@ def test_an_audit_changes_no_result_and_never_leaves_a_pipeline_that_may_not_off
     (request,) = probe.on("offramp/cloud/#")
     assert request.payload.endswith(frame("red"))
     assert [(result["decided_by"], result["final"]) for result in probe.results()] == [("edge", True)] * 2
+
+
+def test_an_upload_is_in_the_saved_total_before_it_leaves(site, broker, probe, cloud):
+    cloud_probe, large = site.probe(cloud), noisy_grey(100)
+    gateway = site.gateway(broker, f'[uplink]\nurl = "{cloud.url}"\nbudget = "1MB/day"\n{DOOR}')
+    probe.online()
+    probe.send(FRAMES, large)
+    wait_for(lambda: cloud_probe.on("offramp/cloud/#"))
+    gateway.kill()
+    assert json.loads((site.folder / "state-gw/budget.json").read_text())["ledger"]["spent_bytes"] > len(large)
+
+
+def test_a_budget_too_small_for_the_keepalives_says_so(site, broker, probe):
+    site.gateway(broker, f'[uplink]\nbudget = "100kB/day"\n{DOOR}')
+    assert "keepalives and status alone" in probe.alarm("budget")
+
+
+def test_a_forwarded_result_takes_an_ordinary_samples_place_in_a_full_outbox(site, broker, probe, cloud):
+    link, cloud_probe = site.link(cloud), site.probe(cloud)
+    link.cut(stay_down=True)
+    site.gateway(broker, f'[uplink]\nurl = "{link.url}"\n[outbox]\nmax_samples = 1\n{DOOR}forward = "blue"')
+    probe.online()
+    probe.send(FRAMES, GREY, id="ordinary")
+    probe.result(id="ordinary")
+    probe.send(FRAMES, frame("blue"), id="wanted")
+    assert probe.result(id="ordinary", final=True)["reason"] == "outbox_full"
+    link.restore()
+    assert wait_for(lambda: cloud_probe.json_on(FORWARDED))[0]["id"] == "wanted"
+
+
+def test_a_forwarded_result_does_not_wait_behind_a_backlog(site, broker, probe, cloud):
+    link, cloud_probe = site.link(cloud, bytes_per_s=20_000), site.probe(cloud)
+    link.cut(stay_down=True)
+    ScriptedWorker(site, cloud, lambda token: [reply(token, (0, 9, 0))])
+    site.gateway(broker, f'[uplink]\nurl = "{link.url}"\n{DOOR}forward = "blue"')
+    probe.online()
+    for _ in range(40):
+        probe.send(FRAMES, noise(10_000))
+    wait_for(lambda: len(probe.results()) == 40)
+    link.restore()
+    wait_for(lambda: cloud_probe.on("offramp/cloud/#"))
+    probe.send(FRAMES, frame("blue"))
+    wait_for(lambda: cloud_probe.on(FORWARDED))
+    assert len(cloud_probe.on("offramp/cloud/#")) < 20
+
+
+def test_a_forwarded_result_that_the_broker_refuses_goes_once_it_is_allowed(site, broker, probe):
+    acl = site.folder / "acl"
+    acl.write_text("topic read #\n")
+    cloud = site.broker(f"allow_anonymous true\nacl_file {acl}")
+    cloud_probe = site.probe(cloud)
+    site.gateway(broker, f'[uplink]\nurl = "{cloud.url}"\n{DOOR}forward = "blue"')
+    probe.online()
+    probe.send(FRAMES, frame("blue"))
+    assert "Not authorized" in probe.alarm("forward")
+    acl.write_text("topic readwrite #\n")
+    cloud.child.send_signal(signal.SIGHUP)
+    wait_for(lambda: cloud_probe.on(FORWARDED))
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"), [("offload = false", "offload_off"), ("region = [0, 0, 0.5, 1]", "other_region")]
+)
+def test_a_backlog_does_not_leave_once_the_settings_forbid_it(site, broker, probe, cloud, setting, reason):
+    link, cloud_probe = site.link(cloud), site.probe(cloud)
+    link.cut(stay_down=True)
+    tables = f'[uplink]\nurl = "{link.url}"\n{DOOR}forward = "blue"\nforward_sample = true\n'
+    gateway = site.gateway(broker, tables)
+    probe.online()
+    probe.send(FRAMES, GREY, id="unsure"), probe.send(FRAMES, frame("blue"))
+    wait_for(lambda: probe.status()["outbox"] == 2)
+    gateway.stop()
+    link.restore()
+    site.gateway(broker, tables.replace("true", str(reason != "offload_off").lower()) + setting)
+    assert probe.result(id="unsure", final=True)["reason"] == reason
+    assert "sample" not in wait_for(lambda: cloud_probe.json_on(FORWARDED))[0]
+    assert not cloud_probe.on("offramp/cloud/#")
+
+
+def test_an_important_sample_keeps_its_place_when_it_joins_the_backlog():
+    queue = CloudQueue()
+    for key in ("old", "important", "new"):
+        queue.put(Row(key, "door", "", None, 1, b"", b"", b"", 1, late=key == "old", important=key == "important"))
+    queue.demote(born_before_s=1)
+    assert [queue.take(0).key for _ in range(3)] == ["important", "old", "new"]
+
+
+def test_an_audit_is_refitted_to_a_packet_limit_that_the_broker_does_not_state(site, broker, probe, cloud):
+    ScriptedWorker(site, cloud)
+    aws = AwsIot(site, cloud)
+    site.gateway(broker, f'[uplink]\nurl = "{aws.url}"\n' + DOOR.replace("audit = 0", "audit = 1").replace("0.5", "0"))
+    wait_for(lambda: probe.status().get("link", {}).get("quality") == "good")
+    probe.send(FRAMES, noise(200_000))
+    wait_for(lambda: door(probe)["audits"]["count"])

@@ -5,11 +5,13 @@ from functools import cached_property
 
 import msgspec
 
+from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.kinds import Input, in_region
 from gateway.model.condensed import condense, unpack
 from gateway.model.ladder import Probabilities, calibrated, log
 from gateway.model.manifest import CloudRung, Manifest, labels_hash
 from gateway.mqtt.requests import Reply
+from gateway.settings.image import Region
 from gateway.settings.pipeline import PipelineSettings
 
 
@@ -29,6 +31,10 @@ class Route(msgspec.Struct, frozen=True, dict=True):
     @property
     def top_rung(self) -> int:
         return self.local_rungs + len(self.cloud_rungs) - 1
+
+    @property
+    def region(self) -> Region | None:
+        return self.input.region if isinstance(self.input, ImageInput) else None
 
     @cached_property
     def key(self) -> str:

@@ -8,7 +8,9 @@ from typing import Literal
 from gateway.model.decision import Decision
 from gateway.model.ladder import Rule, confidence
 from gateway.model.route import Route
-from gateway.offload.offloader import Offloader
+from gateway.offload.outbox import Outbox
+from gateway.offload.requester import Requester
+from gateway.offload.uplink import Uplink
 from gateway.policy.account import Account
 from gateway.policy.congestion import Congestion
 from gateway.policy.governor import TICK_S, Governor
@@ -17,15 +19,15 @@ SMOOTHING = 0.05
 
 
 class Admission:
-    def __init__(self, offloader: Offloader, governor: Governor) -> None:
-        self._offloader, self._uplink, self._governor = offloader, offloader.uplink, governor
+    def __init__(self, outbox: Outbox, uplink: Uplink, requester: Requester, governor: Governor) -> None:
+        self._outbox, self._uplink, self._requester, self._governor = outbox, uplink, requester, governor
         self._congestion = Congestion()
         self._sent_bytes: dict[str, float] = {}  # for each offloaded sample of late, by pipeline
         self._declined_share: defaultdict[str, float] = defaultdict(float)
 
     def declines(self, decision: Decision, route: Route, rule: Rule) -> Literal["budget", "link"] | None:
         account, poor = self._uplink.account, self._governor.conditions.link == "poor"
-        if not (account or poor) or decision.key in self._offloader.outbox.rows:
+        if not (account or poor) or decision.key in self._outbox.rows:
             return None
         assert decision.probabilities is not None
         sureness = float(confidence(decision.probabilities, rule.measure))
@@ -35,7 +37,7 @@ class Admission:
         if account and not account.budget.admits(sureness, account.cost_bytes(size_bytes), important):
             reason = "budget"
         elif poor:
-            upload_s, backed_up = size_bytes / self._uplink.meter.bytes_per_s, self._offloader.backed_up
+            upload_s, backed_up = size_bytes / self._uplink.meter.bytes_per_s, self._requester.backed_up
             reason = (
                 None if self._congestion.admits(sureness, upload_s, backed_up, important, time.monotonic()) else "link"
             )
@@ -54,7 +56,7 @@ class Admission:
             self._sent_bytes[decision.pipeline] = before + SMOOTHING * (decision.sent_bytes - before)
 
     async def keep_account(self, account: Account) -> None:
-        outbox = self._offloader.outbox
+        outbox = self._outbox
         while True:
             await asyncio.sleep(TICK_S)
             stored_bytes = outbox.size_bytes / max(len(outbox.rows), 1)
@@ -63,8 +65,8 @@ class Admission:
 
     def _expected_bytes(self, decision: Decision, route: Route, rule: Rule) -> float:
         assert decision.sample is not None
-        stored_bytes = len(decision.sample.data)
-        if rule.next_cloud_rung(route.local_rungs - 1) == route.top_rung:
+        stored_bytes = min(len(decision.sample.data), self._uplink.client.max_packet_bytes)
+        if route.region is None and rule.next_cloud_rung(route.local_rungs - 1) == route.top_rung:
             return stored_bytes
         plan = self._governor.plan_of(decision.pipeline)
         planned_bytes = plan.sent_bytes / plan.offload_share if plan and plan.offload_share else stored_bytes

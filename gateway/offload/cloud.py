@@ -11,10 +11,13 @@ from gateway.model.decision import Decision
 from gateway.model.ladder import Rule
 from gateway.offload.admission import Admission
 from gateway.offload.auditor import Auditor
+from gateway.offload.consent import Consent
 from gateway.offload.forwarder import Forwarder
 from gateway.offload.offloader import Offloader
 from gateway.offload.outbox import Outbox
+from gateway.offload.requester import Requester
 from gateway.offload.results import Results
+from gateway.offload.room import Room
 from gateway.offload.row import Row
 from gateway.offload.uplink import Uplink
 from gateway.policy.governor import Governor
@@ -27,10 +30,12 @@ class Cloud:
         self, outbox: Outbox, uplink: Uplink, results: Results, governor: Governor, alarms: Alarms, timeout_s: float
     ) -> None:
         self._outbox, self._uplink, self._results = outbox, uplink, results
-        self.forwarder = Forwarder(outbox, uplink, alarms)
-        self.offloader = Offloader(outbox, uplink, results, self.forwarder, alarms, timeout_s)
-        self.admission = Admission(self.offloader, governor)
-        self.auditor = Auditor(self.offloader, timeout_s)
+        room, consent = Room(outbox), Consent(governor.pipelines)
+        self.requester = Requester(outbox, uplink, consent, alarms, timeout_s)
+        self.forwarder = Forwarder(outbox, uplink, room, consent, alarms)
+        self.offloader = Offloader(outbox, self.requester, room, results, self.forwarder)
+        self.admission = Admission(outbox, uplink, self.requester, governor)
+        self.auditor = Auditor(uplink, self.requester, timeout_s)
         results.decisions.add(self.admission.on_decision)
         outbox.on_found = self._resume
         for row in outbox.rows.values():
@@ -46,7 +51,7 @@ class Cloud:
     async def stop(self) -> None:
         await self._uplink.client.stop()
         if self._uplink.account:
-            await self._uplink.account.save()
+            await self._uplink.account.stop()
         await self._outbox.flush(0.5)
 
     def status(self) -> dict[str, object]:
@@ -83,4 +88,4 @@ class Cloud:
         return asyncio.gather(published, stored) if stored else published
 
     def _resume(self, row: Row) -> None:
-        (self.forwarder if row.forward else self.offloader).enqueue(row)
+        (self.forwarder.enqueue if row.forward else self.offloader.resume)(row)

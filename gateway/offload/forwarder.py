@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable
+from contextlib import suppress
 
 import msgspec
 
@@ -9,10 +11,13 @@ from gateway.errors import BadSample
 from gateway.model.decision import Decision
 from gateway.model.ladder import Rule
 from gateway.model.route import Route
+from gateway.mqtt.client import Receipt
 from gateway.mqtt.messages import Result
+from gateway.offload.consent import Consent
 from gateway.offload.outbox import Outbox
+from gateway.offload.room import Room
 from gateway.offload.row import Row
-from gateway.offload.uplink import OVER_BUDGET, Uplink
+from gateway.offload.uplink import OVER_BUDGET, Parcel, Uplink
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
 
@@ -20,11 +25,14 @@ POLL_S = 0.25
 AT_ONCE = 16
 BASE64_SHARE = 0.75
 RESULT_BYTES = 2000
+MOST_REFUSALS = 16
+LONGEST_PAUSE_S = 600
 
 
 class Forwarder:
-    def __init__(self, outbox: Outbox, uplink: Uplink, alarms: Alarms) -> None:
-        self._outbox, self._uplink, self._alarms = outbox, uplink, alarms
+    def __init__(self, outbox: Outbox, uplink: Uplink, room: Room, consent: Consent, alarms: Alarms) -> None:
+        self._outbox, self._uplink, self._room, self._consent, self._alarms = outbox, uplink, room, consent, alarms
+        self._pause_s = 0.0  # while the broker refuses them
         self._waiting: deque[Row] = deque()
         self._running = False
         self.forwarded = self.dropped = 0
@@ -34,9 +42,11 @@ class Forwarder:
         key, data = f"{decision.key}:forward", data if route.forward_sample else b""
         if row := self._outbox.rows.get(key):
             return self._outbox.update(row)
-        if not self._outbox.has_room(len(data)):
-            self._drop("the outbox is full")
-            return None
+        if not self._room.make(decision.pipeline, len(data), important=True):
+            if not (data and self._room.make(decision.pipeline, 0, important=True)):
+                self._drop("the outbox is full")
+                return None
+            data = b""
         result, now_s = msgspec.msgpack.encode(decision.result), self._outbox.running_s()
         row = Row(key, decision.pipeline, route.key, Rule("", ()), 0, b"", result, b"", len(data), now_s, forward=True)
         self.enqueue(row)
@@ -50,50 +60,69 @@ class Forwarder:
 
     async def _run(self) -> None:
         while self._waiting:
-            sending: list[Row] = []
-            while self._waiting and len(sending) < AT_ONCE:
-                row = self._waiting[0]
-                if self._outbox.running_s() - row.born_s > self._outbox.settings.max_age_s:
+            sending: list[Awaitable[bool]] = []
+            while self._waiting and len(sending) < (1 if self._pause_s else AT_ONCE):
+                # The first does not wait for room: on a slow link, requests take it all as soon as it is free.
+                goes = self._uplink.has_room if sending else self._uplink.client.connected
+                if self._outbox.running_s() - self._waiting[0].born_s > self._outbox.settings.max_age_s:
                     self._outbox.remove(self._waiting.popleft())
                     self._drop("it waited too long")
-                elif self._uplink.has_room and self._uplink.affords(RESULT_BYTES, important=True):
-                    self._uplink.reserved_bytes += row.size_bytes
-                    sending.append(self._waiting.popleft())
+                elif goes and self._uplink.affords(RESULT_BYTES, important=True):
+                    row = self._waiting.popleft()
+                    sending.append(self._send(row, self._upload_with_sample(row)))
                 else:
                     break
-            await (asyncio.gather(*map(self._send, sending)) if sending else asyncio.sleep(POLL_S))
+            if not sending:
+                await asyncio.sleep(POLL_S)
+            elif any(await asyncio.gather(*sending)):
+                self._pause_s = 0
+            else:
+                self._pause_s = min(max(2 * self._pause_s, POLL_S), LONGEST_PAUSE_S)
+                await asyncio.sleep(self._pause_s)
         self._running = False
 
-    async def _send(self, row: Row) -> None:
-        """A sample that does not fit the packet or the budget is left out, so that its result still goes."""
-        topic = self._uplink.topics.forward(self._uplink.gateway, row.pipeline)
-        result = msgspec.to_builtins(msgspec.msgpack.decode(row.provisional, type=Result))
+    async def _send(self, row: Row, upload: Awaitable[Receipt] | None) -> bool:
+        """Whether the broker took it. A sample that does not fit the packet or the budget is left out."""
         receipt = None
-        if sample := await self._sample(row, topic):
-            receipt = await self._uplink.publish(
-                topic, msgspec.json.encode(result | {"sample": sample}), important=True
-            )
+        with suppress(BadSample):
+            receipt = await upload if upload else None
         if receipt is None or receipt is OVER_BUDGET or receipt.too_large:
-            receipt = await self._uplink.publish(topic, msgspec.json.encode(result), important=True)
-        self._uplink.reserved_bytes -= row.size_bytes
-        if receipt is OVER_BUDGET:
-            self._waiting.append(row)
-            return
-        self._outbox.remove(row)
-        if receipt.refusal:
-            self._drop(receipt.refusal)
-        else:
+            receipt = await self._uplink.publish(self._topic(row), _message(row), important=True)
+        if not receipt.refusal:
+            self._outbox.remove(row)
             self.forwarded += 1
             self._alarms.set("forward", None)
+            return True
+        row.failures += receipt is not OVER_BUDGET
+        if row.failures < MOST_REFUSALS:
+            self._waiting.append(row)
+            self._alarms.set("forward", f"results wait: {receipt.refusal}")
+        else:
+            self._outbox.remove(row)
+            self._drop(receipt.refusal)
+        return False
 
-    async def _sample(self, row: Row, topic: str) -> bytes | None:
-        data, route = row.size_bytes and await self._outbox.payload(row), self._outbox.routes[row.route]
-        limit_bytes = int((self._uplink.client.room_bytes(topic) - RESULT_BYTES) * BASE64_SHARE)
-        try:
-            return await self._uplink.encode(route, data, route.top_rung, limit_bytes) if data else None
-        except BadSample:
-            return None
+    def _upload_with_sample(self, row: Row) -> Awaitable[Receipt] | None:
+        """Not as an important one: samples would use up the part of the budget that is kept for the results."""
+        route = self._outbox.routes[row.route]
+
+        async def pack(limit_bytes: int) -> bytes:
+            if not (data := await self._outbox.payload(row)):
+                raise BadSample("the disk has lost it")
+            limit_bytes = int((limit_bytes - RESULT_BYTES) * BASE64_SHARE)
+            return _message(row, sample=await self._uplink.encode(route, data, route.top_rung, limit_bytes))
+
+        if row.size_bytes and self._consent.lets_forward_sample(row.pipeline, route):
+            return self._uplink.upload(Parcel(self._topic(row), pack, row.size_bytes))
+        return None
+
+    def _topic(self, row: Row) -> str:
+        return self._uplink.topics.forward(self._uplink.gateway, row.pipeline)
 
     def _drop(self, why: str) -> None:
         self.dropped += 1
         self._alarms.set("forward", f"a result was not forwarded: {why}")
+
+
+def _message(row: Row, **extra: bytes) -> bytes:
+    return msgspec.json.encode(msgspec.to_builtins(msgspec.msgpack.decode(row.provisional, type=Result)) | extra)

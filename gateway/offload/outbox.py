@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -58,9 +58,9 @@ class Outbox:
         """A clock that stands still while the gateway is off, and never jumps."""
         return time.monotonic() + self._clock_offset_s
 
-    def has_room(self, size_bytes: int, without: Collection[Row] = ()) -> bool:
-        size_bytes += self.size_bytes - sum(row.size_bytes for row in without)
-        return len(self.rows) - len(without) < self.settings.max_samples and size_bytes <= self.settings.max_bytes
+    def has_room(self, size_bytes: int, rows: int = 1) -> bool:
+        most = self.settings
+        return len(self.rows) + rows <= most.max_samples and self.size_bytes + size_bytes <= most.max_bytes
 
     def crowding_out(self, pipeline: str) -> str | None:
         """The pipeline that holds the most, if that is over twice what this one does."""

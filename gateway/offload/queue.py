@@ -59,7 +59,7 @@ class CloudQueue:
         for row in stale:
             del self.live[row.key]
             row.late = True
-            self.put(row)
+            self.put(row, first=row.important)
         return stale
 
     def should_probe(self, now_s: float) -> bool:
