@@ -24,8 +24,10 @@ from gateway.mqtt.requests import HEADER_BYTES
 from offramp import cli
 from offramp.calibration.calibrate import cloud_model
 from offramp.calibration.int8 import try_int8
-from offramp.calibration.scoring import Scorer
+from offramp.calibration.scoring import Scorer, label_indices
+from offramp.data.example import Example
 from offramp.data.kinds import read_data
+from offramp.data.labels import read_labels
 from offramp.evaluation.subjects import read_scores
 from tests.logits import made_scores
 from tests.models import COLOURS, colour_bundle, frame
@@ -149,6 +151,18 @@ def test_samples_that_either_model_was_trained_on_are_left_out(folder, data, nam
     dataclasses.replace(open_bundle(folder / name), trained_on=seen).save(folder / name)
     assert "Left out 50" in run("calibrate", "small.bundle", data, "--cloud", "large.bundle").stdout
     assert evaluated("small.bundle", data, "--cloud", "large.bundle")["samples"] == 100
+
+
+def test_a_sample_that_a_gateway_would_refuse_is_skipped_for_a_trained_bundle_too(folder, data):
+    bundle = dataclasses.replace(open_bundle(folder / "small.bundle"), trained_on=fingerprint(b"other"))
+    examples = [Example(file) for file in sorted(data.glob("*/*"))[:3]] + [Example(data, fault="it holds NaN")]
+    assert Scorer(bundle).score(examples).notes == ("Left out 1 of the samples: they could not be read.",)
+
+
+def test_an_accent_is_the_same_however_it_is_spelt(folder):
+    composed, decomposed = "h\u00e9ron", "he\u0301ron"
+    examples = [Example(folder, composed), Example(folder, decomposed)]
+    assert label_indices(examples, read_labels(f"fox,{decomposed}")).tolist() == [1, 1]
 
 
 def test_labels_may_be_indices(folder, data):

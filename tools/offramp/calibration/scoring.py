@@ -23,8 +23,7 @@ from offramp.calibration.scores import Indices, RungScores, Scores
 from offramp.data.example import Example
 
 PACKET_LIMIT_BYTES = 2_000_000  # what a gateway's uplink takes by default
-BATCH_BYTES = 2**18  # of input tensors: small samples go in batches, and photos one at a time
-MAX_BATCH = 64
+MAX_BATCH = 64  # a model with a tiny input may still be given large files
 
 # For a batch of samples: each rung's logits, and the bytes sent for each sample.
 Scored = list[tuple[Logits, Sequence[int]]]
@@ -56,8 +55,7 @@ class Scorer:
         self.gateway = Runner(bundle, region=region)
         self._worker = Runner(cloud) if cloud else None
         self._sender = in_region((bundle.manifest.cloud or cloud.manifest).input, region) if cloud else None
-        largest = max(runner.input.blank().nbytes for runner in filter(None, (self.gateway, self._worker)))
-        self._batch = min(max(BATCH_BYTES // largest, 1), MAX_BATCH)
+        self._batch = min(MAX_BATCH, *(runner.batch_size for runner in filter(None, (self.gateway, self._worker))))
 
     def score(self, examples: Sequence[Example], copies: Sequence[Copy] = ()) -> ScoredData:
         """Every rung's scores, for those examples that can be read and that neither model was trained on."""
@@ -97,7 +95,7 @@ class Scorer:
     def _was_trained_on(self, example: Example) -> bool:
         try:
             return bool(self._trained_on) and fingerprint(example.data()) in self._trained_on
-        except OSError:
+        except (BadSample, OSError):
             return False  # scoring names it
 
     def _ask(self, copy: Copy | None, samples: Sequence[bytes]) -> Scored:

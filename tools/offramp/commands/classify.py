@@ -29,9 +29,6 @@ from offramp.data.images import files_under
 from offramp.data.kinds import read_file
 from offramp.options import Numbers, RegionType
 
-BATCH_BYTES = 2**17  # of input tensors: small samples go in batches, and photos one at a time
-MAX_BATCH = 256
-
 Outcome = tuple[Example, Answer] | str  # or why there is no answer
 
 
@@ -117,10 +114,9 @@ def _visible(folder: Path) -> Iterator[Path]:
 
 def _classified(examples: Iterator[Example | str], runner: Runner, rule: Rule) -> Iterator[list[Outcome]]:
     """Batches run on every core, and only a few are held at a time."""
-    size = min(max(BATCH_BYTES // runner.input.blank().nbytes, 1), MAX_BATCH)
     running: deque[Future[list[Outcome]]] = deque()
     with ThreadPoolExecutor(cores()) as pool:
-        while batch := list(islice(examples, size)):
+        while batch := list(islice(examples, runner.batch_size)):
             running.append(pool.submit(_classify, batch, runner, rule))
             if len(running) > 4 * cores():
                 yield running.popleft().result()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from gateway.errors import BadSample
 
@@ -18,6 +19,10 @@ class Example:
     address: str | None = None
     midstream: bool = False
     fault: str | None = None  # why a gateway would refuse it before decoding it
+
+    def __post_init__(self) -> None:
+        if self.label:  # a Mac spells the accents in a folder's name otherwise than a keyboard does
+            object.__setattr__(self, "label", normalize("NFC", self.label))
 
     def data(self) -> bytes:
         """The bytes that a gateway would hold as `Sample.data`."""

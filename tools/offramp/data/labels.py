@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from gateway.errors import UsageError
 from gateway.model.bundle import open_bundle
@@ -28,7 +29,7 @@ def read_labels(source: str) -> tuple[str, ...]:
         return open_bundle(path).manifest.labels
     else:
         labels = _in_file(path)
-    labels = [label.strip() for label in labels]
+    labels = [normalize("NFC", label.strip()) for label in labels]
     if not labels or not all(labels):
         raise UsageError(f"--labels {source:.80}: " + (f"class {labels.index('')} has no name" if labels else "empty"))
     return distinct(labels)
