@@ -122,7 +122,7 @@ class Probe:
         self.client.on_message = lambda _client, _data, message: self.messages.append(message)
         properties = Properties(PacketTypes.CONNECT)
         properties.ReceiveMaximum = 900  # or a busy test falls behind, and the broker drops what it should have seen
-        self.client.connect("127.0.0.1", port, properties=properties)
+        self.client.connect("127.0.0.1", port, keepalive=3600, properties=properties)
         self.client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client.loop_start()
         assert subscribed.wait(PATIENCE_S)

@@ -172,7 +172,7 @@ class Outbox:
             await asyncio.sleep(DISK_RETRY_S)
             if not self._loaded and (contents := await self._on_disk(self._load)):
                 self._adopt(*contents)
-            await self._write(bool if self._lacking_bytes else self._database.touch)  # looking for room needs no write
+            await self._write(self._look_for_room if self._lacking_bytes else self._database.touch)
         self._retrying = False
 
     # On the outbox's thread.
@@ -204,14 +204,17 @@ class Outbox:
     def _commit(self, changes: list[Change], deletions: list[int]) -> list[bool]:
         with self._database.transaction(self.running_s()):
             self._room_bytes = self._database.room_bytes()
-            if self._room_bytes >= self._lacking_bytes:
-                self._lacking_bytes = 0
             outcomes = [change() for change in changes]
             for number in deletions:
                 self._database.delete(number)
         if deletions and not self.rows:
             self._database.shrink()
         return outcomes
+
+    def _look_for_room(self) -> bool:
+        if self._room_bytes >= self._lacking_bytes:
+            self._lacking_bytes = 0
+        return True
 
     def _insert(self, number: int, row: bytes, data: bytes, route: Route) -> bool:
         size_bytes = 2 * (len(data) + ROW_OVERHEAD_BYTES)  # in the log, and then in the file

@@ -7,16 +7,16 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from tests.models import DOOR, GREY, frame, save_door_bundles
-from tests.rig import temporary_site, wait_for
+from tests.rig import temporary_site
 
 # What is sent, and how it must end.
 KINDS = [(frame("red"), "edge red"), (GREY, "cloud blue"), (b"no frame", "error")]
 SHARES = [55, 40, 5]
-SETTLE_S = 240
+LOOK_EVERY_S = 0.01
+IDLE_LOOKS = 12_000  # with no message. Counted, not timed, so that a slow or suspended machine is not taken for a loss.
 
 
 class Ledger:
@@ -26,6 +26,7 @@ class Ledger:
         self._probe, self._read = probe, 0
         self.expected: dict[str, str] = {}
         self.ended: dict[str, list[str]] = {}
+        self.taken: set[str] = set()
         self._provisional_ids: set[str] = set()
         self._final_ids: set[str] = set()
 
@@ -34,24 +35,43 @@ class Ledger:
         self.expected[topic := f"cameras/{number}/frame"] = outcome
         self._probe.send(topic, payload, id=str(number) if number % 2 else None)
 
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        """Or until nothing has come for two minutes."""
+        idle_looks = 0
+        while idle_looks < IDLE_LOOKS:
+            idle_looks = 0 if self._catch_up() else idle_looks + 1
+            if condition():
+                return
+            time.sleep(LOOK_EVERY_S)
+
     def is_settled(self) -> bool:
+        return len(self.ended) == len(self.expected) and self._provisional_ids <= self._final_ids
+
+    def _catch_up(self) -> bool:
+        news = False
         for message in self._probe.messages[self._read :]:
             self._read += 1
             body = json.loads(message.payload)
+            if "topic" not in body:  # a status
+                continue
+            news = True
+            self.taken.add(body["topic"])
             if body.get("final") is False:
                 self._provisional_ids.add(body["id"])
-            elif "topic" in body:
+            else:
                 outcome = "error" if "error" in body else f"{body['decided_by']} {body['label']}"
-                self.ended.setdefault(body["topic"], []).append(outcome)
+                self.ended.setdefault(body["topic"], []).append(body.get("reason", outcome))
                 self._final_ids.add(body["id"])
-        return len(self.ended) == len(self.expected) and self._provisional_ids <= self._final_ids
+        return news
 
-    def totals(self) -> dict[str, int]:
+    def totals(self) -> dict[str, Any]:
         return {
             "samples": len(self.expected),
             "lost": len(self.expected.keys() - self.ended.keys()),
             "never_final": len(self._provisional_ids - self._final_ids),
-            "wrong_or_local": sum(self.expected[topic] not in outcomes for topic, outcomes in self.ended.items()),
+            "other_outcomes": dict(
+                Counter(got[0] for topic, got in self.ended.items() if self.expected[topic] not in got)
+            ),
             "duplicates": sum(len(outcomes) - 1 for outcomes in self.ended.values()),
         }
 
@@ -89,16 +109,15 @@ def run(site: Any, samples: int, faults: int, seed: int) -> dict[str, Any]:
     plan = chance.sample(shares * (faults // len(shares) + bool(faults % len(shares))), faults)
     began_s = time.monotonic()
     for number, name in enumerate(plan, 1):
-        strike_at = len(probe.messages) + chance.randint(1, samples // faults)  # while results are coming
+        strike_at = len(ledger.expected) + chance.randint(1, samples // faults)  # while results are coming
         while len(ledger.expected) < samples * number // faults:
             ledger.send(chance)
-        with suppress(AssertionError):
-            wait_for(lambda: len(probe.messages) >= strike_at)  # noqa: B023
+        ledger.wait_until(lambda: len(ledger.taken) >= strike_at)  # noqa: B023
         kinds[name]()
-    with suppress(AssertionError):
-        wait_for(ledger.is_settled, SETTLE_S)
-        wait_for(lambda: probe.status().get("outbox") == 0)
-    ledger.is_settled()
+        print(f"{number}: {name}, with {len(ledger.ended)} of {len(ledger.expected)} final", file=sys.stderr)
+    ledger.wait_until(lambda: ledger.is_settled() and probe.status().get("outbox") == 0)
+    if not ledger.is_settled():
+        print(probe.status(), gateway.output()[-5000:], file=sys.stderr)
     crashes += [each.output()[-2000:] for each in (gateway, *workers) if each.child.poll() is not None]
     return ledger.totals() | {
         "left_in_outbox": probe.status().get("outbox"),
