@@ -1,3 +1,3 @@
-"""Benchmarks. Run one from `tools/` as `python -m bench.NAME`. They start brokers and daemons with `tests.rig`."""
+"""Benchmarks. From `tools/`, run `python -m bench` or `python -m bench.NAME`. They start daemons with `tests.rig`."""
 
 import gateway  # noqa: F401  (turns ONNX Runtime's telemetry off)
