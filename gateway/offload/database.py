@@ -3,14 +3,17 @@
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from sys import intern
 from typing import TypeVar
 
 import msgspec
 
 from gateway.errors import OfframpError
+from gateway.model.ladder import Rule
 from gateway.model.route import Route
 from gateway.offload.row import Row
 from gateway.process.state import set_aside
@@ -61,6 +64,21 @@ def _decoded(stored: object, kind: type[Record]) -> Record:
     return msgspec.msgpack.decode(_unsealed(stored), type=kind)
 
 
+class _Loaded(Row):
+    rule: msgspec.Raw  # type: ignore[assignment]  # until `_rows` has replaced it
+
+
+def _rows(records: Iterable[tuple[object]]) -> Iterator[Row]:
+    """Rows share their few rules and names. A copy for each would double a full outbox's memory and loading time."""
+    decode, rule_of = msgspec.msgpack.Decoder(_Loaded).decode, cache(msgspec.msgpack.Decoder(Rule).decode)
+    for (stored,) in records:
+        loaded = decode(_unsealed(stored))
+        row: Row = loaded
+        row.rule, row.pipeline, row.route = rule_of(bytes(loaded.rule)), intern(row.pipeline), intern(row.route)
+        row.failures = row.failures or 0
+        yield row
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -92,7 +110,7 @@ class Database:
             self._connection = None
 
     def load(self) -> Contents:
-        rows = [_decoded(row, Row) for (row,) in self._db.execute("SELECT row FROM rows ORDER BY number")]
+        rows = list(_rows(self._db.execute("SELECT row FROM rows ORDER BY number")))
         stored = dict(self._db.execute("SELECT key, route FROM routes"))
         routes = {key: _decoded(stored.get(key), Route) for key in {row.route for row in rows}}
         (running_s,) = self._db.execute("SELECT total(running_s) FROM clock").fetchone()
