@@ -2,15 +2,16 @@
 
     python -m bench.observing X.bundle DATA [--samples none|uncertain|all]
 
-Two gateways take the same bursts in turn, one plain and one watched, so that both meet the same machine. The viewer
-asks for what the page asks for, as often; a browser would run on another machine.
+Two gateways, one plain and one watched, take the same samples. First they run side by side, so that both meet the same
+machine, which gives their processor time for each sample. Then they take bursts in turn, for their throughput. The
+viewer asks for what the page asks for, as often; a browser would run on another machine.
 """
 
 import json
 import statistics
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
@@ -62,10 +63,11 @@ def viewing(web: Any) -> Iterator[None]:
 @click.argument("bundle", type=Path)
 @click.argument("data", type=Path)
 @click.option("--samples", default="uncertain", help="The trial's setting.")
-@click.option("--burst", default=400, help="Samples in each burst.")
+@click.option("--burst", default=600, help="Samples in each burst.")
 @click.option("--rounds", default=8)
 def main(bundle: Path, data: Path, samples: str, burst: int, rounds: int) -> None:
-    messages, web = list(islice(cycle(payloads(bundle, data)), burst)), Web()
+    messages, web = payloads(bundle, data), Web()
+    in_flight = max(16, min(256, 2_000_000 * len(messages) // sum(map(len, messages))))
     with temporary_site() as site:
         broker = site.broker("allow_anonymous true\nmax_queued_messages 1000000")
         probe = site.probe(broker, "offramp/gateway/+/status")
@@ -76,32 +78,36 @@ def main(bundle: Path, data: Path, samples: str, burst: int, rounds: int) -> Non
             probe.online(id)
         results = site.probe(broker, "offramp/gateway/+/result/p")
 
-        def measure(id: str) -> tuple[float, float]:
-            """Samples a second, and processor seconds for each. The whole burst waits at the broker first."""
-            gateway = gateways[id]
+        def measure(ids: Sequence[str], count: int) -> tuple[float, list[float]]:
+            """Samples a second, and each gateway's processor seconds for a sample."""
             results.messages.clear()
-            gateway.suspend()
-            [probe.send(f"{id}/in", message) for message in messages][-1].wait_for_publish()
-            began_s, used_s = time.perf_counter(), sum(gateway.cpu_times()[:2])
-            gateway.resume()
-            wait_for(lambda: len(results.messages) >= burst, 120)
-            rate = burst / (time.perf_counter() - began_s)
+            began_s, before_s = time.perf_counter(), [sum(gateways[id].cpu_times()[:2]) for id in ids]
+            for number, message in enumerate(islice(cycle(messages), count)):
+                while number * len(ids) - len(results.messages) > in_flight * len(ids):
+                    time.sleep(0.002)
+                for id in ids:
+                    probe.send(f"{id}/in", message)
+            wait_for(lambda: len(results.messages) >= count * len(ids), 120)
+            rate = count / (time.perf_counter() - began_s)
             time.sleep(0.3)  # the record's last write
-            return rate, (sum(gateway.cpu_times()[:2]) - used_s) / burst
+            used_s = [sum(gateways[id].cpu_times()[:2]) - before for id, before in zip(ids, before_s, strict=True)]
+            return rate, [each / count for each in used_s]
 
-        figures: dict[str, list[tuple[float, float]]] = {"plain": [], "watched": []}
+        rates: dict[str, list[float]] = {id: [] for id in gateways}
         with viewing(web):
-            measure("plain"), measure("watched")
+            measure(list(gateways), burst // 4)
+            plain_s, watched_s = measure(list(gateways), 4 * burst)[1]
             for number in range(rounds):
-                for id in sorted(figures, reverse=bool(number % 2)):
-                    figures[id].append(measure(id))
-        for id, each in figures.items():
-            rate, cost_s = map(statistics.median, zip(*each, strict=True))
-            memory_mb = gateways[id].memory_info().rss / 1e6
-            click.echo(f"{id}: {rate:,.0f} samples/s, {1e3 * cost_s:.3f} ms of processor each, {memory_mb:.0f} MB")
-        falls = [100 * (1 - watched[0] / plain[0]) for plain, watched in zip(*figures.values(), strict=True)]
-        error = statistics.stdev(falls) / len(falls) ** 0.5
-        click.echo(f"throughput falls by {statistics.mean(falls):.1f}%, with a standard error of {error:.1f}")
+                for id in sorted(rates, reverse=bool(number % 2)):
+                    rates[id].append(measure([id], burst)[0])
+        costs = f"{1e3 * plain_s:.3f} ms plain, {1e3 * watched_s:.3f} ms watched ({watched_s / plain_s - 1:+.1%})"
+        click.echo(f"processor time for each sample: {costs}")
+        click.echo("MB resident: " + ", ".join(f"{p.memory_info().rss / 1e6:.0f} {id}" for id, p in gateways.items()))
+        if rounds > 1:
+            falls = [100 * (1 - watched / plain) for plain, watched in zip(*rates.values(), strict=True)]
+            error = statistics.stdev(falls) / len(falls) ** 0.5
+            click.echo("samples/s: " + ", ".join(f"{statistics.median(each):,.0f} {id}" for id, each in rates.items()))
+            click.echo(f"throughput falls by {statistics.mean(falls):.1f}%, with a standard error of {error:.1f}")
         click.echo(f"the record: {probe.status('watched')['trial']}")
 
 

@@ -18,7 +18,7 @@ from gateway.process.lifetime import spawn
 WINDOW = 200  # samples; a camera that sends one a minute fills the ladder as well as one that sends thirty a second
 HISTORY_S = 120
 SHOWN = 12
-SHOWN_EACH_S = 3  # nobody reads faster, and each costs a thumbnail
+SHOWN_EACH_S = 2  # nobody reads faster, and each costs a thumbnail
 HELD_BYTES = 16_000_000  # of frames that no viewer has asked for yet
 SHOWN_ERRORS = 10
 LONGEST_TEXT = 300
