@@ -74,7 +74,7 @@ class Runner:
                 feed = np.array([decoded[spec][row] for row in rows])
             logits, features = self.run(index, feed)
             if not np.isfinite(logits).all():
-                for at in np.flatnonzero(~np.isfinite(logits).all(axis=1)):
+                for at in np.flatnonzero(~np.isfinite(logits).all(axis=1)).tolist():
                     logits[at], outcomes[rows[at]] = 0, BadSample("the model's scores for it are not finite")
             probabilities = calibrated(logits, rung, probabilities)
             if index == 0 and self.manifest.calibration:

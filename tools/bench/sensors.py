@@ -61,7 +61,7 @@ def _correct(bundle: Path, data: Path) -> NDArray[np.bool_]:
     answers = runner.climb(samples, normal_rule(runner.manifest))
     planned = np.array([answer.probabilities.argmax() if isinstance(answer, Answer) else -1 for answer in answers])
     truth = [[runner.manifest.labels.index(str(example.label))] for example in examples]
-    return np.equal(np.column_stack([planned, *(logits.argmax(1) for logits in runner.logits(samples))]), truth)
+    return np.array(np.column_stack([planned, *(logits.argmax(1) for logits in runner.logits(samples))]) == truth)
 
 
 def _shares(right: NDArray[np.bool_]) -> str:

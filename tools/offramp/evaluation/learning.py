@@ -61,7 +61,8 @@ class Replay:
             base = answer = self._probabilities[min(base_exit, last)][row]
             sure, site = base_exit <= last, learner.site
             if site and base_exit >= last:
-                answer, sure = site.review(base, rule, last)
+                answer, leaves = site.review(base, rule, last)
+                sure = bool(leaves)
             cloud = self._probabilities[-1 if sure else self._cloud_exits[row]][row] if audited or not sure else None
             learner.observe(Seen(base, base_exit >= last, cloud))
             right = (answer if sure or cloud is None else cloud).argmax() == truth[row]
