@@ -64,6 +64,16 @@ answer, m.Model.sample_s = m.Model.answer, lambda _: {sample_s}
 m.Model.answer = lambda self, tokens, samples: time.sleep({sample_s} * len(tokens)) or answer(self, tokens, samples)"""
 
 
+def wall_clock_from(path):
+    """The environment for a process whose date is what this file says, in libfaketime's notation."""
+    return {
+        "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
+        "FAKETIME_TIMESTAMP_FILE": str(path),
+        "FAKETIME_NO_CACHE": "1",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+    }
+
+
 def offramp(*arguments, **options):
     """Run the real command to its end."""
     command = [*OFFRAMP, *map(str, arguments)]

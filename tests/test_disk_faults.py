@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.models import DOOR, GREY, frame
-from tests.rig import OFFRAMP, offramp, wait_for
+from tests.rig import OFFRAMP, offramp, wait_for, wall_clock_from
 from tests.standins import ScriptedWorker, noise
 
 pytestmark = pytest.mark.usefixtures("bundles")
@@ -128,13 +128,7 @@ def test_a_second_gateway_on_one_state_folder_is_refused(site, broker, probe):
 
 def test_a_clock_that_jumps_by_decades_expires_no_row(site, broker, probe):
     (clock := site.folder / "clock").write_text("-50y")
-    environment = {
-        "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
-        "FAKETIME_TIMESTAMP_FILE": str(clock),
-        "FAKETIME_NO_CACHE": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-    }
-    gateway = site.gateway(broker, DOOR, environment=environment)
+    gateway = site.gateway(broker, DOOR, environment=wall_clock_from(clock))
     probe.online()
     years = []
     for n, offset in enumerate(["-50y", "+30y", "-20y"]):
