@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from offramp.cli import COMMANDS
-from tests.rig import offramp
+from tests.rig import offramp, patched
 
 
 def python(code):
@@ -33,3 +33,19 @@ def test_every_entry_point_turns_telemetry_off_before_onnx_runtime_loads(package
 def test_a_missing_config_file_is_wrong_usage():
     run = offramp("run", "-c", "absent.toml")
     assert (run.returncode, run.stderr) == (2, "absent.toml: No such file or directory\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "extra"),
+    [
+        ("import timm:resnet18 -o x.bundle", "train"),
+        ("import x.onnx -o x.bundle", "onnx"),
+        ("train . --input image -o x.bundle", "train"),
+        ("demo", "demo"),
+    ],
+)
+def test_a_base_install_names_the_extra_that_a_command_needs(words, extra, tmp_path):
+    base = patched("import sys; sys.modules |= dict.fromkeys(['torch', 'timm', 'onnx', 'amqtt'])")
+    run = subprocess.run([*base, *words.split()], capture_output=True, text=True, check=False, cwd=tmp_path)
+    assert run.returncode == 1
+    assert f"pip install '.[{extra}]'" in run.stderr

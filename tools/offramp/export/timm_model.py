@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import timm  # first, so that a base install is told of the one extra that brings onnx too
+
+# isort: split
 import numpy as np
 import onnx
-import timm
 import torch
 from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
