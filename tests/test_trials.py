@@ -306,3 +306,16 @@ def test_a_gateway_learns_its_site_by_record_export_train_and_push(site, broker,
     local = [result for result in after if result["model"] == f"site@{open_bundle(bundle).hash[:8]}"]
     assert len(local) >= 25
     assert [result["label"] for result in after] == list(COLOURS) * 10
+
+
+def test_a_gateway_starts_on_a_pushed_model_that_lacks_a_chosen_label(site, broker, probe, bundles):
+    colour_bundle("next", labels=("crimson", "green", "blue")).save(site.folder / "next.bundle")
+    operator = Operator(site, broker, probe)
+    gateway = operator.gateway(recording(["red"]) + DOOR + TRUSTING)
+    assert operator.push('[pipelines.door]\nbundle = "next.bundle"\n').returncode == 0
+    gateway.stop()
+    operator.restart(gateway)
+    assert operator.ask(frame("red"))["label"] == "crimson"
+    assert '"red" is not a label' in probe.alarm("trial labels")
+    assert operator.rollback("--to", "gw").returncode == 0
+    wait_for(lambda: "trial labels" not in probe.status()["alarms"])

@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from gateway.errors import UsageError
 from gateway.model.decision import Audit, Decision, Refused
 from gateway.mqtt.status import Status
 from gateway.observe.trial.entries import Model, Plan, Reading
@@ -40,7 +39,7 @@ class Recorder:
         status: Callable[[], Status],
         alarms: Alarms,
     ) -> None:
-        _check_labels(settings, pipelines)
+        self._labels = () if isinstance(settings.samples, str) else settings.samples
         self._pipelines, self._status, self._alarms = pipelines, status, alarms
         self._store = Store(settings.folder or state_dir / "trial", settings.max_bytes)
         self._scribe = Scribe(self._store, gateway, settings.samples)
@@ -102,6 +101,7 @@ class Recorder:
         while True:
             last = await wait(self._stopping, WRITE_EVERY_S)
             if last or time.monotonic() - looked_s >= 1:
+                self._alarms.set("trial labels", _unknown_label(self._labels, self._pipelines))
                 looked_s, status = time.monotonic(), self._status()
                 if last or looked_s - read_s >= READ_EVERY_S or _headline(status) != headline:
                     read_s, headline = looked_s, _headline(status)
@@ -132,8 +132,9 @@ def _headline(status: Status) -> object:
     return battery, status["link"]["quality"], sorted(status["alarms"]), plans, status["outbox"] // 100
 
 
-def _check_labels(settings: TrialSettings, pipelines: Mapping[str, Watched]) -> None:
-    known = {label for each in pipelines.values() for label in each.classifier.runner.manifest.labels}
-    for label in () if isinstance(settings.samples, str) or not known else settings.samples:
-        if label not in known:
-            raise UsageError(f'trial.samples: "{label}" is not a label of any pipeline\'s bundle')
+def _unknown_label(labels: Sequence[str], pipelines: Mapping[str, Watched]) -> str | None:
+    """It must not stop the gateway from starting: a push can change the labels, and cannot change `[trial]`."""
+    for label in labels if pipelines else ():
+        if not any(label in each.classifier.runner.manifest.labels for each in pipelines.values()):
+            return f'trial.samples: "{label}" is not a label of any pipeline\'s bundle, so no such sample is kept'
+    return None
