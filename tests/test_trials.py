@@ -23,6 +23,7 @@ from gateway.observe.trial.store import Store
 from offramp.commands.trial import command
 from offramp.data.kinds import read_data
 from offramp.trial.alternatives import other_budgets, other_plans
+from offramp.trial.export import write_csv
 from offramp.trial.record import read_trial
 from offramp.trial.truth import Truth
 from tests.fleet import TRUSTING, Operator
@@ -319,3 +320,36 @@ def test_a_gateway_starts_on_a_pushed_model_that_lacks_a_chosen_label(site, brok
     assert '"red" is not a label' in probe.alarm("trial labels")
     assert operator.rollback("--to", "gw").returncode == 0
     wait_for(lambda: "trial labels" not in probe.status()["alarms"])
+
+
+def test_the_gateways_own_answers_in_decisions_csv_are_never_taken_for_the_truth(field, tmp_path):
+    trial("export", field[0], "-o", tmp_path)
+    decisions = tmp_path / "decisions.csv"
+    with pytest.raises(OfframpError, match="no row has a true_label"):
+        totals(field[0], "--labels", decisions)
+    listed = rows(decisions)
+    listed[0]["true_label"], listed[1]["true_label"] = listed[0]["label"], "red"
+    write_csv(decisions, [list(listed[0]), *(list(row.values()) for row in listed)])
+    accuracy = totals(field[0], "--labels", decisions)["accuracy"]
+    assert (accuracy["hits"], accuracy["of"]) == (1, 2)
+
+
+@pytest.mark.parametrize("lacking", ["monday", "tuesday"])
+def test_a_sample_is_exported_from_whichever_copy_of_a_record_has_it(field, tmp_path, lacking):
+    for day in ("monday", "tuesday"):
+        shutil.copytree(field[0] / "state-gw/trial", tmp_path / "copies" / day)
+    for file in (tmp_path / "copies" / lacking).glob("*.samples"):
+        os.truncate(file, 1000)
+    trial("export", tmp_path / "copies", "-o", tmp_path / "joined")
+    trial("export", field[0] / "state-gw", "-o", tmp_path / "whole")
+    assert rows(tmp_path / "joined/labels.csv") == rows(tmp_path / "whole/labels.csv")
+
+
+def test_the_report_says_why_a_pipeline_refused_all_of_its_samples(site, broker, probe, bundles):
+    gateway = site.gateway(broker, recording("none") + DOOR)
+    probe.online()
+    probe.send("cameras/front/frame", b"junk")
+    wait_for(probe.errors)
+    gateway.stop()
+    trial("report", site.folder / "state-gw", "-o", site.folder / "trial.html")
+    assert "not an image" in (site.folder / "trial.html").read_text()

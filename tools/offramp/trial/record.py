@@ -4,6 +4,7 @@ import gzip
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from sys import intern
@@ -26,7 +27,7 @@ class Run:
     """From a gateway's start to its stop, as far as the record has it."""
 
     header: Header
-    folder: Path
+    folders: list[Path]  # each copy of the record that has some of it
     first_s: float
     last_s: float
     offset_s: float  # from running time to the calendar, by the clock as it was last: a board's may be set late
@@ -76,15 +77,15 @@ class Seen(msgspec.Struct, gc=False):
 
     def data(self) -> bytes | None:
         """None if it was not kept, or has gone to make room, or was torn by a power cut."""
-        if self.kept is None:
+        if (kept := self.kept) is None:
             return None
-        try:
-            with (self.run.folder / entries.file_name(self.kept.file, SAMPLES)).open("rb") as file:
-                file.seek(self.kept.offset)
-                data = file.read(self.kept.size_bytes)
-        except FileNotFoundError:
-            return None
-        return data if len(data) == self.kept.size_bytes and zlib.crc32(data) == self.kept.crc else None
+        for folder in self.run.folders:
+            with suppress(FileNotFoundError), (folder / entries.file_name(kept.file, SAMPLES)).open("rb") as file:
+                file.seek(kept.offset)
+                data = file.read(kept.size_bytes)
+                if len(data) == kept.size_bytes and zlib.crc32(data) == kept.crc:
+                    return data
+        return None
 
 
 @dataclass
@@ -161,17 +162,20 @@ class Trial:
 def read_trial(paths: Sequence[Path]) -> Trial:
     """Each path is a record, or a folder with records somewhere in it."""
     trial = Trial()
-    logs: dict[tuple[str, float], tuple[Path, Header]] = {}
+    logs: dict[str, dict[float, tuple[Path, Header]]] = {}  # by run, and by when each began
+    folders: dict[str, dict[Path, None]] = {}
     for log in (log for path in paths for folder in _records_in(path) for log in numbered_files(folder, LOG).values()):
         header = next(_entries(log, trial.notes), None)
         if isinstance(header, Header):
-            earlier = logs.get((header.run, header.at_s))
+            folders.setdefault(header.run, {})[log.parent] = None
+            earlier = logs.setdefault(header.run, {}).get(header.at_s)
             if earlier is None or earlier[0].stat().st_size < log.stat().st_size:  # copies from different days
-                logs[header.run, header.at_s] = log, header
+                logs[header.run][header.at_s] = log, header
     if not logs:
         raise OfframpError(trial.notes[0] if trial.notes else f"{paths[0]}: nothing has been recorded yet")
-    for log, header in logs.values():
-        _read_log(trial, log, header)
+    for run, its_logs in logs.items():
+        for _, (log, header) in sorted(its_logs.items()):
+            _read_log(trial, log, header, list(folders[run]))
     trial.streams = dict(sorted(trial.streams.items()))
     return trial
 
@@ -201,8 +205,8 @@ def _entries(log: Path, notes: list[str]) -> Iterator[Entry]:
         notes.append(f"{log} is cut off or damaged, as after a power cut; it was read up to that point.")
 
 
-def _read_log(trial: Trial, log: Path, header: Header) -> None:
-    run = trial.runs.setdefault(header.run, Run(header, log.parent, header.at_s, header.at_s, 0))
+def _read_log(trial: Trial, log: Path, header: Header, folders: list[Path]) -> None:
+    run = trial.runs.setdefault(header.run, Run(header, folders, header.at_s, header.at_s, 0))
     run.offset_s = header.epoch_s - header.at_s
     models: dict[str, Model] = {}
     plans: dict[str, Plan] = {}

@@ -34,7 +34,7 @@ def report_of(trial: Trial, truth: Truth, totals: Totals) -> str:
             timeline(trial),
             [card("Totals", table(_total_rows(streams, each), 2), wide=True)],
         ),
-        (_pipeline(trial, stream, its, truth) for stream, its in zip(streams, each, strict=True) if stream.samples),
+        (_pipeline(trial, stream, its, truth) for stream, its in zip(streams, each, strict=True)),
     )
 
 
@@ -83,10 +83,11 @@ def _total_rows(streams: Sequence[Stream], each: Sequence[Totals]) -> list[Seque
 
 
 def _pipeline(trial: Trial, stream: Stream, totals: Totals, truth: Truth) -> Html:
-    samples = stream.samples
+    samples, title = stream.samples, f"{stream.pipeline} on {stream.gateway}"
+    if not samples:
+        return section(title, "It classified no sample.", _errors(stream))
     kept_local = "".join(f" {count:,} ended early ({reason})." for reason, count in totals.reasons.items())
     labels = [(label, f"{count:,}", percent(count / totals.samples)) for label, count in totals.labels.items()]
-    errors = Counter(each.error.error for _, each in stream.refusals).most_common(SHOWN_ROWS)
     cards = [
         card("Where samples left, under each plan", _ladder(samples), wide=True),
         card("Commonest results", table([("label", "samples", "share"), *labels[:SHOWN_ROWS]])),
@@ -97,15 +98,15 @@ def _pipeline(trial: Trial, stream: Stream, totals: Totals, truth: Truth) -> Htm
             else []
         ),
         *_alternatives(samples, truth, DAY_S / max(trial.running_s(stream.gateway), 1)),
+        *_errors(stream),
     ]
-    if errors:
-        cards.append(
-            card("Commonest errors", table([("error", "samples"), *((e, f"{n:,}") for e, n in errors)]), wide=True)
-        )
     models = ", ".join(dict.fromkeys(seen.model.model for seen in samples))
-    return section(
-        f"{stream.pipeline} on {stream.gateway}", f"{totals.samples:,} samples, by {models}.{kept_local}", cards
-    )
+    return section(title, f"{totals.samples:,} samples, by {models}.{kept_local}", cards)
+
+
+def _errors(stream: Stream) -> Iterator[Html]:
+    if errors := Counter(each.error.error for _, each in stream.refusals).most_common(SHOWN_ROWS):
+        yield card("Commonest errors", table([("error", "samples"), *((e, f"{n:,}") for e, n in errors)]), wide=True)
 
 
 def _ladder(samples: Sequence[Seen]) -> Html:

@@ -59,7 +59,8 @@ def read_truth(path: Path | None, trial: Trial) -> Truth:
 def _given(table: Table, key: str, scopes: list[str], notes: list[str]) -> dict[tuple[str, ...], str]:
     given: dict[tuple[str, ...], str] = {}
     by = table.text("labelled_by") if "labelled_by" in table else [""] * len(table)
-    columns = zip(by, table.text("label"), table.text(key), *map(table.text, scopes), strict=True)
+    column = "true_label" if "true_label" in table else "label"  # an export's decisions have the result in `label`
+    columns = zip(by, table.text(column), table.text(key), *map(table.text, scopes), strict=True)
     for row, (source, label, name, *places) in enumerate(columns):
         if not label or source.startswith(MODEL_LABELLED):
             continue
@@ -69,7 +70,7 @@ def _given(table: Table, key: str, scopes: list[str], notes: list[str]) -> dict[
     if modelled := sum(source.startswith(MODEL_LABELLED) for source in by):
         notes.append(f"{modelled:,} rows of {table.path.name} were left out: {advice}.")
     if not given:
-        raise OfframpError(f"{table.path}: " + (advice if modelled else "no row has a label"))
+        raise OfframpError(f"{table.path}: " + (advice if modelled else f"no row has a {column}"))
     return given
 
 
