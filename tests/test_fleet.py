@@ -293,3 +293,30 @@ def test_a_reload_swaps_adds_and_removes_and_says_what_it_cannot_do(site, probe,
     reload(original, "")
     wait_for(lambda: list(json.loads((site.folder / "state-gw/sessions.json").read_text())) == ["door"])
     wait_for(lambda: list(probe.status()["pipelines"]) == ["door"] and "reload" not in probe.status()["alarms"])
+
+
+def test_a_withdrawn_canary_leaves_nothing_to_be_refused_once_its_key_is_dropped(site, operator):
+    gateway = operator.gateway()
+    operator.gateways("keyless", tables=DOOR)
+    fails(operator.push(threshold(0), "--all", "--canary", "100%", trial_s=20))
+    gateway.stop()
+    for file in site.folder.glob("fleet.key*"):
+        file.unlink()
+    generate(operator.key)
+    operator.restart(gateway)
+    succeeds(operator.push(threshold(0)))
+    assert operator.report().get("refused") is None
+
+
+def test_a_battery_level_is_judged_against_the_gateways_other_level_and_not_the_default(operator):
+    operator.gateway(f"[battery]\nbalanced_percent = 70\nsaver_percent = 5\n{DOOR}{TRUSTING}")
+    succeeds(operator.push("[battery]\nsaver_percent = 50"))
+    succeeds(operator.push("[battery]\nbalanced_percent = 10"))
+    assert "gw refused: battery has a saver_percent above" in fails(operator.push("[battery]\nsaver_percent = 80"))
+
+
+def test_forgetting_a_gateway_that_was_never_known_fails(broker, operator):
+    forget = "fleet", "forget", "typo", "--broker", broker.url
+    assert "no gateway typo is known" in fails(offramp(*forget))
+    fails(operator.push(threshold(0), "--to", "typo"))
+    succeeds(offramp(*forget))

@@ -13,6 +13,9 @@ from gateway.settings.daemon import GatewaySettings
 from gateway.settings.fleet import check_pushable
 from gateway.settings.load import blaming, overlaid, read_toml, validated
 
+# Whether one level suits the other is for each gateway to say.
+WIDEST_BATTERY = {"saver_percent": 0, "balanced_percent": 90}
+
 
 @dataclass(frozen=True)
 class Change:
@@ -26,7 +29,7 @@ def read_change(path: Path) -> Change:
     with blaming(f"{path}: "):
         check_pushable(tables)
         pipelines = dict.fromkeys(tables.get("pipelines", ()), {"bundle": "local"})  # noqa: RUF024
-        any_gateway = {"id": "any", "broker": {"url": "mqtt://any"}, "pipelines": pipelines}
+        any_gateway = {"id": "any", "broker": {"url": "mqtt://any"}, "pipelines": pipelines, "battery": WIDEST_BATTERY}
         settings = validated(GatewaySettings, overlaid(any_gateway, tables), path.parent)
         for name, table in bundle_tables(tables):
             from gateway.model.bundle import open_bundle  # a push of settings alone is spared the import

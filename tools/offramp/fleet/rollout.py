@@ -184,7 +184,9 @@ class Rollout:
         await self._send(withdrawals)
         await self._channel.retain_all((self._topics.push(canary(id)), b"") for id in refused)
         await remove_unused(roster)
-        _report(await self._follow(lambda: withdrawals, Change()), "the canary's withdrawal")
+        behind = _report(await self._follow(lambda: withdrawals, Change()), "the canary's withdrawal")
+        # One that stayed on the broker would be refused for good once its key is no longer trusted.
+        await self._channel.retain_all((self._topics.push(canary(id)), b"") for id in withdrawals if id not in behind)
 
     async def _send(self, pushes: Mapping[str, Push]) -> None:
         sign = self._key.sign
