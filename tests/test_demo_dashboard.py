@@ -30,6 +30,8 @@ def test_a_visitor_drains_the_battery_and_cuts_the_link():
                 expect(outbox).to_have_text("0")
                 page.get_by_text("Drain the battery").click()
                 expect(page.locator(".plan")).to_have_text("Saver planThe battery is low")
+                page.set_viewport_size({"width": 320, "height": 640})
+                expect(page.get_by_text("Cut the link")).to_be_in_viewport(ratio=1)
             assert web.ask("/demo", "POST", '{"link": false}')[0] == 405
             assert web.ask("/demo", "PUT", '{"link": false}', Host="other.example.org")[0] == 403
             assert web.ask("/demo", "PUT", '{"battery": 101}')[0] == 400
