@@ -2,6 +2,8 @@
 
 import io
 import json
+import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from playwright.sync_api import expect
 
 from gateway.inputs.image.spec import ImageInput
 from gateway.observe.web.thumbnails import thumbnail
+from offramp.demo import EDGE_BUNDLE
 from tests.models import DOOR, GREY, METER, colour_bundle, frame, meter_bundle
 from tests.packets import CLOUD, PLUG, capture, connection, port_bundle
 from tests.rig import PATIENCE_S, wait_for
@@ -70,6 +73,25 @@ def test_the_page_shows_a_gateway_live_keeps_text_as_text_and_fits_a_phone(site,
         assert all(url.startswith(web.url) for url in asked)
         gateway.kill()
         expect(page.get_by_role("status")).to_have_text("No answer")
+
+
+def test_the_ladder_of_a_new_model_has_none_of_the_old_ones_samples(site, broker, probe, bundles):
+    web = Web()
+    ScriptedWorker(site, broker)
+    gateway = site.gateway(broker, web.table + DOOR)
+    probe.online()
+
+    def ladder():
+        return [rung["samples"] for rung in web.state()["pipelines"]["door"]["ladder"]]
+
+    probe.send("cameras/front/frame", GREY)
+    wait_for(lambda: ladder() == [0, 1])
+    shutil.copy(EDGE_BUNDLE, site.folder / "small.bundle")
+    gateway.child.send_signal(signal.SIGHUP)
+    wait_for(lambda: len(ladder()) > 2)
+    assert not any(ladder())
+    probe.send("cameras/front/frame", frame("red"))
+    assert wait_for(lambda: web.state()["pipelines"]["door"]["window"]) == 1
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG"])

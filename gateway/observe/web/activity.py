@@ -49,6 +49,7 @@ class Shown:
 
 @dataclass
 class Lately:
+    model: str = ""  # that the steps are of: another numbers its rungs differently
     steps: deque[Step] = field(default_factory=lambda: deque(maxlen=WINDOW))
     waiting: OrderedDict[str, Step] = field(default_factory=OrderedDict)
     shown: deque[Shown] = field(default_factory=lambda: deque(maxlen=SHOWN))
@@ -79,6 +80,9 @@ class Activity:
             self._close(lately, decision)
             return
         self.latencies[decision.pipeline, "edge"].add(decision.latency_s)
+        if result.model != lately.model:
+            lately.model = result.model
+            lately.steps.clear()
         step = Step(decision.rung if result.final else None, result.reason is not None, decision.latency_s)
         lately.steps.append(step)
         lately.samples += 1

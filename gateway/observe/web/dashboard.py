@@ -78,7 +78,8 @@ def _paint(shown: Shown, data: bytes) -> tuple[bytes, str] | None:
 
 
 def _view(pipeline: Watched, lately: Lately, now_s: float) -> dict[str, Any]:
-    classifier, steps = pipeline.classifier, lately.steps
+    classifier = pipeline.classifier
+    steps = list(lately.steps) if lately.model == classifier.runner.model else []
     manifest = classifier.runner.manifest
     local = len(manifest.rungs)
     names = ladder_names(manifest)[: None if classifier.route else local]
