@@ -320,3 +320,13 @@ def test_forgetting_a_gateway_that_was_never_known_fails(broker, operator):
     assert "no gateway typo is known" in fails(offramp(*forget))
     fails(operator.push(threshold(0), "--to", "typo"))
     succeeds(offramp(*forget))
+
+
+def test_a_canary_whose_new_cloud_model_no_worker_serves_stops_the_rollout(site, broker, probe, operator):
+    site.worker(broker, ["large.bundle"]), probe.online("w", "worker")
+    operator.gateway(f"[uplink]\ntimeout_s = 2\n{DOOR}{TRUSTING}")  # the probe hears requests, so they time out
+    with operator.camera([GREY], per_s=10):
+        said = fails(operator.push('[pipelines.door]\ncloud_model = "lrage"', "--all", "--canary", 1, trial_s=6))
+    assert "workers lrage: no worker answers" in said
+    assert not probe.on(TOPICS.push("all"))
+    assert probe.result(id=operator.ask(GREY)["id"], final=True)["decided_by"] == "cloud"

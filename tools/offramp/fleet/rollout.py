@@ -15,7 +15,7 @@ from offramp.fleet.change import Change, differences
 from offramp.fleet.chunks import found_damaged, found_missing, remove_unused, upload
 from offramp.fleet.key import Key
 from offramp.fleet.roster import Peer, Roster
-from offramp.fleet.standing import Standing, standing
+from offramp.fleet.standing import Standing, standing, unless_unserved
 from offramp.watch import printable
 
 CHECK_EVERY_S = 0.02
@@ -157,11 +157,13 @@ class Rollout:
         roster, tried = self._roster, {id: replace(push, target=canary(id), stands_for=push.target) for id in canaries}
         say(f"canaries: {', '.join(canaries)}")
         samples_before = sum(roster.gateways[id].known.samples for id in canaries)
+        alarms_before = {id: roster.gateways[id].known.alarms for id in canaries}
         behind = list(canaries)
         try:
             await self._send(tried)
             standings = await self._follow(lambda: tried, change, stop_at_a_refusal=True)
             self._check_not_overtaken()
+            standings = {id: unless_unserved(standings[id], roster.gateways[id], alarms_before[id]) for id in canaries}
             behind = _report(standings, "the canary")
         finally:  # after Ctrl-C too
             if behind:

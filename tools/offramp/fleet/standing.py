@@ -1,5 +1,6 @@
 """Where one gateway stands with one push."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,3 +38,11 @@ def standing(peer: Peer, push: Push) -> Standing:
             return Standing("downloading", f"{amount}; {WAITS[download.waits_for]}" if download.waits_for else amount)
     pending = report.pending.get(push.target)
     return Standing("applying") if pending and pending.id == push.id else Standing("waiting", "no answer")
+
+
+def unless_unserved(canary: Standing, peer: Peer, alarms_before: Collection[str]) -> Standing:
+    """Samples for a cloud model that no worker serves only wait, so the gateway itself sees no errors."""
+    for name, problem in peer.known.alarms.items():
+        if canary.stage == "confirmed" and name.startswith("workers ") and name not in alarms_before:
+            return Standing("refused", f"it raised the alarm {name}: {problem}")
+    return canary
