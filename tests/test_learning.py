@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from gateway.learn.drift import AgreementDrift, ConfidenceDrift
 from gateway.learn.site import Site
 from gateway.model.ladder import Rule
 from gateway.model.manifest import ALWAYS_LEAVE
-from offramp.evaluation.learning import Replay
+from offramp.evaluation.learning import Replay, over_time
 from offramp.evaluation.subjects import on_saved_scores
 from tests.logits import made_scores, save_stand_ins, stream_live
 from tests.models import GREY, frame, planned_bundle
@@ -82,6 +83,12 @@ def test_evaluate_plots_a_stream_with_and_without_learning(saved, tmp_path):
     run = offramp("evaluate", "--scores", saved, "--learn", "--json", "--report", tmp_path / "report.html")
     assert json.loads(run.stdout)["learning"][-1]["samples"] == 6000
     assert "with learning" in (tmp_path / "report.html").read_text()
+
+
+def test_a_stream_of_weighted_samples_gives_the_figures_of_what_it_stands_for(subject):
+    unsure = Replay(subject).stream(np.arange(len(subject.scores)), audit=0).base_offloaded
+    weighted = replace(subject, scores=replace(subject.scores, weights=np.where(unsure, 1.0, 1000.0)))
+    assert max(stretch.base_offload_share for stretch in over_time(weighted)) < 0.1 < unsure.mean()
 
 
 @pytest.mark.usefixtures("bundles")

@@ -74,10 +74,11 @@ class Replay:
 def over_time(subject: Subject) -> list[Stretch]:
     """Files come in the order of their names, whatever their folders, and saved scores in their own order."""
     names = [example.file.name for example in subject.examples] or np.zeros(len(subject.scores))
-    stream = Replay(subject).stream(np.argsort(names, kind="stable"))
+    rows = np.argsort(names, kind="stable")
+    stream, weights = vars(Replay(subject).stream(rows)).values(), subject.scores.weights[rows]
     count = max(1, min(STRETCHES, len(names) // FEWEST_IN_A_STRETCH))
     return [
-        Stretch(int(part[-1]) + 1, *(float(flags[part].mean()) for flags in vars(stream).values()))
+        Stretch(int(part[-1]) + 1, *(float(np.average(flags[part], weights=weights[part])) for flags in stream))
         for part in np.array_split(np.arange(len(names)), count)
     ]
 
