@@ -1,6 +1,8 @@
 """Captures as DATA, and through `train` and `classify`."""
 
 import json
+import select
+import signal
 import subprocess
 import sys
 
@@ -67,6 +69,17 @@ def test_classify_gives_a_verdict_for_each_device_from_a_pipe(bundle):
     command = [sys.executable, "-m", "offramp", "classify", bundle, "-", "--devices", "--local-network=130.1.0.0/16"]
     (verdict,) = lines(subprocess.run(command, input=capture(frames), capture_output=True, check=False))
     assert (verdict["device"], verdict["ip"], verdict["label"], verdict["flows"]) == (PLUG.mac, public.ip, "plug", 2)
+
+
+def test_classify_follows_an_open_pipe_and_finishes_it_after_an_interrupt(bundle):
+    command = [sys.executable, "-m", "offramp", "classify", bundle, "-"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
+        child.stdin.write(capture(connection(PLUG, CLOUD) + connection(CAMERA, CLOUD)[:4]))
+        assert select.select([child.stdout], [], [], 60)[0]
+        assert json.loads(child.stdout.readline())["device"] == PLUG.mac
+        child.send_signal(signal.SIGINT)
+        rest, _ = child.communicate(timeout=60)
+    assert (child.returncode, json.loads(rest)["device"]) == (0, CAMERA.mac)
 
 
 @pytest.mark.parametrize(

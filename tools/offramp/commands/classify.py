@@ -1,11 +1,12 @@
 """`offramp classify`."""
 
+import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import get_args
 
@@ -13,6 +14,7 @@ import click
 import msgspec
 
 from gateway.errors import BadSample, OfframpError, UsageError
+from gateway.inputs.flow.sources import STDIN
 from gateway.inputs.flow.spec import FlowInput
 from gateway.model.bundle import open_bundle
 from gateway.model.ladder import Rule, fixed_rule, no_exits_rule, normal_rule
@@ -23,13 +25,14 @@ from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
 from gateway.settings.runtime import cores
 from offramp.census import Census
-from offramp.data.captures import on_networks, read_capture
+from offramp.data.captures import follow_capture, on_networks
 from offramp.data.example import Example
 from offramp.data.images import files_under
 from offramp.data.kinds import read_file
 from offramp.options import Numbers, RegionType
 
 Outcome = tuple[Example, Answer] | str  # or why there is no answer
+Read = Callable[[Path], Iterator[Example | None]]  # None: nothing more has come for now
 
 
 @click.command("classify")
@@ -66,9 +69,11 @@ def command(
     else:
         rule = no_exits_rule(runner.manifest) if no_exits else _planned(runner.manifest, plan)
 
-    read = partial(read_file, spec=runner.input)
+    read: Read = partial(read_file, spec=runner.input)
     if isinstance(runner.input, FlowInput):
-        read = partial(read_capture, spec=runner.input, settings=on_networks(networks))
+        read = partial(follow_capture, spec=runner.input, settings=on_networks(networks))
+        if Path(STDIN) in files and not sys.stdin.isatty():
+            signal.signal(signal.SIGINT, _read_to_the_end)
     elif devices or networks:
         raise UsageError("--devices and --local-network are for flows")
 
@@ -87,6 +92,12 @@ def command(
     sys.exit(failed)
 
 
+def _read_to_the_end(*_: object) -> None:
+    """Ctrl-C is how a live capture ends: tcpdump hears it too, writes what it holds, and closes the pipe."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    click.echo("Reading to the end of the pipe; press Ctrl-C again to stop at once.", err=True)
+
+
 def _planned(manifest: Manifest, number: int | None) -> Rule:
     if number is None:
         return normal_rule(manifest)
@@ -97,7 +108,7 @@ def _planned(manifest: Manifest, number: int | None) -> Rule:
     return Rule(f"plan-{number}", calibration.plans[number - 1].thresholds, calibration.measure)
 
 
-def _examples(paths: Iterable[Path], read: Callable[[Path], Iterator[Example]]) -> Iterator[Example | str]:
+def _examples(paths: Iterable[Path], read: Read) -> Iterator[Example | str | None]:
     """Each sample, or in its place a line that says why a file could not be read."""
     for path in paths:
         for file in _visible(path) if path.is_dir() else [path]:
@@ -112,15 +123,20 @@ def _visible(folder: Path) -> Iterator[Path]:
     return (file for file in files_under(folder) if not file.name.startswith(".") and file.name not in listings)
 
 
-def _classified(examples: Iterator[Example | str], runner: Runner, rule: Rule) -> Iterator[list[Outcome]]:
-    """Batches run on every core, and only a few are held at a time."""
+def _classified(examples: Iterator[Example | str | None], runner: Runner, rule: Rule) -> Iterator[list[Outcome]]:
+    """Batches run on every core, and only a few are held at a time. Nothing is held while the input waits."""
     running: deque[Future[list[Outcome]]] = deque()
+    batch: list[Example | str] = []
+    ahead = 4 * cores()
     with ThreadPoolExecutor(cores()) as pool:
-        while batch := list(islice(examples, runner.batch_size)):
-            running.append(pool.submit(_classify, batch, runner, rule))
-            if len(running) > 4 * cores():
+        for example in chain(examples, [None]):
+            if example is not None:
+                batch.append(example)
+            if batch and (example is None or len(batch) == runner.batch_size):
+                running.append(pool.submit(_classify, batch, runner, rule))
+                batch = []
+            while len(running) > (0 if example is None else ahead):
                 yield running.popleft().result()
-        yield from (future.result() for future in running)
 
 
 def _classify(batch: list[Example | str], runner: Runner, rule: Rule) -> list[Outcome]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from gateway.errors import BadSample, OfframpError, UsageError
 from gateway.inputs.flow.capture import starts_capture
 from gateway.inputs.flow.reader import FlowReader
-from gateway.inputs.flow.sources import read_pieces
+from gateway.inputs.flow.sources import PIECE_BYTES, read_pieces
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.sample import Message, Refusal, Sample
 from gateway.settings.flow import FlowSettings
@@ -37,12 +37,21 @@ def read_capture(
     path: Path, spec: FlowInput, settings: FlowSettings | None = None, wanted: Collection[bytes] | None = None
 ) -> Iterator[Example]:
     """One file's or pipe's flows, in flat memory. A capture that is cut off or damaged gives what it holds."""
+    return filter(None, follow_capture(path, spec, settings, wanted))
+
+
+def follow_capture(
+    path: Path, spec: FlowInput, settings: FlowSettings | None = None, wanted: Collection[bytes] | None = None
+) -> Iterator[Example | None]:
+    """The same, with None wherever it has caught up with the writer, so that the next flow may be long in coming."""
     reader = FlowReader(spec, settings or FlowSettings(), wanted)
 
-    def samples() -> Iterator[Example]:
+    def samples() -> Iterator[Example | None]:
         piece = b""
         for piece in read_pieces(path):
             yield from examples(reader.read(Message("", piece, 0, 0)))
+            if len(piece) < PIECE_BYTES:
+                yield None
         if not piece:
             raise BadSample("the file is empty")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.kinds import Input
 from gateway.inputs.sensor.spec import SensorInput
-from offramp.data.captures import read_capture, read_captures
+from offramp.data.captures import read_captures
 from offramp.data.example import Example
 from offramp.data.images import read_image, read_images
 from offramp.data.recordings import read_recording, read_recordings
@@ -22,10 +22,8 @@ def read_data(path: Path, spec: Input) -> list[Example]:
 
 
 def read_file(path: Path, spec: Input) -> Iterator[Example]:
-    """The samples in one file, as `classify` reads it, one at a time."""
-    if isinstance(spec, FlowInput):
-        yield from read_capture(path, spec)
-    elif isinstance(spec, SensorInput):
+    """The samples in one recording or image, as `classify` reads it, one at a time."""
+    if isinstance(spec, SensorInput):
         yield from read_recording(path, spec)
     else:
         yield read_image(path)
