@@ -2,6 +2,7 @@ import contextlib
 import struct
 import subprocess
 from dataclasses import replace
+from ipaddress import ip_address
 from itertools import pairwise
 
 import dpkt
@@ -262,6 +263,21 @@ def test_another_unit_on_another_network_gives_the_same_bytes():
     there = traffic(other, End("02:00:00:00:00:01", "8.8.4.4", 117), b"HS110-annas-room", "993411K88120", 40123, 7)
     assert len(data(capture(here))) == 3
     assert data(capture(here)) == data(capture(there))
+
+
+def test_an_announcement_loses_a_compressed_host_name_and_every_address():
+    def announced(name, ipv4, ipv6):
+        def record(owner, kind, value):
+            return owner + struct.pack("!HHIH", kind, 0x8001, 120, len(value)) + value
+
+        host = bytes([len(name)]) + name + b"\xc0\x17"  # "local" is at byte 23
+        message = bytes(12) + record(b"\x05_http\x04_tcp\x05local\x00", 12, b"\x06Webcam\xc0\x0c")
+        message += record(host, 1, ip_address(ipv4).packed) + record(host, 28, ip_address(ipv6).packed)
+        return payloads([udp(PLUG, End("01:00:5e:00:00:fb", "224.0.0.251"), (5353, 5353), message)])[0]
+
+    here = announced(b"HS110-kitchen", "10.10.10.58", "fe80::7c87:61ff:feac:650a")
+    assert here == announced(b"HS110-annas-room", "172.16.4.9", "2001:db8::17")
+    assert (b"HS110" in here, b"Webcam" in here) == (True, True)
 
 
 def test_what_names_a_model_is_kept():

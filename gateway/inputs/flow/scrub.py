@@ -19,7 +19,14 @@ _UNIQUE = re.compile(
     re.VERBOSE,
 )
 _REVERSE_NAME = re.compile(rb"(?:[\x01-\x03]\d{1,3}){4}(?=\x07in-addr)|(?:\x01[0-9A-Fa-f]){32}")
-_LOCAL_NAME = re.compile(rb"[\x01-\x1f]([A-Za-z0-9][\w#-]{0,62})(?=\x05local\x00)")
+_LOCAL = b"\x05local\x00"
+# After its first use in a message, the domain is usually a pointer to that place.
+_LOCAL_NAME = re.compile(rb"[\x01-\x1f]([A-Za-z0-9][\w#-]{0,62})(?=(\x05local\x00|[\xc0-\xc7].))", re.DOTALL)
+# What follows the type, class, lifetime and length of an A or an AAAA record.
+_RECORDED_ADDRESS = re.compile(
+    rb"(?<=\x00\x01[\x00\x80]\x01\x00...\x00\x04).{4}|(?<=\x00\x1c[\x00\x80]\x01\x00...\x00\x10).{16}", re.DOTALL
+)
+_BLANK = b"0" * 6  # the mask for serial numbers then takes what adjoins it too
 # As in HS110 or DCS-935L. Siblings that run the same firmware differ in nothing else.
 _MODEL_NUMBER = re.compile(rb"(?<![A-Za-z0-9])(?:[A-Z]{1,3}\d{3}[A-Z]{0,2}|\d{3}[A-Z]{1,2})(?![A-Za-z0-9])")
 
@@ -45,12 +52,8 @@ def scrub(payload: bytes, own: list[bytes], port: int, peer_port: int, from_devi
             return dhcp_request(payload, own)
     if payload[:2] == b"\x16\x03" and payload[5:6] in (b"\x01", b"\x02") and len(payload) > 43:
         payload = payload[:11] + payload[44 + payload[43] :]  # a TLS hello's clock, nonce and session
-    payload = _without(payload, own)
-    if peer_port in (DNS, MDNS) or port == MDNS:
-        payload = _REVERSE_NAME.sub(b"#", payload)
-        if b"\x05local" in payload:
-            payload = _LOCAL_NAME.sub(lambda name: _model_numbers(name[1]), payload)
-    return _UNIQUE.sub(b"#", payload)
+    names = peer_port in (DNS, MDNS) or port == MDNS
+    return _UNIQUE.sub(b"#", _without_names(payload, own) if names else _without(payload, own))
 
 
 def dhcp_request(payload: bytes, own: list[bytes]) -> bytes:
@@ -76,8 +79,18 @@ def dhcp_options(payload: bytes) -> Iterator[tuple[int, bytes]]:
 
 def _without(payload: bytes, own: list[bytes]) -> bytes:
     for trace in own:
-        payload = payload.replace(trace, b"0" * 6)  # the mask for serial numbers then takes what adjoins it too
+        payload = payload.replace(trace, _BLANK)
     return payload
+
+
+def _without_names(message: bytes, own: list[bytes]) -> bytes:
+    """The same for a DNS message, which also holds host names, and addresses other than the flow's."""
+    local_at = message.find(_LOCAL)
+    message = _REVERSE_NAME.sub(b"#", _without(_RECORDED_ADDRESS.sub(_BLANK, message), own))
+    if local_at < 0:
+        return message
+    domains = (_LOCAL, (0xC000 | local_at).to_bytes(2, "big"))
+    return _LOCAL_NAME.sub(lambda name: _model_numbers(name[1]) if name[2] in domains else name[0], message)
 
 
 def _model_numbers(host_name: bytes) -> bytes:
