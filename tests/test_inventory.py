@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.packets import CAMERA, CLOUD, PLUG, ROUTER, End, capture, connection, port_bundle, udp
-from tests.rig import Process, offramp, wait_for
+from tests.rig import OFFRAMP, Process, offramp, wait_for
 
 LAN = '[pipelines.lan]\nbundle = "ports.bundle"\n'
 TOPICS = LAN + 'topics = ["taps/+"]\n'
@@ -88,6 +88,13 @@ def test_a_named_pipe_takes_one_writer_after_another_with_flow_results_off(site,
     (site.folder / "tap").write_bytes(capture(TRAFFIC))
     wait_for(lambda: labels(probe) == EXPECTED)
     assert not probe.results()
+
+
+def test_standard_input_is_read_and_its_end_raises_an_alarm(site, broker, probe):
+    piped = ["sh", "-c", 'exec "$@" < "$0"', str(site.folder / "lan.pcap"), *OFFRAMP]
+    site.gateway(broker, LAN + 'capture = "-"', launcher=piped)
+    wait_for(lambda: labels(probe) == EXPECTED)
+    wait_for(lambda: "has closed" in probe.status().get("alarms", {}).get("input lan", ""))
 
 
 def test_the_inventory_outlasts_a_restart_and_clears_the_longest_unseen(site, broker, probe):

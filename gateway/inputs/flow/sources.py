@@ -138,6 +138,8 @@ def read_source(source: Source, take: Callable[[Message], None], report: Callabl
             report(f"{source.name}: {error.strerror}")
         hand_over(b"")
         if not source.again:
+            if source.name == STDIN and not failed:
+                report("standard input has closed, so no more packets will come; restart the gateway and its writer")
             return
         time.sleep(RETRY_S * failed)
 
