@@ -7,6 +7,7 @@ import torch
 from gateway.errors import OfframpError
 from gateway.inputs.sensor.spec import SensorInput, numbered_channels
 from offramp.data.kinds import read_data, read_file
+from offramp.data.recordings import read_rows
 from offramp.train.recipe import Options
 from offramp.train.run import export
 from offramp.train.sensor import recipe
@@ -50,6 +51,13 @@ def test_groups_that_take_turns_are_kept_apart(tmp_path):
     spec = SensorInput(numbered_channels(1), 2)
     found = [(e.device, e.row, spec.decode(e.data()).tolist()) for e in read_file(tmp_path / "a.csv", spec)]
     assert found == [("p", 0, [[0, 2]]), ("q", 1, [[1, 3]])]
+
+
+@pytest.mark.parametrize("mark", [" ", "\N{NARROW NO-BREAK SPACE}", "'"])
+def test_a_column_with_thousands_marks_is_still_a_channel(tmp_path, mark):
+    (tmp_path / "a.csv").write_text(f"heat;pressure\n21,5;1{mark}013,25\n", encoding="utf-8")
+    (block,) = read_rows(tmp_path / "a.csv")
+    assert (block.channels, block.readings.tolist()) == (("heat", "pressure"), [[21.5, 1013.25]])
 
 
 def test_a_spreadsheets_file_gives_the_clean_files_windows(tmp_path):

@@ -21,6 +21,8 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 _GUARDED = {f"'{start}" for start in FORMULA_STARTS}
 # The comma is a thousands mark in some countries and a decimal one in others.
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# A space, or in Switzerland an apostrophe, can only be a thousands mark.
+THOUSANDS_MARK = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Table:
         return found[0]
 
     def _spelt_numbers(self, name: str) -> NDArray[np.float64]:
-        cells = self.text(name)
+        cells = [THOUSANDS_MARK.sub("", cell) for cell in self.text(name)]
         if commas := [row for row, cell in enumerate(cells) if "," in cell]:
             unclear = self.delimiter != ";" and all(MAYBE_THOUSANDS.fullmatch(cells[row]) for row in commas)
             if unclear or any("." in cell for cell in cells):
