@@ -153,6 +153,7 @@ def test_several_sources_make_a_ladder_of_whole_networks(tmp_path):
         (model(NCHW, *POOL), ["--labels", "a,b"], "names 2 classes"),
         (model(NCHW, *POOL), ["--mean", "1,2"], "--mean has 2 values"),
         (model(NCHW, step("Unheard")), [], "ONNX Runtime cannot run it"),
+        (model(["n", 2, "t"], mean(2)), ["--input", "sensor", "--window", 100_000], "at most 65,536 readings"),
     ],
 )
 def test_what_cannot_be_imported_is_refused_with_its_cause(tmp_path, source, options, cause):

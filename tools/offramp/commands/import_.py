@@ -63,7 +63,7 @@ def _channels(_context: click.Context, _option: click.Parameter, text: str | Non
 @click.option("--crop-share", type=click.FloatRange(0.1, 1), help="Images: how much of the shorter side a crop keeps.")
 @click.option("--bgr", is_flag=True, help="Images: the model takes blue first, as OpenCV gives it.")
 @click.option("--channels", callback=_channels, metavar="A,B...", help="Sensors: the channels' names, in order.")
-@click.option("--window", type=click.IntRange(1, 10**6), help="Sensors: readings in a sample, where that is free.")
+@click.option("--window", type=click.IntRange(1), help="Sensors: readings in a sample, where that is free.")
 @click.option("--step", type=click.IntRange(1), help="Sensors: readings between windows.  [default: half a window]")
 def command(sources: tuple[str, ...], output: Path, name: str | None, labels: str | None, **chosen: Any) -> None:
     """Make a bundle from timm models (timm:NAME) or ONNX files. Several make a ladder: give the smallest first."""

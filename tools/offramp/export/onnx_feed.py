@@ -6,7 +6,7 @@ from onnx import numpy_helper
 from gateway.errors import UsageError
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Tensor
-from gateway.inputs.sensor.spec import SensorInput, numbered_channels
+from gateway.inputs.sensor.spec import MAX_WINDOW, SensorInput, numbered_channels
 from offramp.export.adapter import Feed
 from offramp.export.onnx_source import Source
 from offramp.export.options import Options, normalising
@@ -62,7 +62,10 @@ def sensor_feed(source: Source, options: Options) -> tuple[SensorInput, Feed, st
         raise UsageError(f"its input {_shown(source)} takes windows of any length; choose one with --window")
     if options.window and length != 0 and options.window != (length or 1):
         raise UsageError(f"its input {_shown(source)} takes windows of {length or 1}, not --window {options.window}")
-    spec = SensorInput(names, None if length is None else length or options.window, options.step)
+    window = None if length is None else length or options.window
+    if window and window > MAX_WINDOW:
+        raise UsageError(f"a window holds at most {MAX_WINDOW:,} readings, not {window:,}")
+    spec = SensorInput(names, window, options.step)
     offset, gain = normalising(options.scale or 1, options.mean or (0,), options.std or (1,), len(names))
     if spec.window:
         offset, gain = offset[:, None], gain[:, None]
