@@ -89,6 +89,15 @@ def test_the_bundle_records_the_rate_the_ranges_and_gravity(tmp_path):
     assert spec.vectors[0].length == pytest.approx(1, abs=0.01)
 
 
+def test_a_student_takes_its_teachers_channels_and_window(tmp_path):
+    file, teacher = recording(tmp_path / "a.csv"), SensorInput(("acc_z", "acc_x"), 32)
+    spec = planned(file, None, teacher_input=teacher).input
+    assert (spec.channels, spec.window) == (teacher.channels, 32)
+    assert spec.ranges[0] == pytest.approx((0.94, 1.06), abs=0.03)
+    with pytest.raises(OfframpError, match="teacher takes windows of 32"):
+        planned(file, 16, teacher_input=teacher)
+
+
 @pytest.mark.parametrize("name", ["acc_{}", "a{}", "Accel{}Axis", "Acc {} (g)", "{}", "{}_acc"])
 def test_the_axes_of_a_sensor_are_known_by_their_names(name):
     assert axes(["humidity", *(name.format(axis) for axis in "zyx"), "lux"]) == [(3, 2, 1)]

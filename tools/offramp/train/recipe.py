@@ -28,6 +28,7 @@ class Options:
     flip: bool = False
     window: int | None = None
     packets: int | None = None
+    teacher_input: Input | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,6 +39,7 @@ def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> 
     """Write an uncalibrated bundle, and give it with the examples that were held out."""
     if teacher and (kind := kind_of(teacher.manifest.input)) != options.kind:
         raise UsageError(f"--teacher: {teacher.manifest.name} takes {kind} input, not {options.kind}")
+    options = replace(options, teacher_input=teacher.manifest.input if teacher else None)
     output.parent.mkdir(parents=True, exist_ok=True)
     recipe: Recipe = importlib.import_module(f"offramp.train.{options.kind}").recipe(options)
     samples = decode(_usable(recipe.examples, teacher), recipe.input, output.parent)

@@ -47,14 +47,19 @@ def recipe(options: Options) -> Recipe:
 
 
 def _read(options: Options) -> tuple[SensorInput, list[Example]]:
+    """A sample's bytes name no channels, so a student must lay them out as its teacher does."""
+    teacher = options.teacher_input if isinstance(options.teacher_input, SensorInput) else None
+    window = teacher.length if teacher else options.window
+    if options.window not in (None, window):
+        raise UsageError(f"--window: the teacher takes windows of {window}, and its student must too")
     first, *others = recording_files(options.data)
-    files = [list(read_rows(first))]
+    files = [list(read_rows(first, teacher))]
     channels = files[0][0].channels
     files += [list(read_rows(file, SensorInput(channels))) for file in others]
     rate = rate_hz([block for blocks in files for block in blocks])
-    if options.window is None and rate is None:
+    if window is None and rate is None:
         raise UsageError("--window: say how many readings make a sample; DATA has no regular `time` column to go by")
-    length = options.window or usual_window(rate or 0)
+    length = window or usual_window(rate or 0)
     if length > MAX_WINDOW:
         raise UsageError(f"--window: at most {MAX_WINDOW} readings")
     spec = SensorInput(channels, length if length > 1 else None, rate_hz=rate)
