@@ -240,6 +240,13 @@ def test_a_device_that_moves_keeps_its_name():
     assert devices(connection(PLUG, CLOUD) + connection(replace(PLUG, ip="192.168.1.99"), CLOUD)) == [PLUG.mac] * 2
 
 
+@pytest.mark.parametrize(("other", "last"), [("192.168.20.3", PLUG.mac), ("192.168.1.99", PLUG.ip)])
+def test_a_second_address_in_use_is_another_device_only_within_the_subnet(other, last):
+    turns = [PLUG, replace(PLUG, ip=other), PLUG]
+    frames = [frame for at, end in enumerate(turns) for frame in connection(end, CLOUD, (40000 + at, 443))]
+    assert devices(frames) == [PLUG.mac, PLUG.mac, last]
+
+
 def test_a_device_with_no_lease_yet_has_the_address_that_it_asked_for():
     assert flows(capture([dhcp_request(PLUG, b"plug")]))[0].address == PLUG.ip
 

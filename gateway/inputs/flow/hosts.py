@@ -159,9 +159,9 @@ def _is_shared(host: Host, vlan: int, address: bytes, now: float) -> bool:
     others = [seen for seen in host.addresses if seen[:2] != (vlan, address) and abs(now - seen[2]) <= TOGETHER_S]
     returned = bool(others) and host.addresses[-1] in others and any(seen[1] == address for seen in host.addresses)
     host.addresses = (*others[-2:], (vlan, address, now))
-    # A device may move once, or keep a set-up network of its own beside the real one.
+    # A device may move once, or keep a set-up network of its own beside the real one, and both may be in 192.168.
     return (
         len({seen[1] for seen in others} - {address}) >= 2
         or any(seen[0] != vlan and seen[0] and vlan for seen in others)
-        or (returned and any(seen[1] != address and seen[1][:2] == address[:2] for seen in others))
+        or (returned and any(seen[1] != address and seen[1][:3] == address[:3] for seen in others))
     )
