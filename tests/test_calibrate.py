@@ -16,6 +16,7 @@ from PIL import Image
 
 from gateway.errors import OfframpError, UsageError
 from gateway.inputs.sample import Copy
+from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import Bundle, fingerprint, open_bundle
 from gateway.model.ladder import normal_rule
 from gateway.model.manifest import ALWAYS_LEAVE, Calibration, CloudRung, Plan
@@ -24,13 +25,13 @@ from gateway.mqtt.requests import HEADER_BYTES
 from offramp import cli
 from offramp.calibration.calibrate import cloud_model
 from offramp.calibration.int8 import try_int8
-from offramp.calibration.scoring import Scorer, label_indices
+from offramp.calibration.scoring import Scorer, check_pair, label_indices
 from offramp.data.example import Example
 from offramp.data.kinds import read_data
 from offramp.data.labels import read_labels
 from offramp.evaluation.subjects import read_scores
 from tests.logits import made_scores
-from tests.models import COLOURS, colour_bundle, frame
+from tests.models import COLOURS, colour_bundle, frame, meter_bundle
 from tests.rig import offramp, wait_for
 
 BLURRED = [[10, 2, 0], [0, 9, 2], [2, 0, 11]]  # right unless two colours are close
@@ -314,3 +315,13 @@ def test_int8_is_kept_only_where_it_is_faster_and_within_the_tolerance(
     monkeypatch.setattr("offramp.calibration.int8.timed", lambda bundle, *_: costing(bundle, cost_ms))
     scored = Scorer(small).score(read_data(data, small.manifest.input))
     assert try_int8(small, scored, 0.01, None).bundle.graphs == (candidate if kept else small).graphs
+
+
+@pytest.mark.parametrize(
+    ("channels", "window", "fits"), [("XYZ", 8, True), ("012", 8, True), ("zyx", 8, False), ("xyz", 16, False)]
+)
+def test_a_cloud_model_must_read_a_sensor_window_as_the_gateway_sends_it(channels, window, fits):
+    edge = meter_bundle(window=8)
+    rung = replace(edge.manifest.rungs[0], input=SensorInput(tuple(channels), window))
+    with contextlib.nullcontext() if fits else pytest.raises(UsageError, match="meter sends 8 of x, y, z"):
+        check_pair(edge, Bundle(replace(edge.manifest, rungs=(rung,)), edge.graphs))

@@ -55,6 +55,12 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
         """Whether the channels are known only by their order."""
         return self.channels == numbered_channels(len(self.channels))
 
+    def is_laid_out_as(self, other: "SensorInput") -> bool:
+        """Whether a sample's bytes mean the same to both."""
+        if (self.length, len(self.channels)) != (other.length, len(other.channels)):
+            return False
+        return self.numbered or other.numbered or str(self.channels).casefold() == str(other.channels).casefold()
+
     def encode(self, readings: Readings) -> bytes:
         return readings.astype("<f4", copy=False).tobytes()
 

@@ -12,6 +12,7 @@ import numpy as np
 from gateway.errors import BadSample, OfframpError, UsageError
 from gateway.inputs.kinds import in_region, kind_of
 from gateway.inputs.sample import Copy
+from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import FINGERPRINT_BYTES, Bundle, fingerprint
 from gateway.model.condensed import as_replied
 from gateway.model.ladder import Logits
@@ -145,6 +146,12 @@ def check_pair(bundle: Bundle, cloud: Bundle) -> None:
     ours, theirs = bundle.manifest, cloud.manifest
     if kind_of(ours.input) != kind_of(theirs.input):
         raise UsageError(f"--cloud: {theirs.name} takes {kind_of(theirs.input)} input, not {kind_of(ours.input)}")
+    near, far = ours.input, theirs.input
+    if isinstance(near, SensorInput) and isinstance(far, SensorInput) and not near.is_laid_out_as(far):
+        raise UsageError(
+            f"--cloud: {theirs.name} takes {far.length} readings of {', '.join(far.channels):.200}, and {ours.name} "
+            f"sends {near.length} of {', '.join(near.channels):.200}; train one with the other as --teacher"
+        )
     if ours.labels != theirs.labels:
         pairs = zip(ours.labels, theirs.labels, strict=False)
         difference = next(
