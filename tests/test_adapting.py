@@ -152,6 +152,13 @@ def test_an_upload_is_in_the_saved_total_before_it_leaves(site, broker, probe, c
     assert json.loads((site.folder / "state-gw/budget.json").read_text())["ledger"]["spent_bytes"] > len(large)
 
 
+def test_an_uplink_that_a_spent_budget_closes_does_not_stay_online(site, broker, probe, cloud):
+    site.gateway(broker, f'[uplink]\nurl = "{cloud.url}"\nbudget = "2kB/month"\n{DOOR}')
+    remote = site.probe(cloud)
+    wait_for(lambda: "closed" in probe.alarm("budget"))
+    wait_for(lambda: remote.status().get("online") is False and probe.status()["link"]["quality"] == "dead")
+
+
 def test_a_budget_too_small_for_the_keepalives_says_so(site, broker, probe):
     site.gateway(broker, f'[uplink]\nbudget = "100kB/day"\n{DOOR}')
     assert "keepalives and status alone" in probe.alarm("budget")

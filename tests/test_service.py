@@ -124,6 +124,13 @@ def test_sigterm_under_load_ends_it_within_5_s_and_loses_nothing(site):
     wait_for(lambda: len(probe.finals()) == 400)
 
 
+def test_a_gateway_whose_goodbye_is_held_up_still_shows_as_offline(site, broker, probe):
+    gateway = site.gateway(broker, f"max_publish_rate = 0.01\n{DOOR}")
+    probe.online()
+    assert gateway.stop() == 0
+    wait_for(lambda: not probe.status()["online"])
+
+
 def test_a_flood_of_one_pipelines_results_does_not_hold_up_anothers(site, broker, probe):
     link = site.link(broker, delay_s=0.05)  # so that the flood's results would take a minute to leave
     site.gateway(link, DOOR + YARD)

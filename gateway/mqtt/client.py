@@ -56,6 +56,7 @@ class Client:
         self.message_limit_bytes: Callable[[], int] = lambda: MAX_MESSAGE_BYTES  # one far over it comes with no payload
         self.traffic = Traffic()
         self.connected = False
+        self.said_goodbye = False  # the broker has a last message that takes the will's place
         self.max_packet_bytes = broker.max_packet_bytes
         with blaming(f"{'uplink' if isinstance(broker, UplinkSettings) else 'broker'}."):
             broker.login(), broker.tls_context()  # a wrong file is a wrong setting, not an outage
@@ -76,7 +77,10 @@ class Client:
     async def stop(self) -> None:
         self._stopping = True
         if connection := self._connection:
-            connection.disconnect()
+            if self.identity.will and not self.said_goodbye:
+                connection.abort("stopped")  # so that the broker publishes the will
+            else:
+                connection.disconnect()
             await wait(connection.closed, 0.3)
         if self._task:
             self._task.cancel()
@@ -151,11 +155,11 @@ class Client:
         finally:
             beginning.cancel()
             self._connection = None
+            self._outgoing.take_back(blame=connection.hung_up)
+            self._set_connected(False)
         if connection.hung_up and not self._stopping:
             self._hang_ups_s.append(time.monotonic())
             self._check_for_a_twin()
-        self._outgoing.take_back(blame=connection.hung_up)
-        self._set_connected(False)
         return connection.closed.result()
 
     async def _begin(self, connection: Connection) -> None:

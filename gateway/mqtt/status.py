@@ -47,7 +47,8 @@ class StatusPublisher:
             self._task = None
         if self._client.connected:
             goodbye = msgspec.json.encode({**self._status(), "online": False})
-            await wait(self._client.publish(self._topic, goodbye, retain=True), 0.3)
+            receipt = self._client.publish(self._topic, goodbye, retain=True)
+            self._client.said_goodbye = await wait(receipt, 0.3) and not receipt.result().refusal
 
     def refresh(self) -> None:
         if not (self._task and self._client.connected) or (self._receipt and not self._receipt.done()):
