@@ -106,3 +106,15 @@ class AwsIot(Link):
             return True
 
         return lambda data: b"".join(each.header + each.body for each in splitter.split(data, 2**28) if passes(each))
+
+
+class OldBroker(Link):
+    """In front of Mosquitto, it refuses MQTT 5 as a broker does that knows only 3.1.1."""
+
+    def __init__(self, site, broker):
+        super().__init__(broker.port)
+        site.links.append(self)
+
+    def inspector(self):
+        """Mosquitto gives that same refusal to a version that it does not know."""
+        return lambda data: data.replace(b"\x04MQTT\x05", b"\x04MQTT\x06")

@@ -1,5 +1,6 @@
 """The examples in config/, brokers that refuse things, and what `check` says of them."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -10,7 +11,7 @@ from gateway.settings.daemon import GatewaySettings
 from gateway.settings.load import load_settings
 from tests.models import DOOR, GREY, frame
 from tests.rig import ROOT, offramp, patched, wait_for
-from tests.standins import AwsIot, ScriptedWorker, noise
+from tests.standins import AwsIot, OldBroker, ScriptedWorker, noise
 
 pytestmark = pytest.mark.usefixtures("bundles")
 
@@ -140,3 +141,43 @@ def test_a_size_limit_that_the_broker_does_not_state_is_learnt(site, broker, pro
         assert probe.result(id=id, final=True)["decided_by"] == "cloud"
         hang_ups.append(aws.hang_ups)
     assert hang_ups[0] == hang_ups[1] > 0
+
+
+def test_daemons_and_commands_fall_back_where_a_broker_refuses_mqtt_5(site):
+    broker = site.recommended_broker()
+    probe, old = site.probe(broker), OldBroker(site, broker)
+    site.worker(old, ["large.bundle"]), site.gateway(old, DOOR)
+    probe.online(), probe.online("w", "worker")
+    checked = offramp("check", "-c", site.folder / "gw.toml")
+    assert {line.split()[0] for line in checked.stdout.splitlines()} == {"ok"}, checked.stdout
+    (site.folder / "grey.png").write_bytes(GREY)
+    assert offramp("replay", site.folder / "grey.png", "--topic", CAMERA, "--broker", old.url).returncode == 0
+    assert probe.result(final=True)["decided_by"] == "cloud"
+
+
+def test_replay_and_check_say_that_the_acl_refuses_their_messages(site, guarded):
+    (site.folder / "grey.png").write_bytes(GREY)
+    (config := site.folder / "gw.toml").write_text(f'id = "gw"\n[broker]\nurl = "{guarded.url}"\n{login("gw-1")}{DOOR}')
+    replay = offramp("replay", site.folder / "grey.png", "--topic", CAMERA, "-c", config)
+    assert (replay.returncode, replay.stderr) == (1, f"the broker refused a message to {CAMERA}: Not authorized\n")
+    assert "refused a message to offramp/cloud/large/request/gw" in offramp("check", "-c", config).stdout
+
+
+def test_replay_says_in_one_line_why_the_broker_hung_up(site):
+    broker = site.broker("allow_anonymous true\nmax_packet_size 5000")
+    (site.folder / "large.png").write_bytes(noise(9000))
+    command = [*patched("import offramp.broker as b; b.TIMEOUT_S = 2"), "replay", site.folder / "large.png"]
+    replay = subprocess.run([*command, "--topic", CAMERA, "--broker", broker.url], capture_output=True, check=False)
+    (line,) = replay.stderr.splitlines()
+    assert b"the broker ended the connection" in line
+
+
+def test_replay_keeps_to_the_brokers_rate_and_takes_any_file_name(site, broker):
+    probe = site.probe(broker, CAMERA)
+    (data := site.folder / "data").mkdir()
+    for number in range(6):
+        (data / os.fsdecode(b"caf\xe9-%d.png" % number)).write_bytes(GREY)
+    aws = AwsIot(site, broker, publishes_per_s=5)
+    (site.folder / "aws.toml").write_text(f'[broker]\nurl = "{aws.url}"\nmax_publish_rate = 4')
+    assert offramp("replay", data, "--topic", CAMERA, "-c", site.folder / "aws.toml").returncode == 0
+    wait_for(lambda: len(probe.messages) == 6)

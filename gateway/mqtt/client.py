@@ -30,6 +30,7 @@ PROBATION_S = 1.0
 # Two clients with one id evict each other, and most brokers do not say so. This many hang-ups in this time suggest it.
 EVICTIONS, EVICTIONS_WITHIN_S = 4, 90
 NO_SUBSCRIBERS = 0x10
+NO_SUCH_VERSION = "Unsupported protocol version"
 
 ACCEPTED = Receipt()
 
@@ -134,8 +135,9 @@ class Client:
                 problem = "the broker did not answer"
             except (OSError, ConnectionLost, UsageError) as error:
                 problem = str(error) or type(error).__name__
-                if "Unsupported protocol version" in problem:
+                if self._version_5 and NO_SUCH_VERSION in problem:
                     self._version_5 = False
+                    continue
             finally:
                 connection.abort("closed")
             if self._stopping:

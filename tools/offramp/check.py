@@ -92,13 +92,15 @@ async def _reach(table: str, broker: BrokerSettings, filters: Iterable[str]) -> 
 async def _ask_a_worker(settings: GatewaySettings, route: Route) -> Finding:
     topics, token, subject = Topics(settings.root), new_token(), f"cloud model {route.model}"
     request = topics.request(route.model, settings.id)
-    async with connect(settings.uplink) as client:
-        await subscribe(client, topics.reply(settings.id))
-        await client.publish(request, pack_request(token), qos=1)
-        try:
+    try:
+        async with connect(settings.uplink) as client:
+            await subscribe(client, topics.reply(settings.id))
+            await client.send(request, pack_request(token))
             reply = await asyncio.wait_for(_reply_to(token, client), WORKER_PATIENCE_S)
-        except asyncio.TimeoutError:
-            return Finding("failed", subject, f"no worker answers on {request}; start one with `offramp worker`")
+    except asyncio.TimeoutError:
+        return Finding("failed", subject, f"no worker answers on {request}; start one with `offramp worker`")
+    except OfframpError as error:
+        return Finding("failed", subject, str(error))
     if problem := route.mismatch(reply):
         return Finding("warning" if reply.labels_hash == route.labels_hash else "failed", subject, problem)
     return Finding("ok", subject, f"a worker answers with {route.model}@{reply.model_hash[:8]}")

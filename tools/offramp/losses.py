@@ -1,7 +1,6 @@
 """Looks for the ways in which a broker would lose messages, as far as a client can see them."""
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -10,6 +9,7 @@ from gateway.mqtt.connection import Connection, Delivery, Identity
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import until
 from gateway.settings.broker import BrokerSettings
+from offramp.broker import tool_id
 
 BURST = 1200  # just over what most brokers queue by default
 PATIENCE_S = 10
@@ -45,14 +45,10 @@ async def _connected(
         await client.stop()
 
 
-def _own_id(broker: BrokerSettings) -> str:
-    return f"{broker.client_id or 'offramp'}:tool:{secrets.token_hex(4)}"
-
-
 async def shortcomings(broker: BrokerSettings, shared: bool = False) -> list[str]:
     """Those that the broker states when a client connects, which it does only on MQTT 5."""
     try:
-        async with _connected(broker, Identity(_own_id(broker))) as (_, connection):
+        async with _connected(broker, Identity(tool_id(broker))) as (_, connection):
             stated = connection.properties
     except ConnectionError as error:
         return [f"its limits could not be read: {error}"]
@@ -70,7 +66,7 @@ async def shortcomings(broker: BrokerSettings, shared: bool = False) -> list[str
 
 async def losses(broker: BrokerSettings, own_topic: str) -> list[str]:
     """Its shortcomings, and what it does with a burst for a client that is away, as a gateway is when it restarts."""
-    found, client_id = await shortcomings(broker), _own_id(broker)
+    found, client_id = await shortcomings(broker), tool_id(broker)
     try:
         try:
             found += await _try_a_burst(broker, Identity(client_id, persistent=True), f"{own_topic}/check")
@@ -89,7 +85,7 @@ async def _try_a_burst(broker: BrokerSettings, away: Identity, topic: str) -> li
         if expiry_s < broker.session_expiry_s:
             found.append(f"it keeps a stopped gateway's input for only {expiry_s} s")
     burst = 1 if broker.max_publish_rate else BURST  # a broker that meters messages may also charge for them
-    async with _connected(broker, Identity(_own_id(broker))) as (client, _):
+    async with _connected(broker, Identity(tool_id(broker))) as (client, _):
         done, pending = await asyncio.wait([client.publish(topic, mark) for _ in range(burst)], timeout=PATIENCE_S)
         if refusal := next((each.result().refusal for each in done if each.result().refusal), None):
             raise ConnectionError(f"{topic}: {refusal}")

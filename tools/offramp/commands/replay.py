@@ -3,14 +3,14 @@ from pathlib import Path
 import click
 
 from gateway.errors import UsageError
-from offramp.options import broker_options
+from offramp.options import Finite, broker_options
 
 
 @click.command("replay")
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option("--topic", required=True, help="Where to publish. A + stands for the name of the device.")
 @broker_options
-@click.option("--rate", type=click.FloatRange(0, min_open=True), help="Messages a second. [default: to suit DATA]")
+@click.option("--rate", type=Finite(0, min_open=True), help="Messages a second. [default: to suit DATA]")
 @click.option("--qos", type=click.IntRange(0, 1), default=1, show_default=True)
 @click.option("--limit", type=click.IntRange(1), help="Stop after this many messages.")
 def command(

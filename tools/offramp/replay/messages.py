@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
+
 from gateway.inputs.image.spec import ImageInput
 from offramp.data.captures import capture_files
 from offramp.data.kinds import read_data
@@ -41,8 +43,8 @@ def _chunks(captures: list[Path]) -> Iterator[Replayed]:
 
 def _frames(data: Path) -> Iterator[Replayed]:
     if data.is_file():
-        yield Replayed(data.read_bytes(), 1 / FRAMES_PER_S, data.name)
+        yield Replayed(data.read_bytes(), 1 / FRAMES_PER_S, click.format_filename(data.name))
         return
     for example in read_data(data, ImageInput(1, 1)):
         name = example.file.relative_to(data) if example.file.is_relative_to(data) else example.file
-        yield Replayed(example.data(), 1 / FRAMES_PER_S, name.as_posix())
+        yield Replayed(example.data(), 1 / FRAMES_PER_S, click.format_filename(name))

@@ -4,9 +4,6 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
-
 from gateway.mqtt.topics import level
 from gateway.settings.broker import BrokerSettings
 from offramp.broker import connect
@@ -23,11 +20,9 @@ async def publish(
         for message in messages:
             if (early_s := due_s - time.monotonic()) > 0:
                 await asyncio.sleep(early_s)
-            properties = None
-            if message.id and broker.protocol == "5":
-                properties = Properties(PacketTypes.PUBLISH)
-                properties.UserProperty = ("id", message.id)
-            await client.publish(topic.replace("+", level(message.source)), message.payload, qos, properties=properties)
+            await client.send(topic.replace("+", level(message.source)), message.payload, qos, message.id)
             due_s += 1 / rate if rate else message.interval_s
+            if broker.max_publish_rate:
+                due_s = max(due_s, time.monotonic() + 1 / broker.max_publish_rate)
             count += 1
     return count

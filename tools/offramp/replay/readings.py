@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import click
 import msgspec
 
 from offramp.data.recordings import SUFFIXES, read_rows, recording_files
@@ -25,4 +26,7 @@ def readings(data: Path) -> Iterator[tuple[str, bytes]]:
             for at, (row, group) in enumerate(zip(rows, block.groups, strict=True)):
                 fields: dict[str, object] = {} if block.times is None else {"time": float(block.times[at])}
                 fields.update(zip(block.channels, row, strict=True))
-                yield group or file.stem, msgspec.json.encode(fields | {"group": group} if group else fields)
+                yield (
+                    group or click.format_filename(file.stem),
+                    msgspec.json.encode(fields | {"group": group} if group else fields),
+                )
