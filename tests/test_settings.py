@@ -28,6 +28,11 @@ def load(folder, text):
         (BASE + DOOR.replace("door", '"a/b"'), "pipelines.a/b must be a name"),
         (BASE.replace("mqtt:", "http:"), "broker.url must look like mqtt://"),
         (BASE + 'ca_file = "ca.pem"', "broker has TLS settings, so its url must start with mqtts://"),
+        (BASE + DOOR.replace("audit = 0", "audit = true"), "pipelines.door.audit must be a number, not true or false"),
+        (BASE + DOOR.replace("0.5", "false"), "pipelines.door.threshold must be a number, not true or false"),
+        (BASE + DOOR + "region = [0, 0, 1]", "pipelines.door.region must be four numbers"),
+        (BASE + '[battery]\ntopic = "ups/+"', "battery takes one topic, with no + or #"),
+        (BASE.replace("//", "//:secret@"), "broker has a password, so it needs a username"),
         ('id = "gw"', "broker is missing"),
         ('id = "gw"\nbroker = "mqtt://host"', "broker must be a table"),
         ("id = gw", "not valid TOML"),
@@ -44,6 +49,8 @@ def test_a_wrong_setting_is_named_with_its_file(tmp_path, text, message):
     ("tables", "message"),
     [
         (DOOR.replace("small", "absent"), "pipelines.door.bundle: "),
+        (DOOR.replace("small", "~no-such-user/small"), "pipelines.door.bundle: "),
+        (DOOR.replace("small", r"\u0000"), "pipelines.door.bundle must be a path"),
         (DOOR.replace("0.5", "[0.5, 0.5]"), "pipelines.door.threshold: give one number"),
         (DOOR.replace("threshold = 0.5", ""), "pipelines.door.cloud_model needs a plan"),
         (f'[runtime]\nproviders = ["NoSuchProvider"]{DOOR}', "runtime.providers: NoSuchProvider is not in"),
@@ -77,10 +84,16 @@ def test_a_separate_uplink_is_not_given_the_local_password(tmp_path):
     assert (settings.broker.login(), settings.uplink.login()) == (("u", "p"), (None, None))
 
 
-def test_a_password_in_a_wrong_url_is_not_shown(tmp_path):
+@pytest.mark.parametrize("mark", "/#?")
+def test_a_password_in_a_wrong_url_is_neither_shown_nor_taken_for_a_port(tmp_path, mark):
     with pytest.raises(UsageError) as raised:
-        load(tmp_path, BASE.replace("127.0.0.1:1", "user:hunter2/x@host"))
-    assert "hunter2" not in str(raised.value)
+        load(tmp_path, BASE.replace("127.0.0.1:1", f"user:54321{mark}x@host"))
+    assert "54321" not in str(raised.value)
+
+
+def test_check_knows_a_workers_file_with_bundle_for_bundles(tmp_path):
+    (tmp_path / "worker.toml").write_text(f'bundle = "large.bundle"\n{BASE}')
+    assert 'did you mean "bundles"?' in offramp("check", "-c", tmp_path / "worker.toml").stderr
 
 
 def test_a_filter_that_another_covers_is_dropped_and_a_partial_overlap_is_refused():

@@ -45,6 +45,8 @@ class BrokerSettings(Table):
     @field_validator("url")
     @classmethod
     def _is_an_mqtt_url(cls, url: SecretStr) -> SecretStr:
+        if set(url.get_secret_value()) & set("?#"):  # in a password, what comes before it would be taken for the host
+            raise ValueError("must not hold ? or #; in a password, write them as %3F and %23")
         try:
             parts = urlsplit(url.get_secret_value().strip())
             usable = parts.scheme in PORTS and parts.hostname and parts.port != 0 and parts.path in ("", "/")
@@ -61,7 +63,9 @@ class BrokerSettings(Table):
             raise ValueError("has TLS settings, so its url must start with mqtts://")
         if self.key_file and not self.cert_file:
             raise ValueError("has a key_file, so it needs a cert_file")
-        if (self.password or self.password_file) and not (self.username or self._parts.username):
+        if (self.password or self.password_file or self._parts.password) and not (
+            self.username or self._parts.username
+        ):
             raise ValueError("has a password, so it needs a username")
         return self
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
 Region = tuple[float, float, float, float]
 
@@ -14,4 +14,10 @@ def checked_region(region: Region) -> Region:
     return region
 
 
-RegionSetting = Annotated[Region, AfterValidator(checked_region)]
+def _has_four_sides(region: object) -> object:
+    if isinstance(region, list) and len(region) != 4:
+        raise ValueError("must be four numbers: left, top, right, bottom")
+    return region
+
+
+RegionSetting = Annotated[Region, BeforeValidator(_has_four_sides), AfterValidator(checked_region)]

@@ -32,7 +32,7 @@ AllowanceSetting = Annotated[Allowance, PlainValidator(parse_allowance)]
 
 
 class BatterySettings(Table):
-    topic: str | None = Field(None, pattern=r"^[^#+]+$")
+    topic: str | None = Field(None, min_length=1)
     field: str | None = None
     file: LocalPath | None = None
     empty_volts: float | None = Field(None, gt=0)
@@ -43,6 +43,8 @@ class BatterySettings(Table):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "BatterySettings":
+        if set(self.topic or "") & set("+#\0"):
+            raise ValueError("takes one topic, with no + or #")
         if self.topic and self.file:
             raise ValueError("takes a topic or a file, not both")
         if (self.empty_volts or self.full_volts) and not 0 < (self.empty_volts or 0) < (self.full_volts or 0):

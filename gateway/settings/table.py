@@ -1,10 +1,19 @@
 """What all tables of settings share."""
 
+import os
 import re
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 
 class Table(BaseModel):
@@ -12,10 +21,21 @@ class Table(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _is_no_switch_for_a_number(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """pydantic reads `true` as 1, so `audit = true` would send every sample to the cloud."""
+        setting = validate(value)
+        if isinstance(value, bool) and not isinstance(setting, bool):
+            raise ValueError("must be a number, not true or false")
+        return setting
+
 
 def beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
+    if "\0" in str(path):
+        raise ValueError("must be a path")
+    return folder / os.path.expanduser(path)  # noqa: PTH111  (pathlib's raises where there is no such home)
 
 
 LocalPath = Annotated[Path, AfterValidator(beside_the_file)]

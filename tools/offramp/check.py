@@ -35,7 +35,8 @@ class Finding:
 async def findings(config: Path) -> AsyncIterator[Finding]:
     """Raises `UsageError` where the daemon would refuse to start."""
     configure_logs("error", "text")
-    is_worker = "bundles" in read_toml(config)
+    tables = read_toml(config)
+    is_worker = "bundles" in tables or ("bundle" in tables and "pipelines" not in tables)
     settings = load_settings(config, WorkerSettings) if is_worker else load_settings(config, GatewaySettings)
     yield Finding("ok", "settings", f"{config} is a {'worker' if is_worker else 'gateway'}'s file")
     with blaming(f"{config}: ", UsageError):
