@@ -161,9 +161,11 @@ def test_a_flooded_pipeline_leaves_another_room_in_the_outbox(site, broker, prob
 def test_a_secret_that_the_service_cannot_read_comes_from_its_credentials(tmp_path, monkeypatch):
     (tmp_path / "worker.password").write_text("from-systemd\n")
     broker = "url = 'mqtt://w@127.0.0.1'\npassword_file = 'secrets/worker.password'"
-    (tmp_path / "w.toml").write_text(f"bundles = 'x'\n[broker]\n{broker}")
+    (tmp_path / "http.token").write_text("a-token-from-systemd\n")
+    (tmp_path / "w.toml").write_text(f"bundles = 'x'\n[broker]\n{broker}\n[http]\ntoken_file = 'secrets/http.token'")
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
-    assert load_settings(tmp_path / "w.toml", WorkerSettings).broker.login() == ("w", "from-systemd")
+    settings = load_settings(tmp_path / "w.toml", WorkerSettings)
+    assert (settings.broker.login(), settings.http.secret()) == (("w", "from-systemd"), "a-token-from-systemd")
 
 
 @pytest.mark.parametrize(

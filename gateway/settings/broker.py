@@ -1,29 +1,16 @@
 """The `[broker]` and `[uplink]` tables."""
 
-import os
 import ssl
-from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from gateway.errors import UsageError
 from gateway.settings.policy import AllowanceSetting
-from gateway.settings.table import LocalPath, Table
+from gateway.settings.table import LocalPath, SecretPath, Table
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
-
-
-def _or_its_credential(path: Path) -> Path:
-    """A service cannot read a secret that only root may; systemd hands it a copy under the same name."""
-    folder = os.environ.get("CREDENTIALS_DIRECTORY")
-    if folder and not os.access(path, os.R_OK) and Path(folder, path.name).exists():
-        return Path(folder, path.name)
-    return path
-
-
-SecretPath = Annotated[LocalPath, AfterValidator(_or_its_credential)]
 
 
 class BrokerSettings(Table):

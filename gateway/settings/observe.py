@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from gateway.errors import UsageError
-from gateway.settings.table import LocalPath, OneOrMore, Root, Table
+from gateway.settings.table import LocalPath, OneOrMore, Root, SecretPath, Table
 
 SHORTEST_TOKEN = 12  # nothing slows guessing down
 
@@ -16,7 +16,7 @@ SHORTEST_TOKEN = 12  # nothing slows guessing down
 class HttpSettings(Table):
     listen: str = "127.0.0.1:8787"
     token: SecretStr | None = None
-    token_file: LocalPath | None = None
+    token_file: SecretPath | None = None
     hosts: OneOrMore[str] = ()
 
     @field_validator("listen")

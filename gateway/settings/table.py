@@ -41,6 +41,17 @@ def beside_the_file(path: Path, info: ValidationInfo) -> Path:
 LocalPath = Annotated[Path, AfterValidator(beside_the_file)]
 
 
+def _or_its_credential(path: Path) -> Path:
+    """A service cannot read a secret that only root may; systemd hands it a copy under the same name."""
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    if folder and not os.access(path, os.R_OK) and Path(folder, path.name).exists():
+        return Path(folder, path.name)
+    return path
+
+
+SecretPath = Annotated[LocalPath, AfterValidator(_or_its_credential)]
+
+
 def is_a_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):
         raise ValueError("must be a name of up to 64 letters, digits, dots, dashes and underscores")
