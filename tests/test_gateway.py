@@ -1,6 +1,7 @@
 """The main job, through real processes and a real broker."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -152,16 +153,20 @@ def test_a_retained_snapshot_is_classified_once_and_own_messages_never(site, bro
     assert not probe.errors()
 
 
-def test_a_topic_that_is_removed_from_the_file_is_unsubscribed(site, broker, probe):
+@pytest.mark.parametrize("new_state_folder", [False, True])
+def test_a_topic_that_is_removed_from_the_file_is_no_longer_classified(site, broker, probe, new_state_folder):
     gateway = site.gateway(broker, DOOR)
     probe.online()
     gateway.stop()
+    if new_state_folder:
+        shutil.rmtree(site.folder / "state-gw")
     wait_for(lambda: not probe.status()["online"])
     site.gateway(broker, DOOR.replace("cameras/+/frame", "other"))
     probe.online()
     probe.send("cameras/front/frame", frame("red"))
     probe.send("other", frame("red"))
     probe.result(topic="other")
+    wait_for(lambda: probe.status()["pipelines"]["door"]["samples"])
     assert not probe.results(topic="cameras/front/frame")
 
 

@@ -126,9 +126,10 @@ class Subscription:
                 await self._sessions.remember(self._pipeline, _Session(before.nonce, filters))
 
     def _sort(self, deliveries: list[Delivery]) -> None:
-        samples = []
+        samples, inherited = [], not self._sessions.known.get(self._pipeline, _UNKNOWN).nonce
         for delivery in deliveries:
-            if delivery.topic.startswith(self._own_topics) or (delivery.retained and self._is_replayed(delivery)):
+            unwanted = delivery.topic.startswith(self._own_topics) or (inherited and self._is_left_over(delivery))
+            if unwanted or (delivery.retained and self._is_replayed(delivery)):
                 delivery.ack()
             else:
                 samples.append(delivery)
@@ -137,3 +138,8 @@ class Subscription:
     def _is_replayed(self, delivery: Delivery) -> bool:
         """A broker sends a retained message at every SUBSCRIBE; it is a sample only the first time."""
         return not delivery.repeated and not any(topic_matches_sub(text, delivery.topic) for text in self._new_filters)
+
+    def _is_left_over(self, delivery: Delivery) -> bool:
+        """A session that this state folder did not begin can hold subscriptions that no client can list or end."""
+        shared = any(text.startswith("$") for text in self.client.filters)  # such a filter is not its topics' pattern
+        return not (shared or any(topic_matches_sub(text, delivery.topic) for text in self.client.filters))
