@@ -63,6 +63,7 @@ MOUSE = {"type": "Battery", "scope": "Device", "capacity": 5}
         ({"hidpp_battery_0": MOUSE}, None),
         ({"hidpp_battery_0": MOUSE, "max17040": {"type": "Battery", "capacity": 61}}, Charge(61)),
         ({"BAT0": {"type": "Battery", "capacity": 110, "status": "Full"}}, Charge(100, True)),
+        ({"axp20x-battery": {"type": "Battery", "present": 0, "capacity": 0, "status": "Not charging"}}, None),
     ],
 )
 def test_the_system_battery_is_found_and_a_mouse_is_not_it(tmp_path, monkeypatch, supplies, charge):
