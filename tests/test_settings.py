@@ -66,6 +66,12 @@ def test_the_gateway_refuses_to_start_in_one_line(tmp_path, tables, message):
     assert message in line
 
 
+def test_a_state_folder_that_cannot_be_made_is_a_wrong_setting(tmp_path):
+    (config := tmp_path / "gateway.toml").write_text(f'state_dir = "gateway.toml/state"\n{BASE}')
+    run = offramp("run", "-c", config)
+    assert (run.returncode, run.stderr) == (2, f"{config}: state_dir: {config}/state: Not a directory\n")
+
+
 def test_paths_are_relative_to_the_file(tmp_path):
     settings = load(tmp_path, BASE + DOOR)
     assert (settings.state_dir, settings.pipelines["door"].bundle) == (tmp_path / "state", tmp_path / "small.bundle")

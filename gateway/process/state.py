@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from gateway.errors import OfframpError
+from gateway.errors import OfframpError, UsageError
 from gateway.process.logs import log
 
 FORMAT = 1
@@ -48,7 +48,7 @@ class StateFolder:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
-                raise
+                raise UsageError(f"state_dir: {path}: {error.strerror}") from None
             log.error("cannot make the state folder", folder=str(path), problem=error.strerror)
             return  # classifying needs no disk
         self._lock = os.open(path, os.O_RDONLY)  # locking the folder itself needs no room on the disk
