@@ -53,7 +53,7 @@ class Client(aiomqtt.Client):
         self.pending_calls_threshold = 1000
         self.version_5 = version_5
         self.refusal: ReasonCode | None = None  # of the last message
-        self.hang_up: ReasonCode | None = None
+        self.hang_up: str | None = None
 
     async def send(self, topic: str, payload: bytes, qos: int = 1, id: str | None = None) -> None:
         """Raises `OfframpError` if the broker refuses it. Only MQTT 5 can say so, or carry the id."""
@@ -74,7 +74,8 @@ class Client(aiomqtt.Client):
     ) -> None:
         super()._on_disconnect(client, userdata, flags, reason_code, properties)
         if self._disconnected.done() and not self._disconnected.cancelled() and self._disconnected.exception():
-            self.hang_up = reason_code
+            cause = "" if reason_code == "Unspecified error" else f": {reason_code}"
+            self.hang_up = f"the broker ended the connection{cause}"
 
 
 def tool_id(broker: BrokerSettings) -> str:
@@ -95,8 +96,7 @@ async def connect(broker: BrokerSettings) -> AsyncIterator[Client]:
                 client = await stack.enter_async_context(Client(broker, version_5=False))
             yield client
     except aiomqtt.MqttError as error:
-        cause = f"the broker ended the connection: {client.hang_up}" if client.hang_up else error
-        raise OfframpError(f"{broker.address}: {cause}") from None
+        raise OfframpError(f"{broker.address}: {client.hang_up or error}") from None
 
 
 async def subscribe(client: aiomqtt.Client, *filters: str) -> None:
