@@ -21,7 +21,7 @@ class BrokerSettings(Table):
     ca_file: LocalPath | None = None
     cert_file: LocalPath | None = None
     key_file: SecretPath | None = None
-    alpn: str | None = None
+    alpn: str | None = Field(None, pattern=r"^[ -~]{1,255}$")
     client_id: str | None = Field(None, min_length=1)
     protocol: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = "5"
     keepalive_s: int = Field(60, ge=1, le=65535)

@@ -4,7 +4,6 @@ It is the daemons' client and not aiomqtt, which neither reconnects nor tells wh
 """
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 
@@ -15,6 +14,7 @@ from gateway.process.alarms import Alarms
 from gateway.process.lifetime import until, wait
 from gateway.process.logs import configure_logs
 from gateway.settings.broker import BrokerSettings
+from offramp.broker import tool_id
 
 CONNECT_PATIENCE_S = 25
 PUBLISH_PATIENCE_S = 60
@@ -59,16 +59,12 @@ async def open_channel(
     broker: BrokerSettings, filters: Sequence[str], listener: Callable[[Delivery], None]
 ) -> AsyncIterator[Channel]:
     configure_logs("error", "text")
-    alarms, identity = Alarms(), Identity(f"{broker.client_id or 'offramp'}:tool:{secrets.token_hex(4)}")
+    alarms, identity = Alarms(), Identity(tool_id(broker))
     channel = Channel(client := Client("broker", broker, identity, alarms), listener)
     client.filters = filters
     client.start()
-
-    def has_failed() -> bool:
-        return any("Unsupported protocol version" not in problem for problem in alarms.active.values())
-
     try:
-        await until(lambda: client.connected or has_failed(), CONNECT_PATIENCE_S)
+        await until(lambda: client.connected or bool(alarms.active), CONNECT_PATIENCE_S)
         if alarms.active or not client.connected:
             raise OfframpError(next(iter(alarms.active.values()), f"{broker.address}: the broker did not answer"))
         yield channel
