@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ from gateway.process.service import watched
 
 MESSAGES_AT_ONCE = 1024  # for an ordered reader
 FRAMES_AT_ONCE = 16  # of those that are waiting anyway
-SAMPLES_AT_ONCE = 256
+SAMPLES_AT_ONCE = 256  # in one run of the model, and in one turn of the event loop
 READ_AHEAD_BYTES = 4_000_000  # of samples: a small message can hold thousands of overlapping windows
 EXPIRE_EVERY_S = 1.0
 
@@ -59,6 +60,7 @@ class Pipeline:
         self.client.on_change.append(lambda: None if self.client.connected else self.intake.mark_loss())
         self.client.message_limit_bytes = lambda: self.classifier.settings.max_message_bytes
         self._draining = False
+        self._handovers: deque[Iterator[bool]] = deque()
 
     def start(self, lanes: int) -> None:
         for _ in range(1 if self.classifier.reader.ordered else lanes):
@@ -115,9 +117,8 @@ class Pipeline:
                     for outcome in self._classify(items[start : start + SAMPLES_AT_ONCE], classifier, rule)
                 ]
             if jobs or items:
-                self._loop.call_soon_threadsafe(
-                    self._deliver, jobs, zip(items, outcomes, strict=True), classifier, rule
-                )
+                steps = self._deliver(jobs, zip(items, outcomes, strict=True), classifier, rule)
+                self._loop.call_soon_threadsafe(self._queue, steps)
 
     @contextmanager
     def _handling(self, jobs: list[Job]) -> Iterator[None]:
@@ -232,9 +233,26 @@ class Pipeline:
 
     # On the event loop: results leave, and a message is acknowledged once they are all safe.
 
+    def _queue(self, steps: Iterator[bool]) -> None:
+        self._handovers.append(steps)
+        if len(self._handovers) == 1:
+            self._take_a_turn()
+
+    def _take_a_turn(self) -> None:
+        """A lane can be thousands of samples ahead, and other pipelines need the loop meanwhile."""
+        for _ in range(SAMPLES_AT_ONCE):
+            if not next(self._handovers[0], False):
+                self._handovers.popleft()
+                if not self._handovers:
+                    return
+        self._loop.call_soon(self._take_a_turn)
+
     def _deliver(
         self, jobs: list[Job], outcomes: Iterable[tuple[_Item, Decision | Refused]], classifier: Classifier, rule: Rule
-    ) -> None:
+    ) -> Iterator[bool]:
+        """One sample at each step."""
+        for job in jobs:
+            job.unsettled += 1  # until its last sample has had its step
         for item, outcome in outcomes:
             safe = (
                 self._results.refuse(outcome)
@@ -244,7 +262,9 @@ class Pipeline:
             if item.job:
                 item.job.unsettled += 1
                 safe.add_done_callback(partial(self._settle, item.job))
+            yield True
         for job in jobs:
+            job.unsettled -= 1
             if job.delivery and (job.buffered or not job.unsettled):
                 job.delivery.ack()
         self.intake.release(sum(job.size_bytes for job in jobs if not job.unsettled))
