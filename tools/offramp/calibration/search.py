@@ -1,5 +1,7 @@
 """Picks the normal plan, and a spread of others, from the grid."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,8 +13,9 @@ from offramp.calibration.scores import Floats, Indices
 ROUNDING = 1e-9
 # Bytes this close to the fewest count as equal. Otherwise one byte saved would outweigh every early exit.
 SAME_BYTES = 1.1
-# Each threshold after the first lets the search gain about this many samples by luck, which new data takes back.
+# Each pair of thresholds lets the search gain about this many samples by luck, which new data takes back.
 LUCK_SAMPLES = 0.5
+MOST_LUCK = 0.75  # of the tolerance
 SAME_LOSS = 0.001
 SAME_SHARE = 0.005
 # Losses past the normal plan's, for the cheaper plans; and offloads as parts of its own, for a poor link or a budget.
@@ -22,8 +25,8 @@ OFFLOAD_PARTS = (0, 0.03, 0.06, 0.125, 0.25, 0.375, 0.5, 0.75)
 
 def normal_cell(grid: Grid, goal: Goal) -> int:
     if goal.offload_share is None:
-        luck = LUCK_SAMPLES * max(len(grid.levels) - 1, 0) / grid.samples
-        return cheapest(grid, goal.tolerance - min(luck, goal.tolerance / 2))
+        luck = LUCK_SAMPLES * math.comb(len(grid.levels), 2) / grid.samples
+        return cheapest(grid, goal.tolerance - min(luck, goal.tolerance * MOST_LUCK))
     allowed = grid.offload_share <= goal.offload_share + ROUNDING
     return _most_accurate(grid, _least(allowed, -grid.offload_share, slack=SAME_SHARE))
 
