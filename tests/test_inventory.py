@@ -105,7 +105,8 @@ def test_the_inventory_outlasts_a_restart_and_clears_the_longest_unseen(site, br
     (site.folder / "lan.pcap").write_bytes(capture([*connection(newcomer, CLOUD), *connection(PLUG, CLOUD)]))
     gateway.start()
     wait_for(lambda: labels(probe) == {STRANGER.mac: "unknown", PLUG.mac: "plug", newcomer.mac: "plug"})
-    assert inventory(probe)[PLUG.mac]["flows"] == 3
+    assert gateway.stop() == 0  # a change in the count alone waits for a refresh, or for this
+    wait_for(lambda: inventory(probe)[PLUG.mac]["flows"] == 3)
 
 
 @pytest.mark.parametrize(
