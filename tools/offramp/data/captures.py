@@ -33,18 +33,14 @@ def on_networks(networks: Sequence[str]) -> FlowSettings:
     return FlowSettings.model_validate({"local_networks": parsed} if parsed else {})
 
 
-def read_capture(
-    path: Path, spec: FlowInput, settings: FlowSettings | None = None, wanted: Collection[bytes] | None = None
-) -> Iterator[Example]:
-    """One file's or pipe's flows, in flat memory. A capture that is cut off or damaged gives what it holds."""
-    return filter(None, follow_capture(path, spec, settings, wanted))
-
-
 def follow_capture(
-    path: Path, spec: FlowInput, settings: FlowSettings | None = None, wanted: Collection[bytes] | None = None
+    path: Path, spec: FlowInput, settings: FlowSettings, wanted: Collection[bytes] | None = None
 ) -> Iterator[Example | None]:
-    """The same, with None wherever it has caught up with the writer, so that the next flow may be long in coming."""
-    reader = FlowReader(spec, settings or FlowSettings(), wanted)
+    """One file's or pipe's flows, in flat memory. A capture that is cut off or damaged gives what it holds.
+
+    It gives None wherever it has caught up with the writer, so that the next flow may be long in coming.
+    """
+    reader = FlowReader(spec, settings, wanted)
 
     def samples() -> Iterator[Example | None]:
         piece = b""
@@ -91,7 +87,7 @@ def read_captures(folder: Path, spec: FlowInput) -> list[Example]:
                 labels[mac].append(name)
         before = len(examples)
         try:
-            for example in read_capture(file, spec, ANY_NETWORK, set(labels)):
+            for example in filter(None, follow_capture(file, spec, ANY_NETWORK, set(labels))):
                 names = labels[bytes.fromhex((example.device or "").replace(":", ""))]
                 if len(names) > 1:
                     raise OfframpError(
