@@ -2,8 +2,8 @@ import pytest
 from hypothesis import settings
 
 import gateway  # noqa: F401  (turns ONNX Runtime's telemetry off)
-from tests.models import save_door_bundles
-from tests.rig import Site
+from rig.models import save_door_bundles
+from rig.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.models import GREY, frame
-from tests.rig import offramp, wait_for, wall_clock_from
+from rig.models import GREY, frame
+from rig.site import offramp, wait_for, wall_clock_from
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import click
 from bench.interfaces import commands, daemons, outbox
 from bench.interfaces.kinds import Frames
 from gateway.model.bundle import open_bundle
-from tests.rig import temporary_site
+from rig.site import temporary_site
 
 
 @click.command(help=__doc__)

@@ -12,7 +12,7 @@ import numpy as np
 from gateway.model.bundle import open_bundle
 from offramp.data.example import Example
 from offramp.data.kinds import read_data
-from tests.rig import temporary_site, wait_for
+from rig.site import temporary_site, wait_for
 
 BURST = 200
 # Recall does not depend on a class's share, so all of its samples are sent, and costs are weighted to these shares.

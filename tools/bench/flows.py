@@ -33,7 +33,7 @@ from gateway.model.evidence import UNKNOWN, Evidence
 from gateway.model.ladder import normal_rule
 from gateway.model.runner import Answer, Runner
 from offramp.data.captures import capture_files, read_captures, read_devices
-from tests.rig import offramp, temporary_site, wait_for
+from rig.site import offramp, temporary_site, wait_for
 
 PATH = click.Path(path_type=Path)
 TIMED_FLOWS = 1000

@@ -33,7 +33,7 @@ from gateway.model.runner import Runner
 from gateway.settings.runtime import RuntimeSettings, cores
 from offramp.calibration.scoring import label_indices
 from offramp.data.images import read_images
-from tests.rig import temporary_site
+from rig.site import temporary_site
 
 IN_FLIGHT = 8
 PACED_FRAMES, PACED_RATE = 45, 15

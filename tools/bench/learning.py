@@ -12,8 +12,8 @@ import numpy as np
 from offramp.calibration.scores import Indices
 from offramp.evaluation.learning import Replay
 from offramp.evaluation.subjects import on_saved_scores
-from tests.logits import save_stand_ins, stream_live
-from tests.rig import temporary_site
+from rig.logits import save_stand_ins, stream_live
+from rig.site import temporary_site
 
 SITE_CLASSES, RARE_CLASSES, RARE_SHARE = 20, 5, 0.01
 LEARNT_AFTER, RECOVERED_AFTER = 800, 500

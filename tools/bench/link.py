@@ -11,8 +11,8 @@ import click
 import numpy as np
 import psutil
 
-from tests.models import DOOR, colour_bundle, large_bundle
-from tests.rig import temporary_site, wait_for
+from rig.models import DOOR, colour_bundle, large_bundle
+from rig.site import temporary_site, wait_for
 
 FRAMES_PER_S = 5
 PHOTOS = click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))

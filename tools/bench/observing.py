@@ -24,8 +24,8 @@ from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import open_bundle
 from offramp.data.kinds import read_data
-from tests.rig import temporary_site, wait_for
-from tests.web import Web
+from rig.site import temporary_site, wait_for
+from rig.web import Web
 
 
 def payloads(bundle: Path, data: Path) -> list[bytes]:

@@ -13,9 +13,9 @@ from pathlib import Path
 import click
 import psutil
 
-from tests.fleet import TOPICS, TRUSTING, Operator, bundle, threshold
-from tests.models import DOOR, colour_bundle, frame
-from tests.rig import Site, temporary_site, wait_for
+from rig.fleet import TOPICS, TRUSTING, Operator, bundle, threshold
+from rig.models import DOOR, colour_bundle, frame
+from rig.site import Site, temporary_site, wait_for
 
 FILE = click.Path(exists=True, path_type=Path)
 LOCAL_ONLY = '[pipelines.door]\ntopics = "cameras/+/frame"\nbundle = "small.bundle"\noffload = false\n'

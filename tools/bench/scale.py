@@ -21,8 +21,8 @@ from gateway.process.lifetime import until
 from gateway.process.logs import configure_logs
 from gateway.settings.daemon import GatewaySettings
 from gateway.settings.load import load_settings
-from tests.models import DOOR, GREY, save_door_bundles
-from tests.rig import patched, slow_worker, temporary_site
+from rig.models import DOOR, GREY, save_door_bundles
+from rig.site import patched, slow_worker, temporary_site
 
 PATIENCE_S = 900
 

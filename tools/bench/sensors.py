@@ -20,7 +20,7 @@ from gateway.model.runner import Answer, Runner
 from gateway.settings.pipeline import PipelineSettings
 from offramp.data.kinds import read_data
 from offramp.data.recordings import read_rows, recording_files
-from tests.rig import offramp, temporary_site
+from rig.site import offramp, temporary_site
 
 DEVICES = 200
 PATH = click.Path(exists=True, path_type=Path, resolve_path=True)

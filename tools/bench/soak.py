@@ -13,8 +13,8 @@ from gateway.process.alarms import Alarms
 from gateway.process.lifetime import until
 from gateway.process.logs import configure_logs
 from gateway.settings.broker import BrokerSettings
-from tests.models import DOOR, GREY, METER, frame, meter_bundle, save_door_bundles
-from tests.rig import temporary_site
+from rig.models import DOOR, GREY, METER, frame, meter_bundle, save_door_bundles
+from rig.site import temporary_site
 
 SURE, UNSURE = b'{"x": 1, "y": 0, "z": 0}', b'{"x": 1, "y": 1, "z": 1}'
 # Of each hundred: ten frames and ninety readings, of which five go to the cloud and two are refused.

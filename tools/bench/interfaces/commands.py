@@ -13,9 +13,9 @@ from bench.interfaces.figure import Figure, Row, Stopwatch, command, tenfold
 from bench.interfaces.kinds import Flows, Frames, Kind, Sensors, data_folder, renamed
 from bench.interfaces.outbox import bursts
 from gateway.model.runner import Runner
-from tests.fleet import TRUSTING, Operator
-from tests.models import meter_bundle
-from tests.rig import wait_for
+from rig.fleet import TRUSTING, Operator
+from rig.models import meter_bundle
+from rig.site import wait_for
 
 COUNTS = {Frames(): 60, Sensors(): 2000, Flows(): 2000}
 ON_DATA = {

@@ -17,7 +17,7 @@ from gateway.mqtt.connection import Delivery
 from gateway.mqtt.requests import new_token, pack_request, unpack_reply
 from gateway.process.lifetime import until
 from gateway.process.logs import configure_logs
-from tests.rig import wait_for
+from rig.site import wait_for
 
 PATIENCE_S = 600
 UNCONFIRMED = 200  # of the sender's messages

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.scale import cpu_s
-from tests.rig import patched
+from rig.site import patched
 
 # The peak that `wait4` gives is never below the parent's size at the fork.
 TELLS_ITS_PEAK = "import atexit, sys; atexit.register(lambda: sys.stderr.write(open('/proc/self/status').read()))"
@@ -43,7 +43,7 @@ class Figure:
 @dataclass(frozen=True)
 class Row:
     name: str
-    measure: Callable[[Any, Any], list[Figure]]  # of a fresh `tests.rig.Site` and a size
+    measure: Callable[[Any, Any], list[Figure]]  # of a fresh `rig.site.Site` and a size
     sizes: tuple[Any, Any]
 
 
@@ -60,7 +60,7 @@ def _peak_mb(status: str) -> float:
 
 
 class Stopwatch:
-    """On a daemon of `tests.rig`, from now."""
+    """On a daemon of `rig.site`, from now."""
 
     def __init__(self, daemon: Any) -> None:
         self._daemon, self._cpu_s, self._began_s = daemon, cpu_s(daemon), time.perf_counter()

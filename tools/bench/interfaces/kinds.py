@@ -23,10 +23,10 @@ from gateway.model.bundle import Bundle
 from gateway.model.manifest import LocalRung
 from gateway.model.runner import Runner
 from offramp.data.kinds import read_data
-from tests.models import COLOURS, colour_bundle, meter_bundle
-from tests.packets import CAMERA, CLOUD, PLUG, capture, connection, port_bundle
-from tests.pictures import saved, scene
-from tests.recordings import PITCHES_HZ, recording
+from rig.models import COLOURS, colour_bundle, meter_bundle
+from rig.packets import CAMERA, CLOUD, PLUG, capture, connection, port_bundle
+from rig.pictures import saved, scene
+from rig.recordings import PITCHES_HZ, recording
 
 WINDOW = 32
 CHANNELS = ("acc_x", "acc_y", "acc_z")

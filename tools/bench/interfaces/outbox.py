@@ -9,8 +9,8 @@ from typing import Any
 from bench.interfaces.daemons import PATIENCE_S, pipeline
 from bench.interfaces.figure import Figure, Row, Stopwatch, duration, tenfold
 from bench.interfaces.kinds import Messages
-from tests.models import meter_bundle
-from tests.rig import patched, wait_for
+from rig.models import meter_bundle
+from rig.site import patched, wait_for
 
 BURST = 10  # samples in a message
 
