@@ -18,6 +18,7 @@ import paho.mqtt.client as mqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+from gateway.errors import OfframpError
 from rig.link import Link
 
 PATIENCE_S = 30  # only a failing test waits this long
@@ -39,12 +40,21 @@ def free_port():
 
 
 def wait_for(condition, timeout_s=PATIENCE_S):
-    """The first true value that `condition` gives."""
+    """The first true value that `condition` gives.
+
+    What it reads may not exist yet: a field of a status, a file, or a trial's record. That is an error only at the end.
+    """
     deadline = time.monotonic() + timeout_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still waiting after {timeout_s} s"
+    while True:
+        try:
+            if value := condition():
+                return value
+        except (LookupError, FileNotFoundError, OfframpError):
+            if time.monotonic() > deadline:
+                raise
+        else:
+            assert time.monotonic() < deadline, f"still waiting after {timeout_s} s"
         time.sleep(0.01)
-    return value
 
 
 def listening(port):

@@ -257,7 +257,7 @@ def test_a_bad_canary_stops_the_rollout_and_a_good_one_lets_it_go_on(site, probe
     assert "gw refused: rolled back: errors jumped in door" in said
     assert not probe.on(TOPICS.push("group/north"))
     assert not probe.json_on("offramp/gateway/gw-3/error/#")
-    assert [probe.status(id)["config_version"] for id in ids] == [0, 0, 0]
+    wait_for(lambda: [probe.status(id)["config_version"] for id in ids] == [0, 0, 0])
     assert operator.ask(RED)["label"] == "red"
 
     said = succeeds(operator.push(threshold(0), "--group", "north", "--canary", "10%", trial_s=0.5))
@@ -305,7 +305,7 @@ def test_a_withdrawn_canary_leaves_nothing_to_be_refused_once_its_key_is_dropped
     generate(operator.key)
     operator.restart(gateway)
     succeeds(operator.push(threshold(0)))
-    assert operator.report().get("refused") is None
+    wait_for(lambda: operator.report()["layers"] and "refused" not in operator.report())
 
 
 def test_a_battery_level_is_judged_against_the_gateways_other_level_and_not_the_default(operator):
