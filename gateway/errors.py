@@ -17,5 +17,9 @@ class BadSample(OfframpError):
     """One sample cannot be classified; the next is unaffected."""
 
 
+class BrokenInput(BadSample):
+    """The sender's bytes are damaged. No setting or model could make them usable, so they never roll a change back."""
+
+
 class BadBundle(OfframpError):
     """A bundle cannot be opened or run."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from gateway.errors import BadSample
+from gateway.errors import BadSample, BrokenInput
 from gateway.inputs.sample import Message, Refusal, Sample
 from gateway.learn.site import Site
 from gateway.model.classifier import Classifier
@@ -173,7 +173,8 @@ class Pipeline:
             content = item.content
             answer = content.error if isinstance(content, Refusal) else next(answers)
             if isinstance(answer, BadSample):
-                yield Refused(self.name, Error(content.id or item.key, content.topic, str(answer)))
+                error = Error(content.id or item.key, content.topic, str(answer))
+                yield Refused(self.name, error, isinstance(answer, BrokenInput))
             else:
                 yield self._decision(item, answer, classifier, rule)
 

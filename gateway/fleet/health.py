@@ -1,5 +1,6 @@
 """Whether errors have jumped since a swap."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from gateway.model.decision import Refused
@@ -11,13 +12,19 @@ CLOUD_FAULTS = ("other_labels", "worker_failed", "uplink_refused")  # the `reaso
 
 
 class Health:
+    """Counts the errors that a change of settings or model could have caused. Broken input is left out."""
+
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
         self._marks: dict[str, tuple[int, int]] = {}
         self._last_errors: dict[str, str] = {}
+        self._broken: Counter[str] = Counter()
 
     def on_refusal(self, refused: Refused) -> None:
-        self._last_errors[refused.pipeline] = refused.error.error
+        if refused.broken_input:
+            self._broken[refused.pipeline] += 1
+        else:
+            self._last_errors[refused.pipeline] = refused.error.error
 
     def begin(self, pipelines: Iterable[str]) -> dict[str, float]:
         """Count these from now on. Returns each one's share of errors since it was last swapped."""
@@ -46,4 +53,5 @@ class Health:
 
     def _totals(self, name: str) -> tuple[int, int]:
         counts = self._tally.pipelines[name]
-        return counts.errors + sum(counts.reasons[reason] for reason in CLOUD_FAULTS), counts.errors + counts.samples
+        errors = counts.errors - self._broken[name]
+        return errors + sum(counts.reasons[reason] for reason in CLOUD_FAULTS), errors + counts.samples

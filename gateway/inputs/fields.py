@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gateway.errors import BadSample
+from gateway.errors import BadSample, BrokenInput
 
 MAX_DEPTH = 32  # devices nest three or four deep
 # Three bytes of JSON can become a hundred in memory. Node sends a frame of 4 MB as this many values.
@@ -48,7 +48,7 @@ def parse_json(payload: bytes) -> Any:
         # Slower, but it takes NaN, 1e999 and a byte-order mark. C strings are often sent with their final NUL.
         return json.loads(payload.rstrip(b"\0"))
     except (ValueError, RecursionError) as error:
-        raise BadSample(f"not JSON: {error}") from None
+        raise BrokenInput(f"not JSON: {error}") from None
 
 
 def _check_depth(payload: bytes) -> None:

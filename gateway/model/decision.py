@@ -46,6 +46,7 @@ class Audit:
 class Refused:
     pipeline: str
     error: Error
+    broken_input: bool = False  # the sender is at fault, whatever the settings and the model
 
 
 Record = TypeVar("Record")

@@ -60,14 +60,15 @@ def distinct_filters(filters: Sequence[str]) -> tuple[str, ...]:
         if not text or "\0" in text or set(wild) - {"+", "#"} or "#" in levels[:-1]:
             raise UsageError(f'topics: "{text}" is not a topic filter; + and # are whole levels, and # comes last')
     unique = list(dict.fromkeys(filters))
-    kept = tuple(text for text in unique if not any(other != text and _covers(other, text) for other in unique))
+    kept = tuple(text for text in unique if not any(other != text and covers(other, text) for other in unique))
     for first, second in combinations(kept, 2):
         if _overlap(first, second):
             raise UsageError(f'topics: "{first}" and "{second}" overlap, so a sample could come twice; use one filter')
     return kept
 
 
-def _covers(wide: str, narrow: str) -> bool:
+def covers(wide: str, narrow: str) -> bool:
+    """Whether the filter `wide` matches every topic that `narrow`, a topic or a filter, does."""
     wides, narrows = wide.split("/"), narrow.split("/")
     if wides[-1] == "#":
         wides, narrows = wides[:-1], narrows[: len(wides) - 1]

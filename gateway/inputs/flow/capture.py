@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
-from gateway.errors import BadSample
+from gateway.errors import BadSample, BrokenInput
 
 Frame = tuple[float, int, bytes]  # seconds by the capture's clock, link type, bytes
 Walk = Generator[Frame, None, int]  # gives frames, and returns the offset that it has reached
@@ -84,7 +84,7 @@ class CaptureParser:
         self._done_bytes += at
 
     def _damaged(self, at: int) -> BadSample:
-        return BadSample(f"the capture is damaged at byte {self._done_bytes + at}")
+        return BrokenInput(f"the capture is damaged at byte {self._done_bytes + at}")
 
     def _header(self, data: bytes, at: int) -> Walk:
         import dpkt

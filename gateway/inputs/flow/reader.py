@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 
-from gateway.errors import BadSample
+from gateway.errors import BadSample, BrokenInput
 from gateway.inputs.flow.capture import CaptureParser, starts_capture
 from gateway.inputs.flow.hosts import Hosts
 from gateway.inputs.flow.spec import FlowInput
@@ -54,7 +54,7 @@ class FlowReader(Reader):
             yield from _cut_off(stream, topic)
             stream.parser = CaptureParser()
         if stream.parser is None:
-            raise BadSample("an earlier piece of this capture was lost or damaged; send its file header again")
+            raise BrokenInput("an earlier piece of this capture was lost or damaged; send its file header again")
         try:
             frames = stream.parser.feed(message.payload)
             if new_file and (first := next(frames, None)):
@@ -90,4 +90,4 @@ class FlowReader(Reader):
 
 def _cut_off(stream: Stream, topic: str) -> Iterator[Refusal]:
     if stream.parser and stream.parser.pending_bytes:
-        yield Refusal(BadSample("the capture is cut off; the packets before the cut were read"), topic)
+        yield Refusal(BrokenInput("the capture is cut off; the packets before the cut were read"), topic)

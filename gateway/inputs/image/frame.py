@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from PIL import ExifTags, Image, ImageFile
 
-from gateway.errors import BadSample
+from gateway.errors import BadSample, BrokenInput
 from gateway.inputs.image.plain_jpeg import PlainJpeg, plain_jpeg
 from gateway.settings.image import Region
 
@@ -56,8 +56,8 @@ def is_image(data: bytes) -> bool:
 
 def not_an_image(data: bytes) -> BadSample:
     if not data:
-        return BadSample("not an image: it is empty")
-    return BadSample(f"not an image: it starts with {ascii(data[:12])[1:]}; use JPEG, PNG, WebP, AVIF, GIF or BMP")
+        return BrokenInput("not an image: it is empty")
+    return BrokenInput(f"not an image: it starts with {ascii(data[:12])[1:]}; use JPEG, PNG, WebP, AVIF, GIF or BMP")
 
 
 class Frame:
@@ -71,7 +71,7 @@ class Frame:
         self._source = plain if plain and _orientation(plain.exif) == 1 else self._opened(data)
         width, height = self._source.size
         if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
-            raise BadSample(f"the image is {width}x{height}; the limit is {MAX_PIXELS:,} pixels, {MAX_SIDE:,} a side")
+            raise BrokenInput(f"the image is {width}x{height}; the limit is {MAX_PIXELS:,} pixels, {MAX_SIDE:,} a side")
         self._orientation = 1 if isinstance(self._source, PlainJpeg) else _orientation(self._source.info.get("exif"))
         self._size = (height, width) if self._orientation >= 5 else (width, height)
         left, top, right, bottom = region or (0, 0, 1, 1)
@@ -119,12 +119,12 @@ class Frame:
         except Exception as error:  # Pillow's readers raise a dozen unrelated types
             raise self._damaged(error) from error
         if image.info.get("progressive") and data.count(b"\xff\xda") > MAX_SCANS:
-            raise BadSample(f"the progressive JPEG has more than the limit of {MAX_SCANS} scans")
+            raise BrokenInput(f"the progressive JPEG has more than the limit of {MAX_SCANS} scans")
         image.decodermaxblock = len(data)  # in one call, and so with the GIL released throughout
         return image
 
     def _damaged(self, error: Exception) -> BadSample:
-        return BadSample(f"the {self._format.upper()} image is cut off or damaged: {error}")
+        return BrokenInput(f"the {self._format.upper()} image is cut off or damaged: {error}")
 
 
 def _orientation(exif: bytes | None) -> int:

@@ -77,7 +77,9 @@ def _images(document: Any) -> Iterator[tuple[str, Any]]:
 def _image_in(value: Any) -> bytes:
     if is_image(data := _bytes_of(value)):
         return data
-    raise not_an_image(value if isinstance(value, bytes) else str(value)[:20].encode(errors="replace"))
+    if isinstance(value, bytes):
+        raise not_an_image(value)
+    raise BadSample(str(not_an_image(str(value)[:20].encode(errors="replace"))))  # `field` may name the wrong one
 
 
 def _bytes_of(value: Any, most: int | None = None) -> bytes:

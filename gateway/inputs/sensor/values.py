@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.errors import BadSample
+from gateway.errors import BadSample, BrokenInput
 from gateway.inputs.fields import NO_VALUE
 
 STATES = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0}
@@ -38,4 +38,4 @@ def numbers(values: Sequence[Any], channel: str) -> NDArray[np.float64]:
 
 def no_reading(channels: Sequence[str], finite: Sequence[bool]) -> BadSample:
     names = ", ".join(name for name, good in zip(channels, finite, strict=True) if not good)
-    return BadSample(f"no usable reading for {names}: the value is null, unavailable or not finite")
+    return BrokenInput(f"no usable reading for {names}: the value is null, unavailable or not finite")

@@ -330,3 +330,13 @@ def test_a_canary_whose_new_cloud_model_no_worker_serves_stops_the_rollout(site,
     assert "workers lrage: no worker answers" in said
     assert not probe.on(TOPICS.push("all"))
     assert probe.result(id=operator.ask(GREY)["id"], final=True)["decided_by"] == "cloud"
+
+
+def test_broken_input_from_a_camera_does_not_roll_a_push_back(probe, operator):
+    operator.gateway()
+    succeeds(operator.push(bundle("large")))
+    for payload in [frame("red", format="JPEG")[:-200], b"", b"<html>503</html>", b'{"image": "/9j'] * 5:
+        probe.send("cameras/front/frame", payload)
+    wait_for(lambda: len(probe.errors()) == 20)
+    succeeds(operator.push("[log]\nlevel = 'debug'", "--all"))  # time enough for a rollback
+    assert operator.ask(RED)["model"].startswith("large@")
