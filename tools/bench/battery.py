@@ -11,7 +11,7 @@ import numpy as np
 
 from gateway.model.bundle import open_bundle
 from offramp.data.example import Example
-from offramp.data.kinds import read_data
+from offramp.kinds import read_data
 from rig.site import temporary_site, wait_for
 
 BURST = 200

@@ -4,9 +4,9 @@ import click
 
 from gateway.inputs.sample import Tensor
 from offramp.commands.train import command as train
-from offramp.train.image import BUILT_IN
+from offramp.kinds.image.recipe import BUILT_IN
+from offramp.kinds.image.tiny import tiny
 from offramp.train.network import Network
-from offramp.train.tiny import tiny
 
 
 @click.command(help=__doc__, context_settings={"ignore_unknown_options": True})

@@ -17,8 +17,8 @@ from offramp.calibration.goal import Goal
 from offramp.calibration.outcomes import outcomes_of
 from offramp.calibration.plans import planned
 from offramp.calibration.scores import all_rungs
-from offramp.data.kinds import read_data
 from offramp.evaluation.subjects import on_saved_scores
+from offramp.kinds import read_data
 
 STREAMS, STREAM_SAMPLES, AUDIT = 100, 10_000, 0.01
 SHIFTS: dict[str, Callable[[Image.Image], Image.Image]] = {

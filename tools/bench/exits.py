@@ -22,7 +22,7 @@ from offramp.calibration.calibrate import calibrate
 from offramp.calibration.goal import Goal
 from offramp.calibration.scoring import label_indices
 from offramp.calibration.summary import table
-from offramp.data.kinds import read_data
+from offramp.kinds import read_data
 
 TURN = 250  # samples that one model runs before the next has its turn, so that all meet the same load
 

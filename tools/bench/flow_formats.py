@@ -11,7 +11,7 @@ from gateway.inputs.flow.capture import CaptureParser
 from gateway.inputs.flow.hosts import Hosts
 from gateway.inputs.flow.packet import LINKS, TCP, dissect
 from gateway.inputs.flow.table import FlowTable
-from offramp.data.captures import ANY_NETWORK, capture_files
+from offramp.kinds.flow.data import ANY_NETWORK, capture_files
 
 Seen = tuple[str, str, int, str, int]
 NOT_THE_OUTER_LAYER = {"icmp", "icmpv6", "gre", "mpls", "llc"}

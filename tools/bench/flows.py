@@ -32,7 +32,7 @@ from gateway.model.bundle import open_bundle
 from gateway.model.evidence import UNKNOWN, Evidence
 from gateway.model.ladder import normal_rule
 from gateway.model.runner import Answer, Runner
-from offramp.data.captures import capture_files, read_captures, read_devices
+from offramp.kinds.flow.data import capture_files, read_captures, read_devices
 from rig.site import offramp, temporary_site, wait_for
 
 PATH = click.Path(path_type=Path)

@@ -32,7 +32,7 @@ from gateway.model.ladder import log, softmax
 from gateway.model.runner import Runner
 from gateway.settings.runtime import RuntimeSettings, cores
 from offramp.calibration.scoring import label_indices
-from offramp.data.images import read_images
+from offramp.kinds.image.data import read_images
 from rig.site import temporary_site
 
 IN_FLIGHT = 8

@@ -27,7 +27,7 @@ from offramp.calibration.reliability import rung_names
 from offramp.calibration.scores import Indices, RungScores, Scores
 from offramp.calibration.scoring import ScoredData, Scorer, label_indices
 from offramp.data.example import Example
-from offramp.data.kinds import read_data
+from offramp.kinds import read_data
 
 
 class Cache:

@@ -23,7 +23,7 @@ import psutil
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import open_bundle
-from offramp.data.kinds import read_data
+from offramp.kinds import read_data
 from rig.site import temporary_site, wait_for
 from rig.web import Web
 

@@ -11,7 +11,7 @@ import click
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from offramp.data.images import read_images
+from offramp.kinds.image.data import read_images
 
 BURST = 5
 SHAKE = 0.05  # the most that a frame loses from each edge

@@ -4,9 +4,9 @@ from torch import nn
 
 from gateway.inputs.sample import Tensor
 from offramp.commands.train import command
-from offramp.train.image import BUILT_IN
+from offramp.kinds.image.recipe import BUILT_IN
+from offramp.kinds.image.tiny import convolution_block, flat_heads, tiny
 from offramp.train.network import Network
-from offramp.train.tiny import convolution_block, flat_heads, tiny
 
 
 def plain(classes: int, sample: Tensor) -> Network:

@@ -18,8 +18,8 @@ from gateway.model.bundle import open_bundle
 from gateway.model.ladder import normal_rule
 from gateway.model.runner import Answer, Runner
 from gateway.settings.pipeline import PipelineSettings
-from offramp.data.kinds import read_data
-from offramp.data.recordings import read_rows, recording_files
+from offramp.kinds import read_data
+from offramp.kinds.sensor.data import read_rows, recording_files
 from rig.site import offramp, temporary_site
 
 DEVICES = 200

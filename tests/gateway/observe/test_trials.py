@@ -21,7 +21,7 @@ from gateway.inputs.image.spec import ImageInput
 from gateway.model.bundle import open_bundle
 from gateway.observe.trial.store import Store
 from offramp.commands.trial import command
-from offramp.data.kinds import read_data
+from offramp.kinds import read_data
 from offramp.trial.alternatives import other_budgets, other_plans
 from offramp.trial.export import write_csv
 from offramp.trial.record import read_trial

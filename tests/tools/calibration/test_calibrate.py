@@ -27,9 +27,9 @@ from offramp.calibration.calibrate import cloud_model
 from offramp.calibration.int8 import try_int8
 from offramp.calibration.scoring import Scorer, check_pair, label_indices
 from offramp.data.example import Example
-from offramp.data.kinds import read_data
 from offramp.data.labels import read_labels
 from offramp.evaluation.subjects import read_scores
+from offramp.kinds import read_data
 from rig.logits import made_scores
 from rig.models import COLOURS, colour_bundle, frame, meter_bundle
 from rig.site import offramp, wait_for

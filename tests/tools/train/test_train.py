@@ -12,9 +12,10 @@ from gateway.model.bundle import FINGERPRINT_BYTES, fingerprint, open_bundle
 from gateway.model.ladder import normal_rule
 from gateway.model.runner import Runner
 from offramp.commands.train import command
-from offramp.train import image, loop
-from offramp.train.augment import shifted
-from offramp.train.backbone import with_exits
+from offramp.kinds.image import recipe as image
+from offramp.kinds.image.augment import shifted
+from offramp.kinds.image.backbone import with_exits
+from offramp.train import loop
 from rig.models import COLOURS, colour_bundle, frame
 
 torch.set_num_threads(1)

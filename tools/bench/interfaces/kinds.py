@@ -22,7 +22,7 @@ from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import Bundle
 from gateway.model.manifest import LocalRung
 from gateway.model.runner import Runner
-from offramp.data.kinds import read_data
+from offramp.kinds import read_data
 from rig.models import COLOURS, colour_bundle, meter_bundle
 from rig.packets import CAMERA, CLOUD, PLUG, capture, connection, port_bundle
 from rig.pictures import saved, scene

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gateway.inputs.image.spec import ImageInput
 from gateway.model.bundle import Bundle
 from gateway.model.manifest import CloudModel, CloudRung, Manifest
 from gateway.settings.image import Region
@@ -19,6 +18,7 @@ from offramp.calibration.plans import fit, fitting_rows
 from offramp.calibration.scores import Scores, all_rungs
 from offramp.calibration.scoring import Scorer
 from offramp.data.example import Example
+from offramp.kinds import kind_for
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def calibrate(
         bundle, scores, notes = tried.bundle, tried.scores, notes + tried.notes
         left = dataclasses.replace(goal, tolerance=goal.tolerance - tried.top_loss)
     manifest, rungs = bundle.manifest, all_rungs(bundle.manifest)
-    if cloud and goal.copies and isinstance(manifest.input, ImageInput):
+    if cloud and goal.copies and kind_for(manifest.input).has_small_copies:
         copied = try_copies(
             rungs, scores, left, lambda rows, copy: scorer.score_copy([data.examples[row] for row in rows], copy)
         )

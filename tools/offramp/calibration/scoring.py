@@ -10,9 +10,8 @@ from functools import partial
 import numpy as np
 
 from gateway.errors import BadSample, OfframpError, UsageError
-from gateway.inputs.kinds import in_region, kind_of
+from gateway.inputs.kinds import in_region
 from gateway.inputs.sample import Copy
-from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import FINGERPRINT_BYTES, Bundle, fingerprint
 from gateway.model.condensed import as_replied
 from gateway.model.ladder import Logits
@@ -22,6 +21,7 @@ from gateway.settings.runtime import cores
 from offramp.calibration.progress import note, progress
 from offramp.calibration.scores import Indices, RungScores, Scores
 from offramp.data.example import Example
+from offramp.kinds import kind_for
 
 PACKET_LIMIT_BYTES = 2_000_000  # what a gateway's uplink takes by default
 MAX_BATCH = 64  # a model with a tiny input may still be given large files
@@ -144,14 +144,11 @@ def _finite(logits: Logits) -> Logits:
 
 def check_pair(bundle: Bundle, cloud: Bundle) -> None:
     ours, theirs = bundle.manifest, cloud.manifest
-    if kind_of(ours.input) != kind_of(theirs.input):
-        raise UsageError(f"--cloud: {theirs.name} takes {kind_of(theirs.input)} input, not {kind_of(ours.input)}")
-    near, far = ours.input, theirs.input
-    if isinstance(near, SensorInput) and isinstance(far, SensorInput) and not near.is_laid_out_as(far):
-        raise UsageError(
-            f"--cloud: {theirs.name} takes {far.length} readings of {', '.join(far.channels):.200}, and {ours.name} "
-            f"sends {near.length} of {', '.join(near.channels):.200}; train one with the other as --teacher"
-        )
+    kind, cloud_kind = kind_for(ours.input), kind_for(theirs.input)
+    if kind is not cloud_kind:
+        raise UsageError(f"--cloud: {theirs.name} takes {cloud_kind.name} input, not {kind.name}")
+    if mismatch := kind.cloud_mismatch(ours.name, ours.input, theirs.name, theirs.input):
+        raise UsageError(f"--cloud: {mismatch}")
     if ours.labels != theirs.labels:
         pairs = zip(ours.labels, theirs.labels, strict=False)
         difference = next(

@@ -12,7 +12,7 @@ from gateway.settings.pipeline import Measure
 from offramp.calibration.calibrate import calibrate
 from offramp.calibration.goal import Goal
 from offramp.calibration.summary import print_summary
-from offramp.data.kinds import read_data
+from offramp.kinds import read_data
 from offramp.options import Finite, RegionType
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

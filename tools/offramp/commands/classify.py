@@ -1,21 +1,17 @@
 """`offramp classify`."""
 
-import signal
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import click
 import msgspec
 
 from gateway.errors import BadSample, OfframpError, UsageError
-from gateway.inputs.flow.sources import STDIN
-from gateway.inputs.flow.spec import FlowInput
 from gateway.model.bundle import open_bundle
 from gateway.model.ladder import Rule, fixed_rule, no_exits_rule, normal_rule
 from gateway.model.manifest import Manifest
@@ -24,17 +20,18 @@ from gateway.mqtt.messages import Device, Result, verdict
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
 from gateway.settings.runtime import cores
-from offramp.census import Census
-from offramp.data.captures import follow_capture, on_networks
 from offramp.data.example import Example
-from offramp.data.images import files_under
-from offramp.data.kinds import read_file
+from offramp.data.files import files_under
+from offramp.kinds import kind_for
+from offramp.kinds.base import ReadFile
+from offramp.kinds.options import KindOptions
 from offramp.options import Numbers, RegionType
 
 Outcome = tuple[Example, Answer] | str  # or why there is no answer
-Read = Callable[[Path], Iterator[Example | None]]  # None: nothing more has come for now
+KIND_OPTIONS = KindOptions(lambda kind: kind.classify_options)
 
 
+@KIND_OPTIONS
 @click.command("classify")
 @click.argument("bundle", type=click.Path(path_type=Path), metavar="X.bundle")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="FILE...")
@@ -44,8 +41,6 @@ Read = Callable[[Path], Iterator[Example | None]]  # None: nothing more has come
 @click.option("--measure", type=click.Choice(get_args(Measure)), help="What --threshold bounds.  [default: margin]")
 @click.option("--plan", type=click.IntRange(1), metavar="N", help="A stored plan; 1 is the most accurate.")
 @click.option("--region", type=RegionType(), help="Images: left,top,right,bottom, as shares of the frame.")
-@click.option("--devices", is_flag=True, help="Flows: one verdict for each device in each file, not each flow.")
-@click.option("--local-network", "networks", multiple=True, metavar="CIDR", help="Flows.  [default: private ranges]")
 def command(
     bundle: Path,
     files: tuple[Path, ...],
@@ -55,8 +50,7 @@ def command(
     measure: Measure | None,
     plan: int | None,
     region: Region | None,
-    devices: bool,
-    networks: tuple[str, ...],
+    **chosen: Any,
 ) -> None:
     """Classify files or folders with a bundle's local rungs, as a gateway would, and print the results in order."""
     if no_exits + (threshold is not None) + (plan is not None) > 1:
@@ -69,33 +63,22 @@ def command(
     else:
         rule = no_exits_rule(runner.manifest) if no_exits else _planned(runner.manifest, plan)
 
-    read: Read = partial(read_file, spec=runner.input)
-    if isinstance(runner.input, FlowInput):
-        read = partial(follow_capture, spec=runner.input, settings=on_networks(networks))
-        if Path(STDIN) in files and not sys.stdin.isatty():
-            signal.signal(signal.SIGINT, _read_to_the_end)
-    elif devices or networks:
-        raise UsageError("--devices and --local-network are for flows")
-
+    kind = kind_for(runner.input)
+    own = KIND_OPTIONS.take(kind, chosen)
+    read, summary = kind.file_reader(runner.input, files, **own), kind.summary(runner, **own)
     line = _json_line if as_json or not sys.stdout.isatty() else _text_line
-    census = Census(runner)
     failed = False
     for outcomes in _classified(_examples(files, read), runner, rule):
         answered = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-        shown = census.add(answered) if devices else (_result(*pair, runner, rule) for pair in answered)
+        shown = summary.add(answered) if summary else (_result(*pair, runner, rule) for pair in answered)
         click.echo(b"".join(map(line, shown)), nl=False)
         for outcome in outcomes:
             if isinstance(outcome, str):
                 click.echo(outcome, err=True)
                 failed = True
-    click.echo(b"".join(map(line, census.close())), nl=False)
+    if summary:
+        click.echo(b"".join(map(line, summary.close())), nl=False)
     sys.exit(failed)
-
-
-def _read_to_the_end(*_: object) -> None:
-    """Ctrl-C is how a live capture ends: tcpdump hears it too, writes what it holds, and closes the pipe."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    click.echo("Reading to the end of the pipe; press Ctrl-C again to stop at once.", err=True)
 
 
 def _planned(manifest: Manifest, number: int | None) -> Rule:
@@ -108,7 +91,7 @@ def _planned(manifest: Manifest, number: int | None) -> Rule:
     return Rule(f"plan-{number}", calibration.plans[number - 1].thresholds, calibration.measure)
 
 
-def _examples(paths: Iterable[Path], read: Read) -> Iterator[Example | str | None]:
+def _examples(paths: Iterable[Path], read: ReadFile) -> Iterator[Example | str | None]:
     """Each sample, or in its place a line that says why a file could not be read."""
     for path in paths:
         for file in _visible(path) if path.is_dir() else [path]:

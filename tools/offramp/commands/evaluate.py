@@ -11,13 +11,13 @@ from gateway.model.bundle import open_bundle
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure, PipelineSettings
 from offramp.calibration.temperature import TEMPERATURES
-from offramp.data.kinds import read_data
 from offramp.evaluation.evaluate import as_json, decision_records, evaluate
 from offramp.evaluation.learning import learning_lines, learning_section, over_time
 from offramp.evaluation.report import report_of
 from offramp.evaluation.subjects import on_data, on_saved_scores
 from offramp.evaluation.text import text_of
 from offramp.evaluation.trace import read_trace, replay_trace, trace_lines
+from offramp.kinds import read_data
 from offramp.options import Finite, Numbers, RegionType
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -21,11 +21,13 @@ def command(
     from itertools import islice
 
     from offramp.broker import find_brokers
-    from offramp.replay.messages import messages
+    from offramp.kinds import all_kinds
     from offramp.replay.publish import publish
 
     if not topic or "#" in topic:
         raise UsageError("--topic must name a topic, with no #")
     broker = find_brokers(url, config).broker
-    count = asyncio.run(publish(islice(messages(data), limit), broker, topic, qos, rate))
+    kinds = sorted(all_kinds(), key=lambda kind: kind.replay_order)
+    messages = next(found for kind in kinds if (found := kind.replay(data)) is not None)
+    count = asyncio.run(publish(islice(messages, limit), broker, topic, qos, rate))
     click.echo(f"published {count} messages to {topic}", err=True)

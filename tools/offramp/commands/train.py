@@ -7,14 +7,16 @@ import click
 
 from gateway.errors import UsageError
 from gateway.model.bundle import open_bundle
+from offramp.kinds import kind_named, kind_names
+from offramp.kinds.options import KindOptions
 
-# The options that only one kind of input takes.
-KIND_OF_OPTION = {"size": "image", "flip": "image", "window": "sensor", "packets": "flow"}
+KIND_OPTIONS = KindOptions(lambda kind: kind.train_options)
 
 
+@KIND_OPTIONS
 @click.command("train")
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.option("--input", "kind", type=click.Choice(["image", "sensor", "flow"]), required=True)
+@click.option("--input", "kind", type=click.Choice(kind_names()), required=True)
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, metavar="X.bundle")
 @click.option("--name", help="The model's name.  [default: the output's stem]")
 @click.option("--network", metavar="NAME", help="A built-in network or, for images, a timm CNN.")
@@ -43,19 +45,11 @@ KIND_OF_OPTION = {"size": "image", "flip": "image", "window": "sensor", "packets
     default=None,
     help="Use int8 where it is faster here and within the tolerance.  [default: only with exits]",
 )
-@click.option("--size", type=click.IntRange(8, 1024), metavar="PX", help="Images: the side of the model's input.")
-@click.option("--flip", is_flag=True, help="Images: a mirror image has the same class, so train on those too.")
-@click.option("--window", type=click.IntRange(1), metavar="N", help="Sensors: the readings in one sample.")
-@click.option(
-    "--packets", type=click.IntRange(1, 32), metavar="N", help="Flows: the packets in one sample.  [default: 5]"
-)
 def command(
     output: Path, name: str | None, teacher: Path | None, tolerance: float, int8: bool | None, **chosen: Any
 ) -> None:
     """Train a network with early exits on DATA, and calibrate it on a part that is held out."""
-    for option, kind in KIND_OF_OPTION.items():
-        if chosen[option] and kind != chosen["kind"]:
-            raise UsageError(f"--{option.replace('_', '-')} is for --input {kind}")
+    own = KIND_OPTIONS.take(kind_named(chosen["kind"]), chosen)
     cloud = open_bundle(teacher) if teacher else None
     if teacher and output.exists() and output.samefile(teacher):
         raise UsageError(f"-o would replace the teacher, {teacher}; give another name")
@@ -66,7 +60,7 @@ def command(
     from offramp.train.recipe import Options
     from offramp.train.run import train
 
-    bundle, held_out = train(Options(**chosen), output, name or output.stem, cloud)
+    bundle, held_out = train(Options(**chosen, for_kind=own), output, name or output.stem, cloud)
     done = calibrate(bundle, held_out, cloud, Goal(tolerance / 100, int8=chosen["exits"] if int8 is None else int8))
     done.bundle.save(output)
     print_summary(done)

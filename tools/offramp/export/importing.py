@@ -4,34 +4,32 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gateway.errors import OfframpError, UsageError
-from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import Bundle
 from gateway.model.manifest import LocalRung, Manifest
-from offramp.export.options import Network, Options
+from offramp.export.importer import Importer, Network
 
 
-def import_network(source: str, options: Options) -> Network:
+def import_network(source: str, importer: Importer) -> Network:
     try:
         if source.startswith("timm:"):
-            from offramp.export.timm_model import import_timm
-
-            return import_timm(source.removeprefix("timm:"), options)
+            return importer.from_timm(source.removeprefix("timm:"))
         from offramp.export.onnx_file import import_onnx
 
-        return import_onnx(Path(source), options)
+        return import_onnx(Path(source), importer)
     except OfframpError as error:
         raise type(error)(f"{source}: {error}") from error
 
 
-def ladder_of(networks: Sequence[tuple[str, Network]], name: str, labels: tuple[str, ...] | None) -> Bundle:
+def ladder_of(
+    networks: Sequence[tuple[str, Network]], importer: Importer, name: str, labels: tuple[str, ...] | None
+) -> Bundle:
     """`networks` pairs each with its source. Classes that nobody names are named by their index."""
     first_source, first = networks[0]
     named = {network.labels: source for source, network in networks if network.labels}
     for source, network in networks:
         if network.classes != first.classes:
             raise UsageError(f"{source} has {network.classes} classes and {first_source} has {first.classes}")
-        if isinstance(first.input, SensorInput) and network.input != first.input:
-            raise UsageError(f"{source} and {first_source} must take the same channels and window")
+        importer.check_rungs(first_source, first.input, source, network.input)
     if labels is None and len(named) > 1:
         raise UsageError(f"{' and '.join(named.values())} name their classes differently; choose with --labels")
     labels = labels or next(iter(named), None) or tuple(map(str, range(first.classes)))

@@ -10,30 +10,25 @@ from gateway.model.runner import open_session
 from gateway.settings.runtime import RuntimeSettings
 from offramp.export.adapter import Scores, adapt, as_logits
 from offramp.export.graph import ROUNDING, check_same, run_graph
-from offramp.export.onnx_feed import image_feed, sensor_feed
+from offramp.export.importer import Importer, Network
 from offramp.export.onnx_source import Source, open_source
-from offramp.export.options import Network, Options, trial_images
 
 MOST_FIXED_BATCH = 256
 HALF_ROUNDING = 3e-2
 
 
-def import_onnx(path: Path, options: Options) -> Network:
+def import_onnx(path: Path, options: Importer) -> Network:
     source = open_source(path, options.scores_from)
-    spec, feed, feeding = image_feed(source, options) if options.input == "image" else sensor_feed(source, options)
-    if options.input == "image":
-        trials = trial_images(spec.blank())
-    else:
-        noise = np.random.default_rng(0).normal(size=(3, *spec.blank().shape))
-        trials = (noise / feed.gain + feed.offset).astype(np.float32)
-    outputs = _outputs(source, feed.apply(trials))
+    spec, feed, feeding = options.feed(source)
+    inputs = options.test_inputs(spec, feed)
+    outputs = _outputs(source, feed.apply(inputs))
     scores = Scores(source.model.graph.output[0].name, outputs.shape[1], _gives_probabilities(source, outputs, options))
     wanted = as_logits(outputs, scores)
 
     def checked(fixed_batch: int) -> bytes:
         graph: bytes = adapt(source.model, spec.blank(), feed, scores, fixed_batch).SerializeToString()
         try:
-            got = run_graph(graph, trials)[0]
+            got = run_graph(graph, inputs)[0]
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             raise OfframpError(f"it cannot be made into a rung: {' '.join(str(error).split())}") from error
         rounding = HALF_ROUNDING if source.dtype == np.float16 else ROUNDING
@@ -70,7 +65,7 @@ def _outputs(source: Source, inputs: Tensor) -> Tensor:
     return outputs.reshape(len(inputs), batch, -1)[:, 0]
 
 
-def _gives_probabilities(source: Source, outputs: Tensor, options: Options) -> bool:
+def _gives_probabilities(source: Source, outputs: Tensor, options: Importer) -> bool:
     if options.scores == "probabilities" and outputs.min() < 0:
         raise UsageError("--scores says probabilities, and it gives scores below zero")
     if options.scores:

@@ -100,3 +100,7 @@ def _scores(graph: onnx.GraphProto, name: str | None) -> onnx.ValueInfoProto:
     if len(found) != 1:
         raise UsageError(f"choose its scores with --scores-from: one of {', '.join(value.name for value in outputs)}")
     return found[0]
+
+
+def input_shape(source: Source) -> str:
+    return f"[{', '.join(str(size or '?') for size in source.shape)}]"

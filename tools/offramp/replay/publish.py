@@ -3,11 +3,21 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from gateway.mqtt.topics import level
 from gateway.settings.broker import BrokerSettings
 from offramp.broker import connect
-from offramp.replay.messages import Replayed
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed:
+    """One message to publish."""
+
+    payload: bytes
+    interval_s: float  # until the next, where no rate is given
+    id: str | None = None
+    source: str = "replay"  # takes the place of a `+` in the topic
 
 
 async def publish(

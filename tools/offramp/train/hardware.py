@@ -17,7 +17,9 @@ def best_device() -> tuple[torch.device, torch.dtype]:
         return torch.device("cuda"), torch.bfloat16 if native else torch.float32
     if torch.backends.mps.is_available():
         return torch.device("mps"), torch.float32
-    native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+    # Torch has no public way to ask this. If a release drops the private one, training uses float32.
+    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    native = torch.backends.cpu.get_cpu_capability() == "AVX512" and has_bfloat16()
     return torch.device("cpu"), torch.bfloat16 if native else torch.float32
 
 

@@ -1,9 +1,9 @@
 """What the user asks for, and what each kind of input gives the trainer."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -24,10 +24,7 @@ class Options:
     epochs: int | None = None
     seed: int = 0
     hold_out: float = 0.2
-    size: int | None = None
-    flip: bool = False
-    window: int | None = None
-    packets: int | None = None
+    for_kind: Mapping[str, Any] = field(default_factory=dict)  # the values of the kind's `train_options`
     teacher_input: Input | None = None
 
 

@@ -1,7 +1,6 @@
 """From DATA to a calibrated bundle, top to bottom."""
 
 import hashlib
-import importlib
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -12,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from gateway.errors import OfframpError, UsageError
-from gateway.inputs.kinds import Input, kind_of
+from gateway.inputs.kinds import Input
 from gateway.inputs.sample import Tensor
 from gateway.model.bundle import FINGERPRINT_BYTES, Bundle
 from gateway.model.manifest import LocalRung, Manifest
@@ -22,10 +21,11 @@ from offramp.calibration.progress import note
 from offramp.calibration.scoring import label_indices
 from offramp.data.example import Example
 from offramp.export.torch_rung import export_rung
+from offramp.kinds import kind_for, kind_named
 from offramp.train.checkpoint import Checkpoint
 from offramp.train.loop import UNLABELLED, Lessons, fit
 from offramp.train.network import Network
-from offramp.train.recipe import Options, Recipe
+from offramp.train.recipe import Options
 from offramp.train.samples import Samples, decode, teach
 from offramp.train.split import hold_out
 
@@ -37,11 +37,11 @@ SCALING_SAMPLES = 4096
 
 def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> tuple[Bundle, list[Example]]:
     """Write an uncalibrated bundle, and give it with the examples that were held out."""
-    if teacher and (kind := kind_of(teacher.manifest.input)) != options.kind:
+    if teacher and (kind := kind_for(teacher.manifest.input).name) != options.kind:
         raise UsageError(f"--teacher: {teacher.manifest.name} takes {kind} input, not {options.kind}")
     options = replace(options, teacher_input=teacher.manifest.input if teacher else None)
     output.parent.mkdir(parents=True, exist_ok=True)
-    recipe: Recipe = importlib.import_module(f"offramp.train.{options.kind}").recipe(options)
+    recipe = kind_named(options.kind).recipe(options, **options.for_kind)
     samples = decode(_usable(recipe.examples, teacher), recipe.input, output.parent)
     labels, classes = _classes(samples.examples, teacher)
     groups = recipe.groups(samples.examples, samples.tensors)

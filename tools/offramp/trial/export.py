@@ -1,21 +1,16 @@
 """A trial's samples as DATA, and its decisions as a CSV file."""
 
 import csv
-import io
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from gateway.errors import UsageError
-from gateway.inputs.image.spec import ImageInput
-from gateway.inputs.sensor.spec import SensorInput
 from gateway.mqtt.messages import timestamp
-from offramp.data.recordings import DECISIONS_FILE, WEIGHT_COLUMN
+from offramp.data.files import DECISIONS_FILE
 from offramp.data.table import FORMULA_STARTS
+from offramp.kinds import kind_for
 from offramp.trial.record import Seen, Trial
 from offramp.trial.truth import MODEL_LABELLED, Truth
 
@@ -47,12 +42,10 @@ def export(trial: Trial, truth: Truth, folder: Path, pipeline: str | None) -> li
     population = [seen for seen in samples if seen.model.pipeline in keeping]
     spec = next((seen.model.manifest.input for seen in reversed(population) if seen.kept), None)
     kept = [_labelled(seen, truth) for seen in population if seen.kept]
-    if isinstance(spec, SensorInput):
-        kept = _write_windows(folder, kept, population, spec)
-    elif isinstance(spec, ImageInput):
-        kept = _write_images(folder, kept, population)
+    if spec is not None:
+        kept = kind_for(spec).export_samples(folder, kept, population, spec)
     chances = {
-        id(each.seen): (each.file, chance) for each, chance in zip(kept, _chances(kept, population), strict=True)
+        id(each.seen): (each.file, chance) for each, chance in zip(kept, kept_chances(kept, population), strict=True)
     }
     write_csv(folder / DECISIONS_FILE, _decision_rows(samples, chances, truth))
     return [f"Wrote {len(samples):,} decisions to {folder / DECISIONS_FILE}.", *_remarks(folder, kept, population)]
@@ -86,74 +79,19 @@ def _stratum(seen: Seen) -> Hashable:
     return seen.run.header.gateway, seen.sure, chosen
 
 
-def _chances(exported: Sequence[Exported], population: Sequence[Seen]) -> list[float]:
+def kept_chances(exported: Sequence[Exported], population: Sequence[Seen]) -> list[float]:
     """As they turned out, so they allow for audits, budgets, outages and the cap alike."""
     seen, taken = Counter(map(_stratum, population)), Counter(_stratum(each.seen) for each in exported)
     return [taken[stratum] / seen[stratum] for stratum in (_stratum(each.seen) for each in exported)]
 
 
-def _group(exported: Sequence[Exported]) -> None:
+def assign_groups(exported: Sequence[Exported]) -> None:
     def place(seen: Seen) -> str:
         return f"{seen.run.header.gateway} {seen.device or seen.topic} {timestamp(seen.epoch_s // GROUP_S * GROUP_S)}"
 
     if len({place(each.seen) for each in exported if each.label}) >= FEWEST_GROUPS:
         for each in exported:
             each.group = place(each.seen)
-
-
-def _write_images(folder: Path, kept: list[Exported], population: Sequence[Seen]) -> list[Exported]:
-    (folder / "images").mkdir()
-    for number, each in enumerate(kept):
-        if isinstance(each.seen.model.manifest.input, ImageInput) and (data := each.seen.data()):
-            form = Image.open(io.BytesIO(data)).format or "jpg"
-            each.file = f"images/{number:07}.{'jpg' if form in ('JPEG', 'MPO') else form.lower()}"
-            (folder / each.file).write_bytes(data)
-    kept = [each for each in kept if each.file]
-    _group(kept)
-
-    def rows(listed: Sequence[Exported]) -> Iterator[Sequence[object]]:
-        yield "file", "label", "labelled_by", "weight", "chance", "group", "id", "gateway", "topic", "time"
-        for each, chance in zip(listed, _chances(listed, population), strict=True):
-            seen, weights = each.seen, (round(1 / chance, 4), float(f"{chance:.6g}"))
-            place = each.group, seen.id, seen.run.header.gateway, seen.topic, seen.time
-            yield each.file, each.label, each.labelled_by, *weights, *place
-
-    unlabelled = [Exported(each.seen, None, "", each.file, each.group) for each in kept]
-    write_csv(folder / "labels.csv", rows([each for each in kept if each.label] or unlabelled))
-    write_csv(folder / "all.csv", rows(unlabelled))
-    return kept
-
-
-def _write_windows(folder: Path, kept: list[Exported], population: Sequence[Seen], spec: SensorInput) -> list[Exported]:
-    """A row with no label follows each window, so that reading the file cuts exactly these."""
-
-    def fits(seen: Seen) -> bool:
-        its = seen.model.manifest.input
-        return isinstance(its, SensorInput) and (its.channels, its.length) == (spec.channels, spec.length)
-
-    kept = [each for each in kept if fits(each.seen) and each.seen.data()]
-    _group(kept)
-    labelled = [each for each in kept if each.label]
-    weights = {id(each): round(1 / c, 4) for each, c in zip(labelled, _chances(labelled, population), strict=True)}
-
-    def rows() -> Iterator[Sequence[object]]:
-        timed = spec.rate_hz is not None and spec.length > 1
-        yield *spec.channels, *["time"] * timed, "label", "labelled_by", "group", WEIGHT_COLUMN
-        row = 0
-        for each in kept:
-            each.file = "windows.csv"
-            values = np.frombuffer(each.seen.data() or b"", "<f4").reshape(-1, len(spec.channels))
-            about = each.label, each.labelled_by, each.group, weights.get(id(each))
-            # By way of text, so that 0.1 is not written as 0.10000000149.
-            lines = [(line, about) for line in values.astype(str).astype(float).tolist()]
-            if spec.length > 1:
-                lines.append((lines[-1][0], (None, "", each.group, None)))
-            for line, rest in lines:
-                yield *line, *[round(row / (spec.rate_hz or 1), 9)] * timed, *rest
-                row += 1
-
-    write_csv(folder / "windows.csv", rows())
-    return kept
 
 
 def _decision_rows(

@@ -12,10 +12,10 @@ from gateway.inputs.sample import Tensor
 from gateway.inputs.sensor.spec import MAX_WINDOW, SensorInput
 from offramp.calibration.progress import note
 from offramp.data.example import Example
-from offramp.data.recordings import labelled_windows, read_rows, recording_files
+from offramp.kinds.sensor.data import labelled_windows, read_rows, recording_files
+from offramp.kinds.sensor.measure import axes, rate_hz, usual_window, with_units
+from offramp.kinds.sensor.networks import NETWORKS
 from offramp.train.recipe import Options, Recipe, Schedule
-from offramp.train.sensor_input import axes, rate_hz, usual_window, with_units
-from offramp.train.sensor_networks import NETWORKS
 
 SHORTEST_WAVEFORM, SHORTEST_SPECTRAL_BY_DEFAULT = 16, 512  # readings
 WINDOWS_SEEN = 200_000  # in all, within the bounds on epochs
@@ -24,8 +24,8 @@ TILT_DEGREES = 6  # no two people, or fitters, place a sensor alike
 STRETCH, SHIFT, GAIN = 0.12, 0.1, 0.15
 
 
-def recipe(options: Options) -> Recipe:
-    spec, examples = _read(options)
+def recipe(options: Options, window: int | None = None) -> Recipe:
+    spec, examples = _read(options, window)
     usual = "dense" if spec.length < SHORTEST_WAVEFORM else "waveform"
     name = options.network or ("spectral" if spec.length >= SHORTEST_SPECTRAL_BY_DEFAULT else usual)
     if name not in NETWORKS:
@@ -46,11 +46,11 @@ def recipe(options: Options) -> Recipe:
     )
 
 
-def _read(options: Options) -> tuple[SensorInput, list[Example]]:
+def _read(options: Options, chosen_window: int | None) -> tuple[SensorInput, list[Example]]:
     """A sample's bytes name no channels, so a student must lay them out as its teacher does."""
     teacher = options.teacher_input if isinstance(options.teacher_input, SensorInput) else None
-    window = teacher.length if teacher else options.window
-    if options.window not in (None, window):
+    window = teacher.length if teacher else chosen_window
+    if chosen_window not in (None, window):
         raise UsageError(f"--window: the teacher takes windows of {window}, and its student must too")
     first, *others = recording_files(options.data)
     files = [list(read_rows(first, teacher))]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.errors import OfframpError
-from offramp.data.images import read_images
 from offramp.data.labels import read_labels
+from offramp.kinds.image.data import read_images
 from rig.models import COLOURS, colour_bundle, frame
 
 

@@ -8,8 +8,8 @@ from gateway.errors import UsageError
 from gateway.inputs.flow.encoding import HEADER, MIDSTREAM
 from gateway.inputs.flow.packet import SYN
 from gateway.inputs.flow.spec import FlowInput
-from offramp.data.captures import read_captures
-from offramp.train.flow_networks import ibranchy, trigrams
+from offramp.kinds.flow.data import read_captures
+from offramp.kinds.flow.networks import ibranchy, trigrams
 from offramp.train.recipe import Options, Recipe, Schedule
 
 # Shares of the training flows that are varied in each way.
@@ -24,8 +24,8 @@ HANDSHAKE_PACKETS = 2
 FLAGS_AT = 3
 
 
-def recipe(options: Options) -> Recipe:
-    packets = options.packets or FlowInput().packets
+def recipe(options: Options, packets: int | None = None) -> Recipe:
+    packets = packets or FlowInput().packets
     if options.network == "ibranchy":
         spec = FlowInput(packets, "hex")
         return Recipe(

@@ -8,8 +8,8 @@ from torch import nn
 
 from gateway.errors import UsageError
 from gateway.inputs.sample import Tensor
+from offramp.kinds.image.tiny import Scaled
 from offramp.train.network import Network
-from offramp.train.tiny import Scaled
 
 # An exit follows the last layer at each of these strides. Earlier features are too plain to be worth a head.
 EXIT_STRIDES = (8, 16)

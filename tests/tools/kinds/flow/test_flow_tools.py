@@ -12,7 +12,7 @@ import pytest
 from gateway.errors import OfframpError
 from gateway.inputs.flow.spec import FlowInput
 from gateway.model.evidence import Evidence
-from offramp.data.captures import read_captures
+from offramp.kinds.flow.data import read_captures
 from rig.packets import CAMERA, CLOUD, PHONE, PLUG, End, capture, connection, dhcp_request, port_bundle
 from rig.site import offramp
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.inputs.fields import plain_name
 from gateway.inputs.sensor.spec import SensorInput, Vector
 from offramp.data.example import Example
-from offramp.data.recordings import Block
+from offramp.kinds.sensor.data import Block
 
 AXIS = re.compile(r"(.*?)([xyz])(_?axis|_?[(\[].*)?|()([xyz])(_.*)")  # acc_x, ax, AccelXAxis, "acc x (g)", x_acc
 READINGS_FOR_A_MEAN = 16

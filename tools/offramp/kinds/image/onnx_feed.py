@@ -1,4 +1,4 @@
-"""How a bundle's tensor reaches a user's ONNX model, worked out from the model's input and the user's options."""
+"""How a frame's pixels reach a user's ONNX model, worked out from the model's input and the user's options."""
 
 import numpy as np
 from onnx import numpy_helper
@@ -6,17 +6,17 @@ from onnx import numpy_helper
 from gateway.errors import UsageError
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Tensor
-from gateway.inputs.sensor.spec import MAX_WINDOW, SensorInput, numbered_channels
 from offramp.export.adapter import Feed
-from offramp.export.onnx_source import Source
-from offramp.export.options import Options, normalising
+from offramp.export.importer import normalising
+from offramp.export.onnx_source import Source, input_shape
+from offramp.kinds.image.importer import ImageImporter
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CROP_SHARE = 0.875
 PIXEL_SCALES = np.array([255, 127.5, 128, 1 / 255, 1 / 127.5, 1 / 128])
 
 
-def image_feed(source: Source, options: Options) -> tuple[ImageInput, Feed, str]:
+def image_feed(source: Source, options: ImageImporter) -> tuple[ImageInput, Feed, str]:
     """The last is a description for the user to check."""
     sample = source.shape[1:]
     if len(sample) == 2 and min(sample) > 3:  # grey, with no channel axis
@@ -25,12 +25,12 @@ def image_feed(source: Source, options: Options) -> tuple[ImageInput, Feed, str]
         first = _channels_first(sample, options)
         channels, height, width = sample if first else (sample[2], *sample[:2])
     else:
-        raise UsageError(f"its input {_shown(source)} is no batch of images; for readings, add --input sensor")
+        raise UsageError(f"its input {input_shape(source)} is no batch of images; for readings, add --input sensor")
     if channels not in (0, 1, 3):
-        raise UsageError(f"its input {_shown(source)} has {channels} channels, and an image has 1 or 3")
+        raise UsageError(f"its input {input_shape(source)} has {channels} channels, and an image has 1 or 3")
     size = options.size or (width, height)
     if not all(size):
-        raise UsageError(f"its input {_shown(source)} takes images of any size; choose one with --size")
+        raise UsageError(f"its input {input_shape(source)} takes images of any size; choose one with --size")
     if (width or size[0], height or size[1]) != size:
         raise UsageError(f"it takes {width}x{height} images, not --size {size[0]}x{size[1]}")
     if options.bgr and channels == 1:
@@ -44,36 +44,7 @@ def image_feed(source: Source, options: Options) -> tuple[ImageInput, Feed, str]
     return spec, feed, f"{'NCHW' if first else 'NHWC'} {source.dtype}{', BGR' * options.bgr}, {scaling}"
 
 
-def sensor_feed(source: Source, options: Options) -> tuple[SensorInput, Feed, str]:
-    sample = source.shape[1:]
-    if len(sample) not in (1, 2) or source.dtype.kind != "f":
-        raise UsageError(
-            f"its input is {source.dtype} {_shown(source)}, not [batch, channels] or [batch, channels, time]"
-        )
-    time_first = options.layout == "channels-last" and len(sample) == 2
-    count, length = (*sample, None)[:2] if not time_first else sample[::-1]
-    names = options.channels or numbered_channels(count or 0)
-    if not names:
-        raise UsageError(f"its input {_shown(source)} takes any number of channels; name them with --channels")
-    if count and len(names) != count:
-        hint = "; if time comes before channels, add --layout channels-last" * (len(names) == length)
-        raise UsageError(f"--channels names {len(names)}, and its input {_shown(source)} has {count}{hint}")
-    if length == 0 and not options.window:
-        raise UsageError(f"its input {_shown(source)} takes windows of any length; choose one with --window")
-    if options.window and length != 0 and options.window != (length or 1):
-        raise UsageError(f"its input {_shown(source)} takes windows of {length or 1}, not --window {options.window}")
-    window = None if length is None else length or options.window
-    if window and window > MAX_WINDOW:
-        raise UsageError(f"a window holds at most {MAX_WINDOW:,} readings, not {window:,}")
-    spec = SensorInput(names, window, options.step)
-    offset, gain = normalising(options.scale or 1, options.mean or (0,), options.std or (1,), len(names))
-    if spec.window:
-        offset, gain = offset[:, None], gain[:, None]
-    feed = Feed(source.dtype, offset, gain, (0, 2, 1) if time_first else None)
-    return spec, feed, "readings normalised" if offset.any() or (gain != 1).any() else "readings as they are"
-
-
-def _channels_first(sample: tuple[int, ...], options: Options) -> bool:
+def _channels_first(sample: tuple[int, ...], options: ImageImporter) -> bool:
     if options.layout:
         return options.layout == "channels-first"
     if (sample[0] in (1, 3)) == (sample[2] in (1, 3)):
@@ -81,7 +52,7 @@ def _channels_first(sample: tuple[int, ...], options: Options) -> bool:
     return sample[0] in (1, 3)
 
 
-def _pixel_scaling(source: Source, options: Options, channels: int) -> tuple[Tensor, Tensor, str]:
+def _pixel_scaling(source: Source, options: ImageImporter, channels: int) -> tuple[Tensor, Tensor, str]:
     given = options.scale or options.mean or options.std
     if source.dtype == np.uint8:
         if given:
@@ -120,7 +91,3 @@ def _scales_pixels(source: Source) -> bool:
             break
         value = node.output[0]
     return False
-
-
-def _shown(source: Source) -> str:
-    return f"[{', '.join(str(size or '?') for size in source.shape)}]"

@@ -6,19 +6,19 @@ import torch
 
 from gateway.errors import OfframpError
 from gateway.inputs.sensor.spec import SensorInput, numbered_channels
-from offramp.data.kinds import read_data, read_file
-from offramp.data.recordings import read_rows
+from offramp.kinds import read_data
+from offramp.kinds.sensor.data import read_recording, read_rows
+from offramp.kinds.sensor.measure import axes
+from offramp.kinds.sensor.recipe import recipe
 from offramp.train.recipe import Options
 from offramp.train.run import export
-from offramp.train.sensor import recipe
-from offramp.train.sensor_input import axes
 from rig.recordings import recording
 
 SPEC = SensorInput(("acc_x", "acc_y", "acc_z"), 16, rate_hz=50, ranges=((-1, 1),) * 3)
 
 
 def planned(path, window=16, **options):
-    return recipe(Options(data=path, kind="sensor", window=window, **options))
+    return recipe(Options(data=path, kind="sensor", **options), window)
 
 
 def edited(path, change):
@@ -34,7 +34,7 @@ def test_labelled_windows_stay_within_a_label_and_a_files_do_not(tmp_path):
         (50, "busy"),
         (58, "busy"),
     ]
-    assert [example.row for example in read_file(file, SPEC)] == list(range(0, 60, 8))
+    assert [example.row for example in read_recording(file, SPEC)] == list(range(0, 60, 8))
 
 
 def test_a_gap_or_a_missing_value_starts_a_new_window(tmp_path):
@@ -42,14 +42,14 @@ def test_a_gap_or_a_missing_value_starts_a_new_window(tmp_path):
     lines = file.read_text().splitlines()
     lines[51] = re.sub(",[^,]*", ",nan", lines[51], count=1)
     file.write_text("\n".join(lines[:21] + lines[31:]))
-    found = [(example.row, example.fault and "acc_x" in example.fault) for example in read_file(file, SPEC)]
+    found = [(example.row, example.fault and "acc_x" in example.fault) for example in read_recording(file, SPEC)]
     assert found == [(0, None), (20, None), (40, True), (41, None)]
 
 
 def test_groups_that_take_turns_are_kept_apart(tmp_path):
     (tmp_path / "a.csv").write_text("v,group\n" + "".join(f"{n},{'pq'[n % 2]}\n" for n in range(4)))
     spec = SensorInput(numbered_channels(1), 2)
-    found = [(e.device, e.row, spec.decode(e.data()).tolist()) for e in read_file(tmp_path / "a.csv", spec)]
+    found = [(e.device, e.row, spec.decode(e.data()).tolist()) for e in read_recording(tmp_path / "a.csv", spec)]
     assert found == [("p", 0, [[0, 2]]), ("q", 1, [[1, 3]])]
 
 

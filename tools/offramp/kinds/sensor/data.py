@@ -17,10 +17,10 @@ from gateway.inputs.sensor.spec import Readings, SensorInput
 from gateway.inputs.sensor.values import no_reading
 from gateway.inputs.sensor.windows import Stream, Windowing
 from offramp.data.example import Example
+from offramp.data.files import DECISIONS_FILE
 from offramp.data.table import THOUSANDS_MARK, Table, read_blocks
 
 SUFFIXES = (".csv", ".tsv")
-DECISIONS_FILE = "decisions.csv"  # `trial export` writes it beside the recordings
 WEIGHT_COLUMN = "sample_weight"  # plain "weight" could be a channel
 TIME_COLUMN = re.compile(rf"(?:{'|'.join(TIME_NAMES)})_?[(\[]?(s|ms|us|ns)?[)\]]?")
 UNITS_S = {"ms": 1e-3, "us": 1e-6, "ns": 1e-9}

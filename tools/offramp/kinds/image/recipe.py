@@ -10,11 +10,11 @@ from PIL import Image
 from gateway.inputs.image.spec import ImageInput
 from offramp.calibration.progress import note
 from offramp.data.example import Example
-from offramp.data.kinds import read_data
-from offramp.train.augment import shifted, zoomed
-from offramp.train.bursts import bursts
+from offramp.kinds.image.augment import shifted, zoomed
+from offramp.kinds.image.bursts import bursts
+from offramp.kinds.image.data import read_images
+from offramp.kinds.image.tiny import tiny, tiny_large
 from offramp.train.recipe import Options, Recipe, Schedule
-from offramp.train.tiny import tiny, tiny_large
 
 DEFAULT_BACKBONE = "mobilenetv3_small_100"
 BUILT_IN = {"tiny": tiny, "tiny-large": tiny_large}
@@ -25,14 +25,14 @@ FINE_TUNING_FRAMES = 16_000  # seen in all, within the bounds on epochs: a few m
 LOOKED_AT = 200
 
 
-def recipe(options: Options) -> Recipe:
-    examples = read_data(options.data, ImageInput(TINY_PX, TINY_PX))
+def recipe(options: Options, size: int | None = None, flip: bool = False) -> Recipe:
+    examples = read_images(options.data)
     width, height, grey = _usual_frame(examples)
-    name = options.network or ("tiny" if (options.size or max(width, height)) <= TINY_PX else DEFAULT_BACKBONE)
+    name = options.network or ("tiny" if (size or max(width, height)) <= TINY_PX else DEFAULT_BACKBONE)
     if name not in BUILT_IN:
-        return _fine_tuning(name.removeprefix("timm:"), options, examples, max(width, height))
-    if options.size or max(width, height) > TINY_PX:
-        width = height = options.size or TINY_PX
+        return _fine_tuning(name.removeprefix("timm:"), options, examples, max(width, height), size, flip)
+    if size or max(width, height) > TINY_PX:
+        width = height = size or TINY_PX
     note(f"{name}, from scratch, on {'grey' if grey else 'colour'} frames of {width}x{height}.")
     schedule = Schedule(
         epochs=10,
@@ -48,21 +48,23 @@ def recipe(options: Options) -> Recipe:
         examples=examples,
         network=BUILT_IN[name],
         schedule=schedule,
-        augment=partial(shifted, flip=options.flip),
+        augment=partial(shifted, flip=flip),
         groups=bursts,
     )
 
 
-def _fine_tuning(name: str, options: Options, examples: Sequence[Example], side_px: int) -> Recipe:
-    from offramp.export.timm_model import load_timm
-    from offramp.train.backbone import with_exits
+def _fine_tuning(
+    name: str, options: Options, examples: Sequence[Example], side_px: int, chosen_px: int | None, flip: bool
+) -> Recipe:
+    from offramp.kinds.image.backbone import with_exits
+    from offramp.kinds.image.timm_model import load_timm
 
     model = load_timm(name)
     size = native = model.pretrained_cfg["input_size"][-1]
     if not model.pretrained_cfg.get("fixed_input_size"):
         # Enlarging a small frame helps a pretrained network, up to about twice its size.
         size = min(native, max(SMALLEST_BACKBONE_PX, round(2 * side_px / 32) * 32))
-    size = options.size or size
+    size = chosen_px or size
     note(f"{name}, pretrained, on whole frames at {size}x{size}.")
     epochs = min(max(round(FINE_TUNING_FRAMES / max(len(examples), 1)), 4), 15)
     return Recipe(
@@ -72,7 +74,7 @@ def _fine_tuning(name: str, options: Options, examples: Sequence[Example], side_
         schedule=Schedule(
             epochs=epochs, batch=32, min_steps=100, learning_rate=2e-3, segment_rate=0.15, exit_weights=(0.3, 0.3, 1)
         ),
-        augment=partial(zoomed, flip=options.flip),
+        augment=partial(zoomed, flip=flip),
         groups=bursts,
     )
 

@@ -6,8 +6,10 @@ from pathlib import Path
 import click
 import msgspec
 
-from offramp.data.recordings import SUFFIXES, read_rows, recording_files
+from offramp.kinds.sensor.data import SUFFIXES, read_rows, recording_files
+from offramp.replay.publish import Replayed
 
+READINGS_PER_S = 1000  # at its own pace, a recording would take hours or days
 OTHER_DATA = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".pcap", ".pcapng", ".cap")  # has CSV listings too
 
 
@@ -18,15 +20,13 @@ def is_recordings(data: Path) -> bool:
     return not suffixes.isdisjoint(SUFFIXES) and suffixes.isdisjoint(OTHER_DATA)
 
 
-def readings(data: Path) -> Iterator[tuple[str, bytes]]:
-    """Each row's device and message. The row's time goes with it, so the gateway finds the same gaps at any speed."""
+def readings(data: Path) -> Iterator[Replayed]:
+    """A message for each row. The row's time goes with it, so the gateway finds the same gaps at any speed."""
     for file in recording_files(data):
         for block in read_rows(file):
             rows = block.readings.astype(str).astype(float).tolist()  # 0.1, and not 0.10000000149
             for at, (row, group) in enumerate(zip(rows, block.groups, strict=True)):
                 fields: dict[str, object] = {} if block.times is None else {"time": float(block.times[at])}
                 fields.update(zip(block.channels, row, strict=True))
-                yield (
-                    group or click.format_filename(file.stem),
-                    msgspec.json.encode(fields | {"group": group} if group else fields),
-                )
+                payload = msgspec.json.encode(fields | {"group": group} if group else fields)
+                yield Replayed(payload, 1 / READINGS_PER_S, source=group or click.format_filename(file.stem))

@@ -1,21 +1,18 @@
 """Image DATA: a folder for each label, a `labels.csv`, or a plain folder with no labels."""
 
 import math
-import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from gateway.errors import OfframpError
 from gateway.inputs.image.frame import SIGNATURE_BYTES, is_image
 from offramp.data.example import Example
+from offramp.data.files import files_under
 from offramp.data.table import Table, read_table
 
 MAX_FILE_BYTES = 128_000_000
 MOST_NAMED = 20
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-# Left by macOS and Synology, and full of thumbnails.
-SYSTEM_FOLDERS = {"__MACOSX", "@eaDir"}
 
 
 def read_images(path: Path) -> list[Example]:
@@ -54,18 +51,6 @@ def fault_of(file: Path) -> str | None:
             return None if is_image(stream.read(SIGNATURE_BYTES)) else "not a JPEG, PNG, WebP, AVIF, GIF or BMP image"
     except (OSError, ValueError) as error:
         return getattr(error, "strerror", None) or str(error)
-
-
-def files_under(folder: Path) -> Iterator[Path]:
-    """In a fixed order, through links but never round them, and without hidden folders."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in SYSTEM_FOLDERS)
-        yield from (Path(parent, name) for name in sorted(names))
 
 
 def _in_folders(path: Path) -> list[Example]:

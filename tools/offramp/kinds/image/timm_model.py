@@ -15,13 +15,12 @@ from gateway.inputs.image.spec import ImageInput
 from offramp.data.labels import distinct
 from offramp.export.adapter import Feed, Scores, adapt
 from offramp.export.graph import check_same, run_graph
-from offramp.export.options import Network, Options, normalising, trial_images
+from offramp.export.importer import Network, normalising
 from offramp.export.torch_rung import export_rung
+from offramp.kinds.image.importer import ImageImporter
 
 
-def import_timm(name: str, options: Options) -> Network:
-    if options.input != "image":
-        raise UsageError(f"a timm model takes images, not {options.input} input")
+def import_timm(name: str, options: ImageImporter) -> Network:
     module = load_timm(name)
     config = module.pretrained_cfg
     channels, height, width = config["input_size"]
@@ -33,7 +32,7 @@ def import_timm(name: str, options: Options) -> Network:
     offset, gain = normalising(options.scale or 255, mean, std, channels)
     feed = Feed(np.dtype(np.float32), offset, gain, axes=(0, 3, 1, 2), reverse_channels=options.bgr)
 
-    images = trial_images(spec.blank())
+    images = options.test_inputs(spec, feed)
     try:
         with torch.no_grad():
             wanted = module(torch.from_numpy(feed.apply(images))).numpy()

@@ -1,0 +1,1 @@
+"""Network flows, for the tools. Start at `kind.py`."""

@@ -1,0 +1,1 @@
+"""Camera frames, for the tools. Start at `kind.py`."""

@@ -1,0 +1,1 @@
+"""Sensor windows, for the tools. Start at `kind.py`."""
