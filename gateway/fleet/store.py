@@ -1,13 +1,13 @@
 """Pushed bundles on disk, each named by its hash. Every method but `path` waits for the disk."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from gateway.fleet.push import CHUNK_BYTES
+from gateway.process.state import move_into_place
 
 FREE_BYTES = 50_000_000  # left for the outbox and the records
 
@@ -48,9 +48,7 @@ class Store:
         if file_hash(partial) != hash:
             partial.unlink()
             return False
-        _sync(partial)
-        partial.replace(self.path(hash))
-        _sync(self.folder)
+        move_into_place(partial, self.path(hash))
         self.whole.add(hash)
         return True
 
@@ -88,11 +86,3 @@ class Store:
 
     def _partial(self, hash: str) -> Path:
         return self.folder / f"{hash}.partial"
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,7 +1,6 @@
 """The bundle file: a zip of `manifest.json`, `rung-N.onnx` for each local rung, and `trained-on.bin`."""
 
 import hashlib
-import os
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import msgspec
 
 from gateway.errors import BadBundle
 from gateway.model.manifest import FORMAT, Manifest
+from gateway.process.state import replacing
 
 MAX_BUNDLE_BYTES = 2**31  # unpacked; also the most that one ONNX file can hold
 MAX_MANIFEST_BYTES = 2**24
@@ -43,14 +43,9 @@ class Bundle:
         members = {"manifest.json": msgspec.json.encode(self.manifest), "trained-on.bin": self.trained_on}
         members |= {f"rung-{n}.onnx": graph for n, graph in enumerate(self.graphs, 1)}
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        with partial.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                for name, content in members.items():
-                    archive.writestr(zipfile.ZipInfo(name), content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, content in members.items():
+                archive.writestr(zipfile.ZipInfo(name), content)
 
 
 class _Version(msgspec.Struct):

@@ -6,6 +6,7 @@ from itertools import combinations
 from urllib.parse import quote
 
 from gateway.errors import UsageError
+from gateway.settings.broker import covers
 
 
 def level(name: str) -> str:
@@ -65,15 +66,6 @@ def distinct_filters(filters: Sequence[str]) -> tuple[str, ...]:
         if _overlap(first, second):
             raise UsageError(f'topics: "{first}" and "{second}" overlap, so a sample could come twice; use one filter')
     return kept
-
-
-def covers(wide: str, narrow: str) -> bool:
-    """Whether the filter `wide` matches every topic that `narrow`, a topic or a filter, does."""
-    wides, narrows = wide.split("/"), narrow.split("/")
-    if wides[-1] == "#":
-        wides, narrows = wides[:-1], narrows[: len(wides) - 1]
-    levels_fit = all(a == b or (a == "+" and b != "#") for a, b in zip(wides, narrows, strict=False))
-    return len(wides) == len(narrows) and levels_fit and wide.startswith("$") == narrow.startswith("$")
 
 
 def _overlap(first: str, second: str) -> bool:

@@ -4,9 +4,10 @@ import errno
 import fcntl
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
 
@@ -18,19 +19,27 @@ FORMAT = 1
 Record = TypeVar("Record")
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """After a power cut, the file is whole: the old one or the new."""
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that then replaces `path` in one step. After a power cut, `path` is the old file or the new."""
     partial = path.with_name(f".{path.name}.partial")
     with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+        yield file
+    move_into_place(partial, path)
+
+
+def move_into_place(partial: Path, path: Path) -> None:
+    _sync(partial)
     partial.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)
 
 
 def set_aside(path: Path) -> Path:
@@ -76,7 +85,8 @@ class StateFolder:
     def write(self, name: str, record: object) -> bool:
         """Whether the disk took it. It waits for the disk, so call it off the event loop."""
         try:
-            replace_file(self.path / f"{name}.json", msgspec.json.encode(record))
+            with replacing(self.path / f"{name}.json") as file:
+                file.write(msgspec.json.encode(record))
         except OSError as error:
             log.error("cannot write to the state folder", record=name, problem=error.strerror)
             return False

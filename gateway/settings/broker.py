@@ -112,3 +112,12 @@ class UplinkSettings(BrokerSettings):
     status_interval_s: float = Field(900, ge=0)
     budget: AllowanceSetting | None = None
     billing_day: int = Field(1, ge=1, le=31)
+
+
+def covers(wide: str, narrow: str) -> bool:
+    """Whether the filter `wide` matches every topic that `narrow`, a topic or a filter, does."""
+    wides, narrows = wide.split("/"), narrow.split("/")
+    if wides[-1] == "#":
+        wides, narrows = wides[:-1], narrows[: len(wides) - 1]
+    levels_fit = all(a == b or (a == "+" and b != "#") for a, b in zip(wides, narrows, strict=False))
+    return len(wides) == len(narrows) and levels_fit and wide.startswith("$") == narrow.startswith("$")

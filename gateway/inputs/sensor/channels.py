@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from gateway.errors import UsageError
 from gateway.inputs.fields import field_at, plain_name
 from gateway.inputs.sensor.spec import SensorInput
+from gateway.settings.broker import covers
 from gateway.settings.pipeline import PipelineSettings
 from gateway.settings.sensor import Source
 
@@ -31,13 +32,13 @@ class Channels:
         self._fields = [source.field for source in sources]
         self.paths = [field or name for field, name in zip(self._fields, self.names, strict=True)]
         self._plain = [plain_name(path) for path in self.paths]
-        self._topics = [(at, source.topic.split("/")) for at, source in enumerate(sources) if source.topic]
+        self._topics = [(at, source.topic) for at, source in enumerate(sources) if source.topic]
         self._by_level = not spec.numbered and len(self.names) > 1
         self._get = itemgetter(*self.paths)
-        for at, levels in self._topics:
-            if "#" in levels or not any(_covers(topic.split("/"), levels) for topic in settings.topics):
-                what = 'may use "+" but not "#"' if "#" in levels else 'is not among "topics"; add it there'
-                raise UsageError(f"channels.{self.names[at]}: {'/'.join(levels)} {what}")
+        for at, wanted in self._topics:
+            if "#" in wanted or not any(covers(topic, wanted) for topic in settings.topics):
+                what = 'may use "+" but not "#"' if "#" in wanted else 'is not among "topics"; add it there'
+                raise UsageError(f"channels.{self.names[at]}: {wanted} {what}")
         self.by_topic = bool(self._topics)
 
     def in_object(self, document: dict[str, Any]) -> tuple[Any, ...]:
@@ -60,10 +61,10 @@ class Channels:
         """The device, which is what the wildcards matched, and the channels that the settings give this topic."""
         levels, device, found = topic.split("/"), "", []
         for at, wanted in self._topics:
-            if _covers(wanted, levels):
-                device = "/".join(level for level, mark in zip(levels, wanted, strict=True) if mark == "+")
+            if covers(wanted, topic):
+                device = "/".join(level for level, mark in zip(levels, wanted.split("/"), strict=True) if mark == "+")
                 found.append(at)
-        return device or self._topics[0][1][0], found
+        return device or self._topics[0][1].partition("/")[0], found
 
     def named_in(self, topic: str) -> tuple[str, list[int]]:
         """The same where a level of the topic is a channel's name. The device is the topic with `+` for that level."""
@@ -88,9 +89,3 @@ class Channels:
 
 def _lookup(document: dict[str, Any], path: str) -> Any:
     return field_at(document, path, ABSENT)
-
-
-def _covers(wanted: list[str], levels: list[str]) -> bool:
-    if wanted[-1] == "#":
-        wanted, levels = wanted[:-1], levels[: len(wanted) - 1]
-    return len(wanted) == len(levels) and all(mark in ("+", level) for mark, level in zip(wanted, levels, strict=True))

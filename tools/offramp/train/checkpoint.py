@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from gateway.errors import OfframpError
+from gateway.process.state import replacing
 from offramp.calibration.progress import note
 
 SAVE_EVERY_S = 30  # the most that a crash costs
@@ -55,9 +56,8 @@ class Checkpoint:
 
     def offer(self, parts: Sequence[Any], steps: int, last: bool) -> None:
         if last or self._interrupted or time.monotonic() - self._saved_s > SAVE_EVERY_S:
-            partial = self._path.with_name(f".{self._path.name}.partial")
-            torch.save({"run": self._run, "steps": steps, "parts": [part.state_dict() for part in parts]}, partial)
-            partial.replace(self._path)
+            with replacing(self._path) as file:
+                torch.save({"run": self._run, "steps": steps, "parts": [part.state_dict() for part in parts]}, file)
             self._saved_s = time.monotonic()
             if self._interrupted:
                 raise OfframpError("interrupted; run the same command again to carry on from here")
