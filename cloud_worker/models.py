@@ -10,7 +10,7 @@ from gateway.model.runner import Runner
 from gateway.mqtt.requests import Reply
 from gateway.process.logs import log
 from gateway.settings.daemon import WorkerSettings
-from gateway.settings.load import blaming
+from gateway.settings.load import errors_at
 
 
 class Model:
@@ -46,7 +46,7 @@ def load_models(settings: WorkerSettings) -> dict[str, Model]:
     """By name. Slow."""
     models = {}
     for path in settings.bundles:
-        with blaming("bundles: "):
+        with errors_at("bundles: "):
             bundle = open_bundle(path)
             if bundle.manifest.name in models:
                 raise UsageError(f'two bundles are named "{bundle.manifest.name}"')

@@ -7,7 +7,6 @@ from gateway.fleet.download import SharedUplink
 from gateway.fleet.health import Health
 from gateway.fleet.layers import Layers
 from gateway.fleet.member import Member
-from gateway.inputs.kinds import kind_of
 from gateway.learn.watch import Watch
 from gateway.model.classifier import Classifier
 from gateway.mqtt.client import Client
@@ -28,7 +27,7 @@ from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, until
 from gateway.process.logs import configure_logs
 from gateway.process.state import StateFolder
-from gateway.readings.device import Device
+from gateway.readings.board import Board
 from gateway.settings.daemon import GatewaySettings
 
 FIRST_STATUS_WITHIN_S = 3
@@ -53,10 +52,10 @@ class Gateway:
         self.outbox = Outbox(settings.state_dir / "outbox.db", settings.outbox, alarms)
         self.account = Account(settings.uplink, self.uplink, self.state, alarms) if settings.uplink.budget else None
         self.link = Uplink(self.uplink, topics, settings.id, self.account)
-        self.device = Device(settings, client_id, alarms, lambda: self.uplink.traffic.local_address)
+        self.board = Board(settings, client_id, alarms, lambda: self.uplink.traffic.local_address)
         self.pipelines = Pipelines(self.sessions, alarms, self._make_pipeline)
         self.pipelines.on_settings.append(self._retune)
-        self.governor = Governor(settings.battery, self.device, self.link.meter, self.pipelines)
+        self.governor = Governor(settings.battery, self.board, self.link.meter, self.pipelines)
         self.cloud = Cloud(self.outbox, self.link, self.results, self.governor, alarms, settings.uplink.timeout_s)
         self.watch = Watch(self.pipelines, self.governor.plan_of, self.governor.drifting, self.state, alarms)
         self.results.decisions.add(self.watch.on_decision)
@@ -81,7 +80,7 @@ class Gateway:
 
     async def start(self) -> None:
         self.output.start()
-        self.device.start()
+        self.board.start()
         self.governor.steer()
         spawn(self.governor.run())
         await self.cloud.start()
@@ -96,11 +95,11 @@ class Gateway:
         self.outbox.settings, self.governor.battery = settings.outbox, settings.battery
         self.watch.follow()
         self.governor.steer()
-        self.results.unpublished = {name for name, each in settings.pipelines.items() if not each.flow_results}
+        self.results.unpublished = set()
         for name, pipeline in self.pipelines.items():
-            runner = pipeline.classifier.runner
-            if kind_of(runner.input) == "flow":
-                self.observer.inventory.follow(name, runner.manifest.labels, settings.pipelines[name].max_devices)
+            if options := pipeline.classifier.inventory:
+                self.observer.inventory.follow(name, pipeline.classifier.runner.manifest.labels, options.max_devices)
+                self.results.unpublished |= set() if options.publish_results else {name}
 
     def _make_pipeline(self, name: str, classifier: Classifier) -> Pipeline:
         return Pipeline(name, classifier, self.sessions, self.topics, self.results, self.cloud)
@@ -110,7 +109,7 @@ class Gateway:
         await asyncio.gather(self.fleet.stop(), self.pipelines.stop())
         await self.observer.inventory.stop()
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
-        await asyncio.gather(self.cloud.stop(), self.output.stop(), self.device.stop(), self.watch.stop())
+        await asyncio.gather(self.cloud.stop(), self.output.stop(), self.board.stop(), self.watch.stop())
         await self.observer.stop()
 
     async def _announce(self) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gateway.errors import BadSample, BrokenInput
+from gateway.inputs.fields import timestamp
 from gateway.inputs.sample import Message, Refusal, Sample
 from gateway.learn.site import Site
 from gateway.model.classifier import Classifier
@@ -19,7 +20,7 @@ from gateway.model.ladder import Rule
 from gateway.model.runner import Answer
 from gateway.mqtt.connection import Delivery
 from gateway.mqtt.intake import JOB_OVERHEAD_BYTES, Intake, Job
-from gateway.mqtt.messages import Error, Result, timestamp, verdict
+from gateway.mqtt.messages import Error, Result, verdict
 from gateway.mqtt.sessions import Sessions, Subscription
 from gateway.mqtt.topics import Topics
 from gateway.offload.cloud import Cloud

@@ -10,8 +10,9 @@ from functools import partial
 from gateway.errors import BadBundle, UsageError
 from gateway.fleet.self_test import self_test
 from gateway.fleet.swap import Swap
-from gateway.inputs.flow.sources import Source, read_source
+from gateway.inputs.flow.sources import read_source
 from gateway.inputs.sample import Message
+from gateway.inputs.source import Source
 from gateway.model.classifier import Classifier, load_classifier
 from gateway.mqtt.intake import Job
 from gateway.mqtt.sessions import Sessions
@@ -20,15 +21,10 @@ from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
 from gateway.process.memory import return_freed_memory
 from gateway.settings.daemon import GatewaySettings
-from gateway.settings.flow import FlowSettings
 from gateway.settings.pipeline import PipelineSettings
-from gateway.settings.sensor import SensorSettings
 
 DRAIN_S = 2.5
 OLD_MODEL_GONE_S = 2  # after a swap, by when busy lanes have let go of it
-# What a reader is made from. While these stay as they are, it keeps its open windows and flows.
-READER_SETTINGS = {*FlowSettings.model_fields, *SensorSettings.model_fields, "field", "id_field", "time_field"}
-READER_SETTINGS -= {"flow_results"}
 
 
 class Pipelines(Mapping[str, Pipeline]):
@@ -87,7 +83,7 @@ class Pipelines(Mapping[str, Pipeline]):
         new = await asyncio.to_thread(load_classifier, name, wanted, self._runtime, same_model)
         if old and _is_read_alike(old, new):
             new = replace(new, reader=old.reader, source=old.source)
-        if old and old.settings.capture and old.settings.capture == wanted.capture and not _can_stay(old, new):
+        if old and old.source and new.source and old.source.is_read_once_with(new.source) and not _can_stay(old, new):
             advice = "make this change in the gateway's own file, and restart it"
             raise UsageError(f"pipelines.{name}: its input cannot change in the middle of its capture; {advice}")
         return new
@@ -131,7 +127,9 @@ def _feed(pipeline: Pipeline, source: Source, report: Callable[[str | None], obj
 
 
 def _is_read_alike(old: Classifier, new: Classifier) -> bool:
-    same_settings = all(getattr(old.settings, key) == getattr(new.settings, key) for key in READER_SETTINGS)
+    kind = old.runner.input.settings_type
+    keys = kind.model_fields.keys() - kind.keeps_reader
+    same_settings = all(getattr(old.settings, key) == getattr(new.settings, key) for key in keys)
     return same_settings and (old.runner.input == new.runner.input or old.reader.suits(new.runner.input))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gateway.errors import UsageError
 from gateway.fleet.push import Verifier
-from gateway.settings.load import blaming
+from gateway.settings.load import errors_at
 
 KEY_BYTES = 32
 # An Ed25519 key's DER is one of these and then the key (RFC 8410), so OpenSSL reads and writes the same files.
@@ -19,7 +19,7 @@ DER_PREFIXES = {
 
 def trusted_keys(paths: Sequence[Path]) -> list[Verifier]:
     """With no path, the library is never imported."""
-    with blaming("fleet.public_key: "):
+    with errors_at("fleet.public_key: "):
         return [verifier(key) for path in paths for key in read_keys(path, "PUBLIC KEY")]
 
 

@@ -127,7 +127,9 @@ def seconds_of(value: object) -> float:
 
 def iso_time(seconds: float) -> str | None:
     """None for what cannot be a date: a device's uptime, or 1970 before it has reached a time server."""
-    if not FIRST_EPOCH_S <= seconds < LAST_EPOCH_S:
-        return None
-    moment = datetime.fromtimestamp(round(seconds, 3), timezone.utc)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return timestamp(round(seconds, 3)) if FIRST_EPOCH_S <= seconds < LAST_EPOCH_S else None
+
+
+def timestamp(seconds: float) -> str:
+    """ISO 8601 in UTC, to the millisecond: the form of every time that Offramp publishes."""
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")

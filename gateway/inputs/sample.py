@@ -1,12 +1,15 @@
-"""What every kind of input provides: messages become samples, and samples become tensors."""
+"""Messages, the samples that they hold, and the reader that turns the first into the second."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from numpy.typing import NDArray
 
 from gateway.errors import BadSample
+
+if TYPE_CHECKING:
+    from gateway.inputs.spec import InputSpec
 
 Tensor = NDArray[Any]
 
@@ -50,28 +53,6 @@ class Copy(msgspec.Struct, frozen=True):
     size: int | None = None  # pixels on the longer side; by default, the cloud model's own input
 
 
-class InputSpec(msgspec.Struct, frozen=True, tag_field="kind"):
-    """A bundle's description of its input. Stateless, so any thread may call it."""
-
-    def decode(self, data: bytes) -> Tensor:
-        """One sample's tensor, with no batch axis. Raises `BadSample`."""
-        raise NotImplementedError
-
-    def blank(self) -> Tensor:
-        """A tensor of the right shape and type, for warming a model up and testing it."""
-        raise NotImplementedError
-
-    def original(self, data: bytes, limit_bytes: int) -> bytes:
-        """What the top rung is sent: at most `limit_bytes`, and nothing that the pipeline may not see."""
-        if len(data) > limit_bytes:
-            raise BadSample(f"the sample has {len(data)} bytes, and the uplink takes {limit_bytes}")
-        return data
-
-    def shrink(self, data: bytes, copy: Copy) -> bytes:
-        """A small copy that `decode` reads as this input's view of `data`. Called on the cloud model's input."""
-        raise NotImplementedError
-
-
 class Reader:
     """Turns one pipeline's messages into samples, off the event loop.
 
@@ -96,11 +77,11 @@ class Reader:
     def interrupt(self) -> None:
         """Messages may have been lost since the last one that was read. Called on an ordered reader only."""
 
-    def suits(self, spec: InputSpec) -> bool:
+    def suits(self, spec: "InputSpec") -> bool:
         """Whether it can go on, with what it holds, for another model that has this input."""
         return False
 
-    def adopt(self, spec: InputSpec) -> None:
+    def adopt(self, spec: "InputSpec") -> None:
         """Go on for a model that it suits. Called on the event loop, while a lane may be reading."""
 
     def status(self) -> Mapping[str, object]:

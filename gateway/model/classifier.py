@@ -2,21 +2,21 @@
 
 import difflib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from gateway.errors import UsageError
-from gateway.inputs.flow.sources import Source, open_source
-from gateway.inputs.kinds import kind_of, open_reader
 from gateway.inputs.sample import Reader
+from gateway.inputs.source import Source
+from gateway.inputs.spec import InputSpec, InventoryOptions
 from gateway.model.bundle import open_bundle
 from gateway.model.ladder import Rule, fixed_rule, normal_rule
 from gateway.model.manifest import Manifest
 from gateway.model.route import Route, route_to
 from gateway.model.runner import Runner
 from gateway.mqtt.topics import distinct_filters
-from gateway.settings.flow import FlowSettings
-from gateway.settings.load import blaming
-from gateway.settings.pipeline import PipelineSettings
+from gateway.settings.load import errors_at
+from gateway.settings.pipeline import KIND_SETTINGS, PipelineSettings
 from gateway.settings.runtime import RuntimeSettings
 
 
@@ -32,6 +32,10 @@ class Classifier:
     forwarding: Route | None = None  # None: no result is forwarded
     file_stamp: tuple[int, ...] = ()
 
+    @cached_property
+    def inventory(self) -> InventoryOptions | None:
+        return self.runner.input.inventory(self.settings)
+
     def is_stale(self) -> bool:
         """Whether the bundle's file has changed since it was loaded."""
         return _stamp(self.settings.bundle) != self.file_stamp
@@ -44,15 +48,16 @@ def load_classifier(
     if same_model:
         runner, stamp = same_model.runner, same_model.file_stamp
     else:
-        with blaming(f"pipelines.{name}.bundle: "):
+        with errors_at(f"pipelines.{name}.bundle: "):
             stamp, bundle = _stamp(settings.bundle), open_bundle(settings.bundle)
-        with blaming(f"pipelines.{name}: "):
+        with errors_at(f"pipelines.{name}: "):
             runner = Runner(bundle, runtime, settings.region)
     manifest = runner.manifest
-    with blaming(f"pipelines.{name}."):
+    with errors_at(f"pipelines.{name}."):
+        _check_keys(settings, runner.input)
         rule, route, forwarding = _rule(settings, manifest), _route(settings, manifest), _forwarding(settings, manifest)
-        reader = open_reader(runner.input, settings)
-        source = _source(settings, manifest)
+        reader = runner.input.open_reader(settings)
+        source = runner.input.open_source(settings)
         filters = () if source else _filters(settings)
         return Classifier(settings, filters, reader, runner, rule, route, source, forwarding, stamp)
 
@@ -80,19 +85,18 @@ def _forwarding(settings: PipelineSettings, manifest: Manifest) -> Route | None:
     _check_labels("forward", settings.forward, manifest)
     if settings.forward_sample and not settings.forward:
         raise UsageError("forward_sample needs the labels to forward, in forward")
-    if settings.forward_sample and kind_of(manifest.input) == "flow" and not settings.offload:
-        raise UsageError("forward_sample would send packets, which can hold passwords; it needs offload = true")
+    if settings.forward_sample and manifest.input.private and not settings.offload:
+        raise UsageError("forward_sample would send private samples, such as packets; it needs offload = true")
     return route_to("", manifest, settings) if settings.forward else None
 
 
-def _source(settings: PipelineSettings, manifest: Manifest) -> Source | None:
-    if kind_of(manifest.input) != "flow":
-        if given := sorted(settings.model_fields_set.intersection(FlowSettings.model_fields)):
-            raise UsageError(f"{given[0]} is for flows, and this bundle takes {kind_of(manifest.input)} input")
-        return None
-    if sum(map(bool, (settings.topics, settings.interface, settings.capture))) != 1:
-        raise UsageError("topics, interface, capture: give exactly one; a second source needs a second pipeline")
-    return open_source(settings)
+def _check_keys(settings: PipelineSettings, spec: InputSpec) -> None:
+    """A key of another kind of input would do nothing."""
+    for kind in KIND_SETTINGS:
+        if given := sorted(
+            settings.model_fields_set & kind.model_fields.keys() - spec.settings_type.model_fields.keys()
+        ):
+            raise UsageError(f"{given[0]} is for {kind.samples_name}, and this bundle takes {spec.kind} input")
 
 
 def _filters(settings: PipelineSettings) -> tuple[str, ...]:
@@ -102,8 +106,8 @@ def _filters(settings: PipelineSettings) -> tuple[str, ...]:
 
 
 def _route(settings: PipelineSettings, manifest: Manifest) -> Route | None:
-    if settings.offload is False or (settings.offload is None and kind_of(manifest.input) == "flow"):
-        return None  # packets can hold passwords
+    if settings.offload is False or (settings.offload is None and manifest.input.private):
+        return None
     model = settings.cloud_model or (manifest.cloud.name if manifest.cloud else None)
     if model is None:
         if settings.offload:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+from gateway.varint import read_varint
+
+VARINT_BYTES = 10
 MAX_DEPTH = 100  # of nested messages; protobuf's own limit
 
 # From onnx.proto: each field through which a message can hold a tensor or a node, and what it holds.
@@ -25,7 +28,7 @@ def check_self_contained(graph: bytes) -> None:
         raise ValueError("it is not ONNX")
     try:
         _check(memoryview(graph), "model", 0)
-    except (IndexError, KeyError):
+    except (IndexError, KeyError, OverflowError):
         raise ValueError("it is not ONNX, or is cut off") from None
 
 
@@ -48,25 +51,15 @@ def _check(message: memoryview, kind: str, depth: int) -> None:
 def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
     at = 0
     while at < len(message):
-        tag, at = _varint(message, at)
+        tag, at = read_varint(message, at, VARINT_BYTES)
         if not 8 <= tag < 2**32:  # protobuf would cut a longer tag down to another
             raise IndexError
         if tag & 7 == VARINT:
-            number, at = _varint(message, at)
+            number, at = read_varint(message, at, VARINT_BYTES)
             yield tag >> 3, number
             continue
-        length, at = _varint(message, at) if tag & 7 == COUNTED else (FIXED_BYTES[tag & 7], at)
+        length, at = read_varint(message, at, VARINT_BYTES) if tag & 7 == COUNTED else (FIXED_BYTES[tag & 7], at)
         if at + length > len(message):
             raise IndexError
         yield tag >> 3, message[at : at + length]
         at += length
-
-
-def _varint(message: memoryview, at: int) -> tuple[int, int]:
-    number = 0
-    for shift in range(0, 70, 7):
-        byte, at = message[at], at + 1
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return number, at
-    raise IndexError

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import msgspec
 
-from gateway.inputs.image.spec import ImageInput
-from gateway.inputs.kinds import Input, in_region
+from gateway.inputs.kinds import Input
 from gateway.model.condensed import condense, unpack
 from gateway.model.ladder import Probabilities, calibrated, log
 from gateway.model.manifest import CloudRung, Manifest, labels_hash
@@ -34,7 +33,7 @@ class Route(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def region(self) -> Region | None:
-        return self.input.region if isinstance(self.input, ImageInput) else None
+        return self.input.region
 
     @cached_property
     def key(self) -> str:
@@ -75,8 +74,8 @@ def route_to(model: str, manifest: Manifest, settings: PipelineSettings) -> Rout
         manifest.labels,
         len(manifest.rungs),
         manifest.cloud_rungs,
-        in_region(manifest.input, region),
-        in_region(cloud.input if cloud else manifest.input, region),
+        manifest.input.in_region(region),
+        (cloud or manifest).input.in_region(region),
         settings.forward,
         settings.forward_sample,
     )

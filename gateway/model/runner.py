@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime as ort
 
 from gateway.errors import BadBundle, BadSample, UsageError
-from gateway.inputs.kinds import Input, in_region
+from gateway.inputs.kinds import Input
 from gateway.inputs.sample import Tensor
 from gateway.model.bundle import Bundle
 from gateway.model.graph import check_self_contained
@@ -41,8 +41,8 @@ class Runner:
         self.manifest = bundle.manifest
         self.hash = bundle.hash
         self.model = f"{self.manifest.name}@{self.hash[:8]}"
-        self.input = in_region(self.manifest.input, region)
-        self._inputs = [rung.input and in_region(rung.input, region) for rung in self.manifest.rungs]
+        self.input = self.manifest.input.in_region(region)
+        self._inputs = [rung.input and rung.input.in_region(region) for rung in self.manifest.rungs]
         runtime = runtime or RuntimeSettings()
         largest_bytes = max(spec.blank().nbytes for spec in self._inputs if spec)
         # How many waiting samples are worth running together. TensorRT would rebuild its engine for each new size.

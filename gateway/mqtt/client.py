@@ -17,7 +17,7 @@ from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, wait
 from gateway.process.logs import log
 from gateway.settings.broker import BrokerSettings, UplinkSettings
-from gateway.settings.load import blaming
+from gateway.settings.load import errors_at
 
 CONNECT_TIMEOUT_S = 20  # DNS, TCP, TLS and CONNACK, on a satellite link
 FIRST_RETRY_S = 0.2
@@ -59,7 +59,7 @@ class Client:
         self.connected = False
         self.said_goodbye = False  # the broker has a last message that takes the will's place
         self.max_packet_bytes = broker.max_packet_bytes
-        with blaming(f"{'uplink' if isinstance(broker, UplinkSettings) else 'broker'}."):
+        with errors_at(f"{'uplink' if isinstance(broker, UplinkSettings) else 'broker'}."):
             broker.login(), broker.tls_context()  # a wrong file is a wrong setting, not an outage
         self._alarms = alarms
         self._version_5 = broker.protocol == "5"

@@ -1,7 +1,6 @@
 """The JSON that users read: results and errors."""
 
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from typing import Literal, TypedDict
 
 import msgspec
@@ -50,17 +49,13 @@ class Error(msgspec.Struct, frozen=True):
     error: str
 
 
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-class Verdict(TypedDict):
+class LabelFields(TypedDict):
     label: str
     index: int
     confidence: float
 
 
-def verdict(probabilities: NDArray[np.float32], labels: Sequence[str]) -> Verdict:
+def verdict(probabilities: NDArray[np.float32], labels: Sequence[str]) -> LabelFields:
     """The fields of a result that one row of probabilities decides."""
     index = int(probabilities.argmax())
     return {"label": labels[index], "index": index, "confidence": round(float(probabilities[index]), 4)}

@@ -8,7 +8,10 @@ from collections.abc import Iterator
 
 import msgspec
 
+from gateway.varint import read_varint
+
 PUBLISH = 3
+LENGTH_BYTES = 4  # at most
 HEAD_BYTES = 256_000  # what is kept of a packet that is over the limit: room for its topic and its id
 MOST_PROPERTIES = 256  # any after these are skipped unread
 USER_PROPERTY = 0x26
@@ -54,10 +57,12 @@ class Splitter:
         while at < len(data):
             if not self._header:
                 try:
-                    self._body_bytes, start = _varint(data, at + 1)
+                    self._body_bytes, start = read_varint(data, at + 1, LENGTH_BYTES)
                 except IndexError:
                     self._unread = data[at:]
                     return
+                except OverflowError:
+                    raise Malformed("a length has more than four bytes") from None
                 self._keep_bytes = self._body_bytes if self._body_bytes <= limit_bytes + HEAD_BYTES else HEAD_BYTES
                 self._header, self._arrived_bytes, at = data[at:start], 0, start
             count = min(self._body_bytes - self._arrived_bytes, len(data) - at)
@@ -80,8 +85,8 @@ def read_publish(packet: Packet, version_5: bool) -> Publish:
         packet_id, at = int.from_bytes(body[at : at + 2], "big"), at + 2
     if version_5:
         try:
-            length, at = _varint(body, at)
-        except IndexError:
+            length, at = read_varint(body, at, LENGTH_BYTES)
+        except (IndexError, OverflowError):
             raise Malformed("a message is cut off") from None
         id, at = _find_id(body[at : at + length]) if length else None, at + length
     if qos > 1 or at > size_bytes:
@@ -111,14 +116,3 @@ def _find_id(properties: bytes) -> str | None:
 def _counted(data: bytes, at: int) -> tuple[bytes, int]:
     end = at + 2 + int.from_bytes(data[at : at + 2], "big")
     return data[at + 2 : end], end
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number, and where it ends."""
-    number = 0
-    for shift in (0, 7, 14, 21):
-        byte, at = data[at], at + 1
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return number, at
-    raise Malformed("a length has more than four bytes")

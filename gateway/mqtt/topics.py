@@ -1,5 +1,6 @@
 """Every topic that Offramp uses."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -56,6 +57,8 @@ class Topics:
 def distinct_filters(filters: Sequence[str]) -> tuple[str, ...]:
     """Filters that match the same topics as these, each topic once: a broker sends a copy for each that matches."""
     for text in filters:
+        if re.match(r"(rtsps?|rtmps?|https?|mqtts?)://|/dev/video", text, re.IGNORECASE):  # it may hold a password
+            raise UsageError('topics: one of them is an address; give MQTT topics, such as "cameras/+/frame"')
         levels = text.split("/")
         wild = [part for part in levels if set(part) & set("+#")]
         if not text or "\0" in text or set(wild) - {"+", "#"} or "#" in levels[:-1]:

@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from gateway import __version__
-from gateway.inputs.flow.spec import FlowInput
 from gateway.model.decision import Decision
 from gateway.mqtt.client import Client
 from gateway.mqtt.messages import Result
@@ -78,7 +77,7 @@ class HomeAssistant:
 
     def on_decision(self, decision: Decision) -> None:
         result, pipeline = decision.result, self._pipelines.get(decision.pipeline)
-        if pipeline is None or isinstance(pipeline.classifier.runner.input, FlowInput):
+        if pipeline is None or pipeline.classifier.inventory:
             return
         source = decision.pipeline, result.device or result.topic or ""
         newest = self._sources.get(source)

@@ -11,7 +11,7 @@ from gateway.model.manifest import Plan
 from gateway.policy.conditions import Conditions, Readings, judge
 from gateway.policy.plans import Choice, choose, floor_holds
 from gateway.process.logs import log
-from gateway.readings.device import Device
+from gateway.readings.board import Board
 from gateway.readings.link import LinkMeter
 from gateway.settings.policy import BatterySettings
 
@@ -27,9 +27,9 @@ class Steered(Protocol):
 
 class Governor:
     def __init__(
-        self, battery: BatterySettings, device: Device, meter: LinkMeter, pipelines: Mapping[str, Steered]
+        self, battery: BatterySettings, board: Board, meter: LinkMeter, pipelines: Mapping[str, Steered]
     ) -> None:
-        self.battery, self._device, self._meter, self.pipelines = battery, device, meter, pipelines
+        self.battery, self._board, self._meter, self.pipelines = battery, board, meter, pipelines
         self.readings, self.conditions = Readings(), Conditions()
         self.drifting: set[str] = set()  # the pipelines whose agreement with the cloud has fallen
         self.choices: dict[str, Choice] = {}
@@ -42,8 +42,8 @@ class Governor:
             await asyncio.sleep(TICK_S)
 
     def steer(self) -> None:
-        now_s, device, before = time.monotonic(), self._device, self.conditions
-        self.readings = Readings(device.charge, device.heat, self._meter.read(now_s, device.interface))
+        now_s, board, before = time.monotonic(), self._board, self.conditions
+        self.readings = Readings(board.charge, board.heat, self._meter.read(now_s, board.interface))
         self.conditions = now = judge(before, self.readings, self.battery, now_s)
         if before.link != now.link and self.readings.link.connected:  # the client logs its own outages
             log.info("link", quality=now.link, why=now.link_problem)

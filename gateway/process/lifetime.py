@@ -13,7 +13,7 @@ from gateway.process.logs import configure_logs, log
 from gateway.process.memory import return_freed_memory
 from gateway.process.service import notify, watchdog
 from gateway.settings.daemon import DaemonSettings
-from gateway.settings.load import blaming, load_settings
+from gateway.settings.load import errors_at, load_settings
 from gateway.settings.runtime import TENSORRT
 
 Settings = TypeVar("Settings", bound=DaemonSettings)
@@ -66,7 +66,7 @@ def serve(config: Path, kind: type[Settings], make: Callable[[Settings], Daemon]
     configure_logs(settings.log.level, settings.log.style)
     if TENSORRT in settings.runtime.providers:
         notify(f"EXTEND_TIMEOUT_USEC={TENSORRT_START_S * 10**6}")
-    with blaming(f"{config}: ", UsageError):
+    with errors_at(f"{config}: ", UsageError):
         status = asyncio.new_event_loop().run_until_complete(_serve(lambda: make(settings)))
     os._exit(status)  # a thread may be stuck in a DNS lookup or a model, and all that matters is on disk
 

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from gateway.errors import UsageError
+from gateway.settings.pipeline import KIND_SETTINGS
 from gateway.settings.table import LocalPath, Name, OneOrMore, Table
 
 MOST_GROUPS = 16  # each is a subscription, and AWS IoT allows a connection 50
@@ -18,9 +19,7 @@ PUSHABLE = {
         *("topics", "bundle", "offload", "cloud_model", "threshold", "measure", "important"),
         *("scheme", "floor", "audit", "forward", "forward_sample", "learn", "learn_epoch"),
         *("field", "id_field", "time_field", "max_message_bytes", "region"),
-        *("channels", "device_field", "partial", "packed", "scale", "step", "gap_s", "hold_s", "silent_s"),
-        *("max_sensors", "check_rate", "check_units"),
-        *("local_networks", "routers", "flow_results", "flow_wait_s", "max_flows", "max_devices"),
+        *(key for kind in KIND_SETTINGS for key in kind.pushable),
     },
     "outbox": {"max_bytes", "max_samples", "max_age_s"},
     "battery": {"balanced_percent", "saver_percent"},

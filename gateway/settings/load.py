@@ -21,7 +21,7 @@ Settings = TypeVar("Settings", bound=Table)
 
 def load_settings(path: Path, kind: type[Settings]) -> Settings:
     tables = read_toml(path)
-    with blaming(f"{path}: "):
+    with errors_at(f"{path}: "):
         return validated(kind, overlaid(tables, environment(kind)), path.absolute().parent)
 
 
@@ -67,8 +67,8 @@ def validated(kind: type[Settings], tables: Mapping[str, Any], folder: Path) -> 
 
 
 @contextmanager
-def blaming(place: str, kind: type[OfframpError] = OfframpError) -> Iterator[None]:
-    """Any failure within is a wrong setting at this place, such as "gateway.toml: " or "pipelines.door."."""
+def errors_at(place: str, kind: type[OfframpError] = OfframpError) -> Iterator[None]:
+    """Reports a failure inside it as a wrong setting at `place`, such as "gateway.toml: " or "pipelines.door."."""
     try:
         yield
     except kind as error:

@@ -1,20 +1,26 @@
 """One `[pipelines.NAME]` table."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import Field
+from pydantic import Field, create_model
 
-from gateway.settings.flow import FlowSettings
 from gateway.settings.image import RegionSetting
+from gateway.settings.input import settings_of_each_kind
 from gateway.settings.policy import Scheme
-from gateway.settings.sensor import SensorSettings
 from gateway.settings.table import LocalPath, OneOrMore
 
 Measure = Literal["margin", "entropy", "top"]
 
 
-class PipelineSettings(FlowSettings, SensorSettings):
-    topics: OneOrMore[str] = ()
+KIND_SETTINGS = settings_of_each_kind()
+
+if TYPE_CHECKING:
+    from gateway.settings.input import InputSettings as EveryKindsSettings
+else:  # a file is read before its bundles say which kind each pipeline has
+    EveryKindsSettings = create_model("EveryKindsSettings", __base__=tuple(KIND_SETTINGS))
+
+
+class PipelineSettings(EveryKindsSettings):
     bundle: LocalPath
     offload: bool | None = None
     cloud_model: str | None = None
@@ -28,11 +34,6 @@ class PipelineSettings(FlowSettings, SensorSettings):
     learn_epoch: int = 0
     forward: OneOrMore[str] = ()
     forward_sample: bool = False
-
-    # Fields of a JSON message, as dotted paths.
-    field: str | None = None
-    id_field: str | None = None
-    time_field: str | None = None
 
     max_message_bytes: int = Field(32_000_000, gt=0)
     queue_bytes: int = Field(16_000_000, gt=0)

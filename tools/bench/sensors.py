@@ -11,7 +11,6 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from gateway.inputs.kinds import open_reader
 from gateway.inputs.sample import Message
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import open_bundle
@@ -101,7 +100,7 @@ def reader(bundle: Path, recording: Path) -> None:
         ),
     }
     for name, (settings, payloads) in shapes.items():
-        read = open_reader(spec, PipelineSettings.model_validate({"bundle": bundle, **settings})).read
+        read = spec.open_reader(PipelineSettings.model_validate({"bundle": bundle, **settings})).read
         topics = [f"node/{channel}" for channel in spec.channels] if name == "a bare value" else ["node"]
         encoded = [payload if isinstance(payload, bytes) else json.dumps(payload).encode() for payload in payloads]
         messages = [Message(topics[n % len(topics)], payload, 0, n * 1e-5) for n, payload in enumerate(encoded)]

@@ -16,7 +16,7 @@ from gateway.errors import OfframpError, UsageError
 from gateway.mqtt.client import NO_SUCH_VERSION
 from gateway.settings.broker import BrokerSettings
 from gateway.settings.daemon import Brokers
-from gateway.settings.load import blaming, environment, overlaid, read_toml, validated
+from gateway.settings.load import environment, errors_at, overlaid, read_toml, validated
 
 TIMEOUT_S = 10
 
@@ -26,10 +26,10 @@ def find_brokers(url: str | None, config: Path | None) -> Brokers:
     if (url is None) == (config is None):
         raise UsageError("give the broker with either --broker URL or -c FILE")
     if config is None:
-        with blaming("--broker: "):
+        with errors_at("--broker: "):
             return validated(Brokers, overlaid(environment(Brokers), {"broker": {"url": url}}), Path())
     tables = {key: table for key, table in read_toml(config).items() if key in Brokers.model_fields}
-    with blaming(f"{config}: "):
+    with errors_at(f"{config}: "):
         return validated(Brokers, overlaid(tables, environment(Brokers)), config.parent)
 
 

@@ -18,7 +18,7 @@ from gateway.mqtt.topics import Topics
 from gateway.process.logs import configure_logs
 from gateway.settings.broker import BrokerSettings
 from gateway.settings.daemon import GatewaySettings, WorkerSettings
-from gateway.settings.load import blaming, load_settings, read_toml
+from gateway.settings.load import errors_at, load_settings, read_toml
 from offramp.broker import connect, subscribe
 from offramp.losses import losses, shortcomings
 
@@ -39,7 +39,7 @@ async def findings(config: Path) -> AsyncIterator[Finding]:
     is_worker = "bundles" in tables or ("bundle" in tables and "pipelines" not in tables)
     settings = load_settings(config, WorkerSettings) if is_worker else load_settings(config, GatewaySettings)
     yield Finding("ok", "settings", f"{config} is a {'worker' if is_worker else 'gateway'}'s file")
-    with blaming(f"{config}: ", UsageError):
+    with errors_at(f"{config}: ", UsageError):
         if settings.http:
             settings.http.secret()
         async for finding in _worker(settings) if isinstance(settings, WorkerSettings) else _gateway(settings):

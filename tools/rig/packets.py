@@ -10,11 +10,11 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from gateway.inputs.flow.reader import FlowReader
+from gateway.inputs.flow.settings import FlowSettings
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.sample import Message
 from gateway.model.bundle import Bundle
 from gateway.model.manifest import LocalRung, Manifest
-from gateway.settings.flow import FlowSettings
 
 SYN, ACK, PUSH = 0x02, 0x10, 0x08
 

@@ -28,7 +28,7 @@ PCAP = {
 SECTION, INTERFACE, OLD_PACKET, SIMPLE_PACKET, PACKET = 0x0A0D0D0A, 1, 2, 3, 6
 
 
-class Interface(NamedTuple):
+class CaptureInterface(NamedTuple):
     link: int
     snap_bytes: int = 0
     tick_s: float = 1e-6
@@ -60,7 +60,7 @@ class CaptureParser:
         self._needed = 0  # a long record is parsed once, not again for each small piece of it
         self._walk: Callable[[bytes, int], Walk] = self._header
         self._order = "<"
-        self._interfaces: list[Interface] = []
+        self._interfaces: list[CaptureInterface] = []
         self._seconds = 0.0
         self._done_bytes = 0
 
@@ -102,7 +102,7 @@ class CaptureParser:
             return at
         self._order, tick_s = PCAP[magic]
         header = (dpkt.pcap.LEFileHdr if self._order == "<" else dpkt.pcap.FileHdr)(data[at : at + 24])
-        self._interfaces = [Interface(header.linktype & 0xFFFF, tick_s=tick_s)]  # the upper bits describe the FCS
+        self._interfaces = [CaptureInterface(header.linktype & 0xFFFF, tick_s=tick_s)]  # the upper bits are the FCS's
         self._walk = self._records
         return at + 24
 
@@ -169,7 +169,7 @@ class CaptureParser:
         return None
 
 
-def _interface(block: bytes, order: str) -> Interface:
+def _interface(block: bytes, order: str) -> CaptureInterface:
     from dpkt import UnpackError, pcapng
 
     try:
@@ -180,4 +180,4 @@ def _interface(block: bytes, order: str) -> Interface:
     resolution = options.get(pcapng.PCAPNG_OPT_IF_TSRESOL, b"\x06")[0]
     (offset_s,) = struct.unpack(order + "q", options.get(pcapng.PCAPNG_OPT_IF_TSOFFSET, bytes(8)))
     tick_s = (2.0 if resolution & 0x80 else 10.0) ** -(resolution & 0x7F)
-    return Interface(header.linktype, header.snaplen, tick_s, offset_s)
+    return CaptureInterface(header.linktype, header.snaplen, tick_s, offset_s)

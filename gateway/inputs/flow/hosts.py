@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gateway.inputs.flow.flow import Flow, Host
 from gateway.inputs.flow.packet import Packet, hop_limit, link_addresses, to_group
 from gateway.inputs.flow.scrub import dhcp_options
-from gateway.settings.flow import PRIVATE_NETWORKS, FlowSettings
+from gateway.inputs.flow.settings import PRIVATE_NETWORKS, FlowSettings
 
 DHCP_CLIENT_PORT = b"\x00\x44"
 REQUESTED_ADDRESS_OPTION = 50

@@ -7,10 +7,10 @@ from itertools import chain
 from gateway.errors import BadSample, BrokenInput
 from gateway.inputs.flow.capture import CaptureParser, starts_capture
 from gateway.inputs.flow.hosts import Hosts
+from gateway.inputs.flow.settings import FlowSettings
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.flow.table import FlowTable
 from gateway.inputs.sample import Message, Reader, Refusal, Sample
-from gateway.settings.flow import FlowSettings
 
 # Each has a flow table of its own, because each has a clock of its own.
 MAX_CAPTURES = 16

@@ -12,8 +12,9 @@ from gateway.errors import UsageError
 from gateway.inputs.flow.capture import pcap_header, pcap_record
 from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES
 from gateway.inputs.flow.packet import ETHERNET, RAW_IP
+from gateway.inputs.flow.settings import FlowSettings
 from gateway.inputs.sample import Message
-from gateway.settings.flow import FlowSettings
+from gateway.inputs.source import Source
 
 PIECE_BYTES = 256 * 1024
 STDIN = "-"
@@ -37,19 +38,6 @@ def read_pieces(path: Path) -> Iterator[bytes]:
             yield piece
 
 
-class Source:
-    """`pieces` blocks, so it runs in a thread of its own. It raises `OSError` if the source fails."""
-
-    name: str  # stands where a topic would
-    again = False  # whether there may be more after an end or a failure
-
-    def pieces(self) -> Iterator[bytes]:
-        raise NotImplementedError
-
-    def status(self) -> Mapping[str, object]:
-        return {}
-
-
 class CaptureFile(Source):
     """A file, read once; or a named pipe, which waits for its next writer. `-` is standard input."""
 
@@ -63,8 +51,11 @@ class CaptureFile(Source):
     def pieces(self) -> Iterator[bytes]:
         return read_pieces(self._path)
 
+    def is_read_once_with(self, other: Source) -> bool:
+        return isinstance(other, CaptureFile) and other.name == self.name
 
-class Interface(Source):
+
+class LiveInterface(Source):
     """All that a Linux interface hears, in promiscuous mode, as a mirror port needs."""
 
     again = True
@@ -146,6 +137,8 @@ def read_source(source: Source, take: Callable[[Message], None], report: Callabl
 
 def open_source(settings: FlowSettings) -> Source | None:
     """Checks the source, and reads nothing yet. Raises `UsageError("key: what is wrong")`."""
+    if sum(map(bool, (settings.topics, settings.interface, settings.capture))) != 1:
+        raise UsageError("topics, interface, capture: give exactly one; a second source needs a second pipeline")
     if settings.interface:
-        return Interface(settings.interface)
+        return LiveInterface(settings.interface)
     return CaptureFile(settings.capture) if settings.capture else None

@@ -1,12 +1,17 @@
 """How a flow becomes a model's tensor."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 import numpy as np
 
 from gateway.inputs.flow.encoding import HEADER, INTRODUCTION_BYTES, PACKET_BYTES, RECENT_BYTES, decode
-from gateway.inputs.sample import InputSpec, Tensor
+from gateway.inputs.flow.settings import FlowSettings
+from gateway.inputs.flow.sources import open_source
+from gateway.inputs.sample import Reader, Tensor
+from gateway.inputs.source import Source
+from gateway.inputs.spec import InputSpec, InventoryOptions
+from gateway.settings.input import InputSettings
 
 MAX_PACKETS = 32
 PAYLOAD_BYTES = 512
@@ -21,6 +26,9 @@ class FlowInput(InputSpec, frozen=True, tag="flow"):
     "packed" is one row: the packets' headers, the device's introduction and recent message, and the payloads.
     """
 
+    private: ClassVar[bool] = True  # packets can hold passwords
+    settings_type: ClassVar[type[InputSettings]] = FlowSettings
+
     packets: Annotated[int, msgspec.Meta(ge=1, le=MAX_PACKETS)] = 5
     layout: Literal["packed", "hex"] = "packed"
 
@@ -28,6 +36,20 @@ class FlowInput(InputSpec, frozen=True, tag="flow"):
     def parts(self) -> list[int]:
         """The length of each part of a packed row."""
         return [self.packets * HEADER.size, INTRODUCTION_BYTES, RECENT_BYTES, PAYLOAD_BYTES]
+
+    def open_reader(self, settings: InputSettings) -> Reader:
+        from gateway.inputs.flow.reader import FlowReader  # which imports this module
+
+        assert isinstance(settings, FlowSettings)
+        return FlowReader(self, settings)
+
+    def open_source(self, settings: InputSettings) -> Source | None:
+        assert isinstance(settings, FlowSettings)
+        return open_source(settings)
+
+    def inventory(self, settings: InputSettings) -> InventoryOptions:
+        assert isinstance(settings, FlowSettings)
+        return InventoryOptions(settings.max_devices, settings.flow_results)
 
     def decode(self, data: bytes) -> Tensor:
         encoded = decode(data)

@@ -9,8 +9,8 @@ from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES, encode, introduction
 from gateway.inputs.flow.flow import Flow
 from gateway.inputs.flow.hosts import Hosts
 from gateway.inputs.flow.packet import ACK, LINKS, SYN, TCP, Packet, dissect, hop_limit, identity
+from gateway.inputs.flow.settings import FlowSettings
 from gateway.inputs.sample import Sample
-from gateway.settings.flow import FlowSettings
 
 # After this much silence, the same addresses and ports are a new flow. TCP's outlasts its two-hour keep-alive.
 UDP_IDLE_S, TCP_IDLE_S = 120.0, 7500.0

@@ -11,7 +11,7 @@ from gateway.errors import BadSample
 from gateway.inputs.fields import field_at, id_at, parse_json, time_at
 from gateway.inputs.image.frame import SIGNATURE_BYTES, is_image, not_an_image
 from gateway.inputs.sample import Message, Reader, Refusal, Sample
-from gateway.settings.pipeline import PipelineSettings
+from gateway.settings.input import InputSettings
 
 MOST_FIELDS_SEARCHED = 1000
 
@@ -24,7 +24,7 @@ _HEAD_CHARACTERS = 512  # enough for a data URL's preamble and an image's signat
 
 
 class FrameReader(Reader):
-    def __init__(self, settings: PipelineSettings) -> None:
+    def __init__(self, settings: InputSettings) -> None:
         self._settings = settings
 
     def read(self, message: Message) -> Iterable[Sample | Refusal]:

@@ -1,21 +1,27 @@
 """How a frame becomes a model's pixels, and what of it is sent to the cloud."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from PIL import Image
 
 from gateway.inputs.image.encoding import encode, encode_within
 from gateway.inputs.image.frame import MAX_SIDE, Frame, Mode
+from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.view import Fit, axes, resized, uncropped, view
-from gateway.inputs.sample import Copy, InputSpec, Tensor
+from gateway.inputs.sample import Copy, Reader, Tensor
+from gateway.inputs.spec import InputSpec, Preview
 from gateway.settings.image import Region
+from gateway.settings.input import InputSettings
 
 BAR_SHADE = 114  # a letterbox's bars: the grey of YOLO's, and close to ImageNet's mean
+PREVIEW_SIDE, PREVIEW_QUALITY = 160, 92
 
 
 class ImageInput(InputSpec, frozen=True, tag="image"):
     """The tensor is uint8, [height, width, channels], RGB or grey; the model's graph does its own normalising."""
+
+    private: ClassVar[bool] = False
 
     width: int
     height: int
@@ -27,6 +33,9 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
     def __post_init__(self) -> None:
         if not (0 < self.width <= MAX_SIDE and 0 < self.height <= MAX_SIDE and 0.1 <= self.crop_share <= 1):
             raise ValueError(f"an image's sides must be from 1 to {MAX_SIDE}, and its crop share from 0.1 to 1")
+
+    def open_reader(self, settings: InputSettings) -> Reader:
+        return FrameReader(settings)
 
     def decode(self, data: bytes) -> Tensor:
         pixels = self._view(data)
@@ -60,6 +69,15 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
         image = Image.fromarray(pixels if self.channels == 3 else pixels[..., 0])
         size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
         return encode(resized(image, size), copy.format, copy.quality)
+
+    def preview(self, data: bytes) -> Preview:
+        frame = Frame(data, self.region)
+        left, top, right, bottom = frame.box
+        scale = frame.scale(max(right - left, bottom - top) / PREVIEW_SIDE)
+        image = frame.pixels("RGB", scale, scale.inside)
+        share = min(1, PREVIEW_SIDE / max(image.size))
+        size = (max(1, round(image.width * share)), max(1, round(image.height * share)))
+        return Preview(encode(resized(image, size), "jpeg", PREVIEW_QUALITY), "image/jpeg")
 
     def _view(self, data: bytes) -> Tensor:
         mode: Mode = "RGB" if self.channels == 3 else "L"

@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 
 from gateway.errors import UsageError
 from gateway.inputs.fields import field_at, plain_name
+from gateway.inputs.sensor.settings import ChannelPlace, SensorSettings
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.settings.broker import covers
-from gateway.settings.pipeline import PipelineSettings
-from gateway.settings.sensor import Source
 
 ABSENT: Any = object()  # unlike null, which says that there is no reading
 
@@ -26,9 +25,9 @@ def for_each_channel(spec: SensorInput, key: str, table: Mapping[str, _Value], d
 
 
 class Channels:
-    def __init__(self, spec: SensorInput, settings: PipelineSettings) -> None:
+    def __init__(self, spec: SensorInput, settings: SensorSettings) -> None:
         self.names = spec.channels
-        sources = for_each_channel(spec, "channels", settings.channels, Source())
+        sources = for_each_channel(spec, "channels", settings.channels, ChannelPlace())
         self._fields = [source.field for source in sources]
         self.paths = [field or name for field, name in zip(self._fields, self.names, strict=True)]
         self._plain = [plain_name(path) for path in self.paths]

@@ -11,7 +11,7 @@ FIRST_SILENCE_S = 300.0  # until a device has shown how often it reports
 NAMES_IN_STATUS = 20
 
 
-class Device:
+class Sensor:
     __slots__ = ("fault", "heard_s", "in_bursts", "pause_s", "round", "stream", "topic")
 
     def __init__(self, stream: Stream, topic: str, now_s: float) -> None:
@@ -22,13 +22,13 @@ class Device:
         self.fault: str | None = None  # why its last window or reading was refused
 
 
-class Devices:
+class Sensors:
     def __init__(self, shape: Windowing, limit: int, silent_s: float | None) -> None:
         self._shape, self._limit, self._silent_s = shape, limit, silent_s
-        self.known: OrderedDict[str, Device] = OrderedDict()  # the longest unheard first
+        self.known: OrderedDict[str, Sensor] = OrderedDict()  # the longest unheard first
         self._forgotten = 0
 
-    def heard(self, name: str, topic: str, now_s: float, must_keep: bool) -> Device:
+    def heard(self, name: str, topic: str, now_s: float, must_keep: bool) -> Sensor:
         """When the table is full, only a silent device makes room: taking turns would leave none with a window."""
         device = self.known.get(name)
         if device is not None:
@@ -36,7 +36,7 @@ class Devices:
             pause_s, device.heard_s = now_s - device.heard_s, now_s
             device.pause_s = pause_s if pause_s > device.pause_s else 0.98 * device.pause_s
             return device
-        device = Device(Stream(self._shape), topic, now_s)
+        device = Sensor(Stream(self._shape), topic, now_s)
         if len(self.known) >= self._limit:
             if not self._is_silent(next(iter(self.known.values())), now_s):
                 if must_keep:
@@ -47,7 +47,7 @@ class Devices:
         self.known[name] = device
         return device
 
-    def _is_silent(self, device: Device, now_s: float) -> bool:
+    def _is_silent(self, device: Sensor, now_s: float) -> bool:
         rate_hz = self._shape.spec.rate_hz
         usual_s = max(device.pause_s, 1 / rate_hz if rate_hz else 0) or FIRST_SILENCE_S / 3
         return now_s - device.heard_s > (self._silent_s or max(3 * usual_s, SHORTEST_SILENCE_S))

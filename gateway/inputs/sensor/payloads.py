@@ -14,9 +14,9 @@ from gateway.inputs.fields import field_at, id_at, not_a_time, parse_json, secon
 from gateway.inputs.sample import Message
 from gateway.inputs.sensor import senml
 from gateway.inputs.sensor.channels import ABSENT, Channels
+from gateway.inputs.sensor.settings import SensorSettings
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.inputs.sensor.values import numbers
-from gateway.settings.pipeline import PipelineSettings
 
 MAX_JSON_BYTES = 2**23  # a million values; parsed, they take ten times the room
 MAX_BARE_BYTES = 64
@@ -37,7 +37,7 @@ class Piece(msgspec.Struct, gc=False):
 
 
 class Payloads:
-    def __init__(self, spec: SensorInput, settings: PipelineSettings) -> None:
+    def __init__(self, spec: SensorInput, settings: SensorSettings) -> None:
         self.channels = Channels(spec, settings)
         self._width, self._length = len(spec.channels), spec.length
         self._settings = settings

@@ -11,15 +11,16 @@ from msgspec.structs import replace
 
 from gateway.errors import BadSample
 from gateway.inputs.fields import id_at, iso_time
-from gateway.inputs.sample import InputSpec, Message, Reader, Refusal, Sample
+from gateway.inputs.sample import Message, Reader, Refusal, Sample
 from gateway.inputs.sensor.channels import ABSENT, for_each_channel
-from gateway.inputs.sensor.devices import Device, Devices
+from gateway.inputs.sensor.devices import Sensor, Sensors
 from gateway.inputs.sensor.payloads import Payloads, Piece
 from gateway.inputs.sensor.rounds import Round
+from gateway.inputs.sensor.settings import SensorSettings
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.inputs.sensor.values import no_reading, number
 from gateway.inputs.sensor.windows import Stream, Window, Windowing
-from gateway.settings.pipeline import PipelineSettings
+from gateway.inputs.spec import InputSpec
 
 LARGEST = float(np.finfo(np.float32).max)
 ROUND_S = 1.0  # how long a reading waits for its other channels, if they have reported before
@@ -34,11 +35,11 @@ Outcome = Sample | Refusal
 class SensorReader(Reader):
     ordered = True
 
-    def __init__(self, spec: SensorInput, settings: PipelineSettings) -> None:
+    def __init__(self, spec: SensorInput, settings: SensorSettings) -> None:
         self._names, self._length = spec.channels, spec.length
         self._payloads = Payloads(spec, settings)
         self._shape = Windowing(spec, settings.step, settings.gap_s, settings.check_rate, settings.check_units)
-        self._devices = Devices(self._shape, settings.max_sensors, settings.silent_s)
+        self._devices = Sensors(self._shape, settings.max_sensors, settings.silent_s)
         self._id_field, self._tells_time, self._partial = settings.id_field, bool(settings.time_field), settings.partial
         self._pack = struct.Struct(f"<{len(spec.channels)}f").pack
         table, common = (settings.scale, 1.0) if isinstance(settings.scale, dict) else ({}, settings.scale)
@@ -125,7 +126,7 @@ class SensorReader(Reader):
         ]
 
     def _add(
-        self, device: Device, piece: Piece, values: Sequence[Any], topic: str, now_s: float, id: str | None
+        self, device: Sensor, piece: Piece, values: Sequence[Any], topic: str, now_s: float, id: str | None
     ) -> Sequence[Outcome]:
         try:
             data = self._packed(values, piece)
@@ -197,7 +198,7 @@ class SensorReader(Reader):
         return [window for first, at in rows for window in stream.add(data[first : first + size], at)]
 
     def _outcomes(
-        self, windows: Sequence[Window], device: Device, piece: Piece, topic: str, id: str | None
+        self, windows: Sequence[Window], device: Sensor, piece: Piece, topic: str, id: str | None
     ) -> list[Outcome]:
         time = iso_time(piece.at) if self._tells_time and piece.at else None
         outcomes: list[Outcome] = []

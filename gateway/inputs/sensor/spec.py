@@ -1,11 +1,17 @@
 """How a window of readings becomes a model's tensor."""
 
+from typing import ClassVar
+
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from gateway.errors import BadSample
-from gateway.inputs.sample import InputSpec, Tensor
+from gateway.inputs.sample import Reader, Tensor
+from gateway.inputs.sensor.preview import draw_channels
+from gateway.inputs.sensor.settings import SensorSettings
+from gateway.inputs.spec import InputSpec, Preview
+from gateway.settings.input import InputSettings
 
 Readings = NDArray[np.float32]  # [time, channels]
 
@@ -24,6 +30,9 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
 
     A sample's bytes are little-endian float32, one reading after another.
     """
+
+    private: ClassVar[bool] = False
+    settings_type: ClassVar[type[InputSettings]] = SensorSettings
 
     channels: tuple[str, ...]  # their names; "0", "1"... where a model does not say
     window: int | None = None  # readings in a sample; None: one, and no time axis
@@ -60,6 +69,15 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
         if (self.length, len(self.channels)) != (other.length, len(other.channels)):
             return False
         return self.numbered or other.numbered or str(self.channels).casefold() == str(other.channels).casefold()
+
+    def open_reader(self, settings: InputSettings) -> Reader:
+        from gateway.inputs.sensor.reader import SensorReader  # which imports this module
+
+        assert isinstance(settings, SensorSettings)
+        return SensorReader(self, settings)
+
+    def preview(self, data: bytes) -> Preview:
+        return Preview(draw_channels(np.atleast_2d(self.decode(data))), "image/svg+xml")
 
     def encode(self, readings: Readings) -> bytes:
         return readings.astype("<f4", copy=False).tobytes()

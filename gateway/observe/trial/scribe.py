@@ -12,8 +12,6 @@ import msgspec
 import numpy as np
 
 from gateway.errors import BadSample
-from gateway.inputs.flow.spec import FlowInput
-from gateway.inputs.kinds import in_region
 from gateway.model.decision import Audit, Decision, Refused
 from gateway.model.ladder import confidence
 from gateway.observe.trial.entries import (
@@ -112,8 +110,8 @@ class Scribe:
                 held = self._release(event.key)
                 if held and event.result.label in labels:
                     yield held[0], event.key, held[1]
-            elif setup is None or isinstance(setup.model.manifest.input, FlowInput):
-                continue  # packets can hold passwords
+            elif setup is None or setup.model.manifest.input.private:
+                continue
             elif isinstance(event, Decision) and self.may_keep(event):
                 data = event.sample.data if event.sample else None
                 if not labels or event.result.label in labels:
@@ -129,7 +127,7 @@ class Scribe:
         model = setup.model
         try:
             if model.region:
-                data = in_region(model.manifest.input, model.region).original(data, LARGEST_SAMPLE_BYTES)
+                data = model.manifest.input.in_region(model.region).original(data, LARGEST_SAMPLE_BYTES)
         except BadSample:
             return None
         place = self._store.add_sample(data)

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.kinds import Input
 from gateway.model.decision import Audit, Decision, Refused
 from gateway.mqtt.messages import Error, Result
@@ -122,7 +121,7 @@ class Activity:
         if not (decision.sample and (pipeline := self._pipelines.get(decision.pipeline))):
             return
         spec = pipeline.classifier.runner.input
-        data = None if isinstance(spec, FlowInput) else decision.sample.data  # packets can hold passwords
+        data = None if spec.private else decision.sample.data
         lately.places -= 1
         lately.shown.append(Shown(next(self._numbers), decision.key, time.monotonic(), decision.result, spec, data))
         room_bytes = HELD_BYTES // len(self.lately)

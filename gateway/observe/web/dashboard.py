@@ -12,12 +12,10 @@ import msgspec
 from aiohttp import web
 
 from gateway.errors import BadSample
-from gateway.inputs.kinds import kind_of
 from gateway.mqtt.status import Status
 from gateway.observe.inventory import Inventory
 from gateway.observe.watched import Watched, ladder_names
 from gateway.observe.web.activity import Activity, Lately, Shown
-from gateway.observe.web.thumbnails import thumbnail
 
 SHOWN_DEVICES = 50
 FILES = {
@@ -72,7 +70,7 @@ class Dashboard:
 
 def _paint(shown: Shown, data: bytes) -> tuple[bytes, str] | None:
     try:
-        return thumbnail(shown.spec, data)
+        return shown.spec.preview(data)
     except BadSample:
         return None
 
@@ -85,7 +83,7 @@ def _view(pipeline: Watched, lately: Lately, now_s: float) -> dict[str, Any]:
     names = ladder_names(manifest)[: None if classifier.route else local]
     left = Counter(step.rung for step in steps if not step.kept_local)
     return {
-        "kind": kind_of(manifest.input),
+        "kind": manifest.input.kind,
         "cloud_model": classifier.route and classifier.route.model,
         "audit": classifier.settings.audit,
         "window": len(steps),

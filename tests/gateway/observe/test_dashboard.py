@@ -11,7 +11,6 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from gateway.inputs.image.spec import ImageInput
-from gateway.observe.web.thumbnails import thumbnail
 from offramp.demo import EDGE_BUNDLE
 from rig.models import DOOR, GREY, METER, colour_bundle, frame, meter_bundle
 from rig.packets import CLOUD, PLUG, capture, connection, port_bundle
@@ -99,6 +98,6 @@ def test_a_thumbnail_holds_nothing_from_outside_the_region(format):
     image, encoded = Image.new("RGB", (1280, 960), "red"), io.BytesIO()
     image.paste("blue", (640, 0, 1280, 480))
     image.save(encoded, format, subsampling=0)
-    picture = Image.open(io.BytesIO(thumbnail(ImageInput(16, 16, region=(0.5, 0, 1, 0.5)), encoded.getvalue())[0]))
+    picture = Image.open(io.BytesIO(ImageInput(16, 16, region=(0.5, 0, 1, 0.5)).preview(encoded.getvalue())[0]))
     assert picture.size == (160, 120)
     assert np.asarray(picture)[..., 0].max() < 12

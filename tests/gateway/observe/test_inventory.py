@@ -155,6 +155,6 @@ def test_a_live_interface_fills_the_inventory(tmp_path):
     private = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
     if subprocess.run([*private, "ip", "link", "add", "type", "veth"], check=False).returncode:
         pytest.skip("this machine allows no network namespace with a veth pair")
-    code = f"from tests.test_inventory import live_scene; live_scene({str(tmp_path)!r})"
+    code = f"from tests.gateway.observe.test_inventory import live_scene; live_scene({str(tmp_path)!r})"
     scene = Process([*private, sys.executable, "-c", code], tmp_path / "scene.log")
     assert scene.child.wait() == 0, scene.output()

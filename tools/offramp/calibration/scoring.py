@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 
 from gateway.errors import BadSample, OfframpError, UsageError
-from gateway.inputs.kinds import in_region
 from gateway.inputs.sample import Copy
 from gateway.model.bundle import FINGERPRINT_BYTES, Bundle, fingerprint
 from gateway.model.condensed import as_replied
@@ -55,7 +54,7 @@ class Scorer:
         }
         self.gateway = Runner(bundle, region=region)
         self._worker = Runner(cloud) if cloud else None
-        self._sender = in_region((bundle.manifest.cloud or cloud.manifest).input, region) if cloud else None
+        self._sender = (bundle.manifest.cloud or cloud.manifest).input.in_region(region) if cloud else None
         self._batch = min(MAX_BATCH, *(runner.batch_size for runner in filter(None, (self.gateway, self._worker))))
 
     def score(self, examples: Sequence[Example], copies: Sequence[Copy] = ()) -> ScoredData:

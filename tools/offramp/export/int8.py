@@ -10,7 +10,6 @@ import onnx
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 
 from gateway.errors import OfframpError
-from gateway.inputs.kinds import in_region
 from gateway.inputs.sample import Tensor
 from gateway.model.bundle import Bundle
 from gateway.model.runner import Runner
@@ -42,7 +41,7 @@ def quantised(
     feeds: list[Tensor] = []
     for index, rung in enumerate(bundle.manifest.rungs):
         if rung.input:
-            feeds = [in_region(rung.input, region).decode(data)[None] for data in samples]
+            feeds = [rung.input.in_region(region).decode(data)[None] for data in samples]
         else:
             feeds = [features for feed in feeds if (features := runner.run(index - 1, feed)[1]) is not None]
         if rungs is None or index in rungs:

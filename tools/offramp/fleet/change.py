@@ -11,7 +11,7 @@ from gateway.fleet.push import bundle_tables
 from gateway.fleet.store import file_hash
 from gateway.settings.daemon import GatewaySettings
 from gateway.settings.fleet import check_pushable
-from gateway.settings.load import blaming, overlaid, read_toml, validated
+from gateway.settings.load import errors_at, overlaid, read_toml, validated
 
 # Whether one level suits the other is for each gateway to say.
 WIDEST_BATTERY = {"saver_percent": 0, "balanced_percent": 90}
@@ -26,7 +26,7 @@ class Change:
 
 def read_change(path: Path) -> Change:
     tables, files = read_toml(path), {}
-    with blaming(f"{path}: "):
+    with errors_at(f"{path}: "):
         check_pushable(tables)
         pipelines = dict.fromkeys(tables.get("pipelines", ()), {"bundle": "local"})  # noqa: RUF024
         any_gateway = {"id": "any", "broker": {"url": "mqtt://any"}, "pipelines": pipelines, "battery": WIDEST_BATTERY}
@@ -35,7 +35,7 @@ def read_change(path: Path) -> Change:
             from gateway.model.bundle import open_bundle  # a push of settings alone is spared the import
 
             bundle = settings.pipelines[name].bundle
-            with blaming(f"pipelines.{name}.bundle: "):
+            with errors_at(f"pipelines.{name}.bundle: "):
                 open_bundle(bundle)
             table["bundle"] = file_hash(bundle)
             files[table["bundle"]] = bundle

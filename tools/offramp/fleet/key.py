@@ -9,7 +9,7 @@ from nacl.signing import SigningKey
 from gateway.errors import UsageError
 from gateway.fleet.keys import as_pem, read_keys, verifier
 from gateway.fleet.push import Push, opened
-from gateway.settings.load import blaming
+from gateway.settings.load import errors_at
 
 
 def generate(path: Path) -> Path:
@@ -28,7 +28,7 @@ def generate(path: Path) -> Path:
 
 class Key:
     def __init__(self, path: Path) -> None:
-        with blaming("--key: "):
+        with errors_at("--key: "):
             self._key = SigningKey(read_keys(path, "PRIVATE KEY")[0])
         self._verifier = verifier(bytes(self._key.verify_key))
         self._counter = path.with_name(f"{path.name}.version")

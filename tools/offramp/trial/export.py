@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import UsageError
-from gateway.mqtt.messages import timestamp
+from gateway.inputs.fields import timestamp
 from offramp.data.files import DECISIONS_FILE
 from offramp.data.table import FORMULA_STARTS
 from offramp.kinds import kind_for

@@ -15,9 +15,9 @@ from gateway.errors import BadSample
 from gateway.inputs.flow.capture import CaptureParser
 from gateway.inputs.flow.encoding import HEADER, decode
 from gateway.inputs.flow.reader import FlowReader
+from gateway.inputs.flow.settings import FlowSettings
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.sample import Message, Refusal, Sample
-from gateway.settings.flow import FlowSettings
 from rig.packets import CAMERA, CLOUD, PHONE, PLUG, ROUTER, End, capture, connection, dhcp_request, flows, udp
 
 TRAFFIC = [dhcp_request(PLUG, b"HS110"), *connection(PLUG, CLOUD), *connection(CLOUD, CAMERA, (50000, 554))]

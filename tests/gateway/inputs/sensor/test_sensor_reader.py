@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.errors import UsageError
-from gateway.inputs.kinds import open_reader
 from gateway.inputs.sample import Message, Sample
 from gateway.inputs.sensor.spec import SensorInput, Vector, numbered_channels
 from gateway.settings.pipeline import PipelineSettings
@@ -22,7 +21,7 @@ AT_REST = {"x": 0.0, "y": 0.1, "z": 1.0}
 class Feed:
     def __init__(self, spec, **settings):
         self.spec, self.now, self.samples, self.errors = spec, 0.0, [], []
-        self.reader = open_reader(spec, PipelineSettings(bundle="x", **{"topics": ["#"], **settings}))
+        self.reader = spec.open_reader(PipelineSettings(bundle="x", **{"topics": ["#"], **settings}))
 
     def send(self, *payloads, topic="t", id=None, after=0.0):
         for payload in payloads:

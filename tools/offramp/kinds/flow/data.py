@@ -11,10 +11,10 @@ from pathlib import Path
 from gateway.errors import BadSample, OfframpError, UsageError
 from gateway.inputs.flow.capture import starts_capture
 from gateway.inputs.flow.reader import FlowReader
+from gateway.inputs.flow.settings import FlowSettings
 from gateway.inputs.flow.sources import PIECE_BYTES, read_pieces
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.sample import Message, Refusal, Sample
-from gateway.settings.flow import FlowSettings
 from offramp.data.example import Example
 from offramp.data.table import read_table
 

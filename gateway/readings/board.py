@@ -17,8 +17,8 @@ POLL_S = 2
 POLLS_FOR_EACH_INTERFACE_READING = 5
 
 
-class Device:
-    """A reading that is absurd or stale raises an alarm, and the last good one stands."""
+class Board:
+    """The board that the gateway runs on. An absurd or stale reading raises an alarm; the last good one stays."""
 
     def __init__(
         self, settings: GatewaySettings, client_id: str, alarms: Alarms, local_address: Callable[[], str | None]

@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from gateway.settings.input import InputSettings
 from gateway.settings.table import Table
 
 
-class Source(Table):
+class ChannelPlace(Table):
     """Where a channel's values are found."""
 
     topic: str | None = None
@@ -18,8 +19,14 @@ def _spelt_out(source: object) -> object:
     return {"topic" if "/" in source else "field": source} if isinstance(source, str) else source
 
 
-class SensorSettings(Table):
-    channels: dict[str, Annotated[Source, BeforeValidator(_spelt_out)]] = Field(default_factory=dict)
+class SensorSettings(InputSettings):
+    samples_name = "sensors"
+    pushable = frozenset(
+        {"channels", "device_field", "partial", "packed", "scale", "step", "gap_s", "hold_s", "silent_s"}
+        | {"max_sensors", "check_rate", "check_units"}
+    )
+
+    channels: dict[str, Annotated[ChannelPlace, BeforeValidator(_spelt_out)]] = Field(default_factory=dict)
     device_field: str | None = None
     partial: bool = False
     packed: Literal["int16", "float32", "int16be", "float32be"] | None = None
