@@ -1,26 +1,33 @@
-"""The requests that wait for a lane. It turns away what it could not answer in time."""
+"""The requests that wait for a lane."""
 
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from cloud_worker.models import Model
 
 SMOOTHING = 0.2
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    model: str
+    """One sample to classify. It is answered by the model that was loaded when it came, even after a reload."""
+
+    model: Model
     gateway: str
     token: bytes
     data: bytes
 
 
 class Backlog:
+    """A queue for each model, shared by the lanes. It refuses a request that it could not answer in time."""
+
     def __init__(self, lanes: int, max_batch: int, max_wait_s: float, limit_bytes: int) -> None:
         self._lanes, self._max_batch, self._max_wait_s, self._limit_bytes = lanes, max_batch, max_wait_s, limit_bytes
         self._changed = threading.Condition()
-        self._waiting: dict[str, OrderedDict[bytes, Request]] = {}  # by model, then token
-        self._sample_s: dict[str, float] = {}
+        self._waiting: dict[Model, OrderedDict[bytes, Request]] = {}  # by model, then token
+        self._sample_s: WeakKeyDictionary[Model, float] = WeakKeyDictionary()  # so that old models are freed
         self._size_bytes = 0
         self.running = 0
 
@@ -64,6 +71,6 @@ class Backlog:
         with self._changed:
             self.running -= count
 
-    def timed(self, model: str, sample_s: float) -> None:
+    def timed(self, model: Model, sample_s: float) -> None:
         before_s = self._sample_s.get(model, sample_s)
         self._sample_s[model] = before_s + SMOOTHING * (sample_s - before_s)

@@ -45,7 +45,7 @@ class Model:
 def load_models(settings: WorkerSettings) -> dict[str, Model]:
     """By name. Slow."""
     models = {}
-    for path in settings.bundles:
+    for path in settings.bundle_files():
         with errors_at("bundles: "):
             bundle = open_bundle(path)
             if bundle.manifest.name in models:

@@ -77,3 +77,9 @@ class WorkerSettings(DaemonSettings):
     max_batch: int = Field(8, ge=1, le=1024)
     max_wait_s: float = Field(5, gt=0)
     queue_bytes: int = Field(256_000_000, gt=0)
+
+    def bundle_files(self) -> list[Path]:
+        """A folder in `bundles` stands for the bundles that it holds now, apart from hidden files."""
+        return [
+            file for path in self.bundles for file in (sorted(path.glob("[!.]*.bundle")) if path.is_dir() else [path])
+        ]
