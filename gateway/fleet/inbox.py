@@ -1,6 +1,6 @@
 """Sorts the pushes that arrive into those to apply, those already dealt with, and those to refuse."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gateway.errors import UsageError
 from gateway.fleet.layers import Layers
@@ -15,6 +15,7 @@ class Inbox:
         self.unfit: dict[str, Verdict] = {}  # pending, but at odds with the other layers as they are
         self._rejected: dict[str, Verdict] = {}  # the last payload for a target, if it never became pending
         self._payloads: dict[str, bytes] = {}
+        self._last_live: Push | None = None  # the last that came as it was pushed, and not as a retained message
 
     @property
     def refused(self) -> dict[str, Verdict]:
@@ -25,7 +26,7 @@ class Inbox:
         targets = (*layers.targets, layers.canary)
         return {target: each for target, each in (failed | self.unfit | self._rejected).items() if target in targets}
 
-    def receive(self, target: str, payload: bytes) -> bool:
+    def receive(self, target: str, payload: bytes, retained: bool = True) -> bool:
         """Whether what is pending has changed."""
         self._payloads[target] = payload[: MAX_PUSH_BYTES + 1]
         self._rejected.pop(target, None)
@@ -41,7 +42,13 @@ class Inbox:
             return False
         self.pending[target] = push
         self.unfit.pop(target, None)
+        if not retained:
+            self._last_live = push
         return True
+
+    def is_fresh(self, pushes: Mapping[str, Push]) -> bool:
+        """Whether an operator has just sent one of these, and no other push is waiting."""
+        return self._last_live in pushes.values() and pushes.keys() >= self.pending.keys()
 
     def trust(self, keys: Sequence[Verifier]) -> None:
         """What was refused or accepted under the old keys, and is not in force, is judged again."""

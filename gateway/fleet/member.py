@@ -49,6 +49,7 @@ class Member:
     def start(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload)
         self._updater.start()
+        self._changed()
         self._news.set()
         self._tasks = [spawn(self._keep_up()), spawn(self._answer_calls())]
 
@@ -75,6 +76,8 @@ class Member:
             _stamps({target: push for target, push in inbox.pending.items() if target not in inbox.unfit}),
             inbox.refused,
             self._downloads.progress,
+            self._layers.exposures() if self._layers.at_start.fleet.public_key else {},
+            record.limits_unknown,
         )
 
     def _is_settled(self, target: str) -> bool:
@@ -91,7 +94,7 @@ class Member:
                 continue
             delivery.ack()
             if topic in self._targets:
-                if self._inbox.receive(self._targets[topic], delivery.payload):
+                if self._inbox.receive(self._targets[topic], delivery.payload, delivery.retained):
                     self._news.set()
                 else:
                     self._changed()
@@ -147,9 +150,20 @@ class Member:
             refusal = report.refused.get(target)
             problem = f"version {refusal.version} is refused: {refusal.problem}" if refusal else None
             self._alarms.set(f"push {target}", problem)
+        self._alarms.set("pushed settings", self._fallback_problem())
         if report != self._reported:
             self._reported = report
             self._announce()
+
+    def _fallback_problem(self) -> str | None:
+        layers, problems = self._layers, []
+        if layers.record.limits_unknown:
+            return "their limits are not known, so nothing leaves the site; push again, or reload the gateway"
+        if any(push in self._inbox.pending.values() for push in layers.set_aside.values()):
+            problems.append(f"they did not load at the start ({layers.start_problem})")
+        if held := layers.held_limits():
+            problems.append(f"a push that is not in force still limits {', '.join(held)}, until a new push replaces it")
+        return "; ".join(problems) or None
 
 
 def _stamps(pushes: Pushes) -> dict[str, Stamp]:

@@ -84,6 +84,11 @@ class Push(Stamp, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stands_for: str | None = None  # on a canary: the target whose layer it replaces, while it is the newer
     previous: Version = 0  # what a rollback returns to; 0 is an empty layer
 
+    @property
+    def layer(self) -> str:
+        """The target whose layer it fills."""
+        return self.stands_for or self.target
+
 
 def chunk_count(size_bytes: int) -> int:
     return -(-size_bytes // CHUNK_BYTES)

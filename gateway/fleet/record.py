@@ -32,6 +32,9 @@ class Record(msgspec.Struct, frozen=True):
     trial: Trial | None = None
     attempts: dict[str, int] = {}  # by id: how often applying a push began and did not end
     bundles: tuple[str, ...] = ()  # those to keep, the last needed first
+    # By target: a push that failed. Its limits on what leaves the site hold until a later push replaces it.
+    held: dict[str, Push] = {}
+    limits_unknown: bool = False  # the record was damaged, so nothing leaves until an operator reloads or pushes
 
 
 def in_order(layers: Pushes, targets: Sequence[str]) -> list[Push]:
@@ -41,6 +44,22 @@ def in_order(layers: Pushes, targets: Sequence[str]) -> list[Push]:
         if push.stands_for and (push.stands_for not in layers or layers[push.stands_for].version < push.version):
             counting[push.stands_for] = push
     return [counting[target] for target in targets if target in counting]
+
+
+def with_layers(record: Record, pushes: Pushes) -> Record:
+    """These become layers. They end the hold of older pushes, and a canary that they withdraw is held in its turn."""
+    versions = {push.layer: push.version for push in sorted(pushes.values(), key=lambda push: push.version)}
+    held = {target: push for target, push in record.held.items() if versions.get(target, -1) < push.version}
+    for target in pushes:
+        old = record.layers.get(target)
+        if old and old.layer not in versions and old in in_order(record.layers, [old.layer]):
+            held = {old.layer: old} | held
+    return replace(record, layers=record.layers | dict(pushes), held=held)
+
+
+def without_layers(record: Record, targets: Sequence[str]) -> Record:
+    held = {push.layer: push for push in in_order(record.layers, targets)}
+    return replace(record, layers={}, trial=None, held=held | record.held)
 
 
 def attempting(record: Record, pushes: Pushes) -> Record:
@@ -57,7 +76,7 @@ def applied(record: Record, pushes: Pushes, usual_errors: dict[str, float], chan
         trial = Trial(earlier.fallback, usual_errors | earlier.usual_errors, length_s, healthy=not length_s)
     verdicts = {target: Verdict(push.version, push.id) for target, push in pushes.items()}
     newest = record.newest | {target: new for target, new in verdicts.items() if _is_newest(record, target, new)}
-    return replace(record, layers=record.layers | dict(pushes), newest=newest, trial=trial, attempts={})
+    return replace(with_layers(record, pushes), newest=newest, trial=trial, attempts={})
 
 
 def failed(record: Record, pushes: Pushes, problem: str, damaged: str | None = None) -> Record:
@@ -75,7 +94,9 @@ def rolled_back(record: Record, problem: str) -> Record:
     assert record.trial is not None
     fallback = record.trial.fallback
     blamed = {target: push for target, push in record.layers.items() if push != fallback.get(target)}
-    return replace(failed(record, blamed, f"rolled back: {problem}"), layers=fallback, trial=None)
+    in_force = in_order(record.layers, [push.layer for push in blamed.values()])
+    held = {push.layer: push for push in in_force if push in blamed.values()} | record.held
+    return replace(failed(record, blamed, f"rolled back: {problem}"), layers=fallback, trial=None, held=held)
 
 
 def with_trial(record: Record, **changes: object) -> Record:

@@ -5,6 +5,9 @@ from typing import Literal
 import msgspec
 
 from gateway.fleet.push import Stamp
+from gateway.settings.exposure import Exposure
+
+OWN_FILE = "file"
 
 
 class Verdict(Stamp, frozen=True):
@@ -25,3 +28,5 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):
     pending: dict[str, Stamp] = {}  # accepted, and being fetched or tried out
     refused: dict[str, Verdict] = {}
     downloads: dict[str, Download] = {}  # by hash
+    limits: dict[str, Exposure] = {}  # of OWN_FILE and of each target's layer
+    limits_unknown: bool = False  # nothing leaves the site, because the gateway has lost its record of pushes

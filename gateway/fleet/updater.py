@@ -22,6 +22,7 @@ from gateway.fleet.record import (
     failed,
     rolled_back,
     stopped,
+    with_layers,
     with_trial,
 )
 from gateway.fleet.report import Verdict
@@ -30,6 +31,7 @@ from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
 from gateway.process.logs import log
 from gateway.settings.daemon import GatewaySettings
+from gateway.settings.exposure import excesses, exposure_of, restricted
 from gateway.settings.fleet import needing_a_restart
 
 CHECK_EVERY_S = 0.25
@@ -64,13 +66,13 @@ class Updater:
         layers = self._layers
         fitting: dict[str, Push] = {}
         try:
-            layers.settings({**layers.record.layers, **pushes})
+            layers.settings(with_layers(layers.record, pushes))
             return pushes
         except UsageError:
             pass
         for push in sorted(pushes.values(), key=lambda push: push.version):
             try:
-                layers.settings({**layers.record.layers, **fitting, push.target: push})
+                layers.settings(with_layers(layers.record, {**fitting, push.target: push}))
                 fitting[push.target] = push
             except UsageError as error:
                 if blame:
@@ -98,14 +100,16 @@ class Updater:
         layers, old_local = self._layers, self._layers.local
         try:
             local = await asyncio.to_thread(layers.read_local)
-            layers.settings({}, local)  # the next start needs it to be valid by itself
-            settings = layers.settings(layers.record.layers, local)
+            layers.settings(Record(), local)  # the next start needs it to be valid by itself
+            settings = layers.settings(replace(layers.record, limits_unknown=False), local)
             keys = await asyncio.to_thread(trusted_keys, settings.fleet.public_key)
             swap = await self._apply(settings, reread=True)
         except OfframpError as error:
             self._alarms.set("reload", f"nothing was changed: {error}")
             return
         layers.local = local
+        if layers.record.limits_unknown:
+            await self._save(replace(layers.record, limits_unknown=False))
         self._inbox.trust(keys)
         waiting = ", ".join(needing_a_restart(layers.at_start, settings))
         self._alarms.set("reload", f"restart the gateway to change {waiting}" if waiting else None)
@@ -122,14 +126,17 @@ class Updater:
         if any(push.id in layers.record.attempts for push in pushes.values()):
             log.warning("the gateway ended while it was applying a push; trying again", targets=list(pushes))
         try:
-            settings = layers.settings({**layers.record.layers, **pushes})
-            in_force = layers.settings(layers.record.layers)
+            # Only the operator's word ends this, and a retained push is no new word.
+            unknown = layers.record.limits_unknown and not self._inbox.is_fresh(pushes)
+            settings = layers.settings(replace(with_layers(layers.record, pushes), limits_unknown=unknown))
+            in_force = layers.settings(layers.record)
             # Loading a model is what could crash, so only that is worth a wait for the disk beforehand.
             if _models(settings) - _models(in_force) and not await self._save(attempting(layers.record, pushes)):
                 raise OfframpError(NO_DISK)
             swap = await self._apply(settings)
             before = layers.record
             record = applied(before, pushes, self._health.begin(swap.risky), settings != in_force)
+            record = replace(record, limits_unknown=unknown)
             if not await self._save(replace(record, trial=None) if self._is_proven(settings, pushes) else record):
                 layers.record = before
                 await swap.undo()
@@ -158,7 +165,7 @@ class Updater:
         if trial is None or any(push.stands_for for push in pushes.values()):
             return False
         try:
-            return settings == self._layers.settings(trial.fallback)
+            return settings == self._layers.settings(replace(self._layers.record, layers=trial.fallback))
         except UsageError:
             return False
 
@@ -185,7 +192,7 @@ class Updater:
         layers = self._layers
         record = rolled_back(layers.record, problem)
         try:
-            self._health.begin((await self._apply(layers.settings(record.layers))).risky)
+            self._health.begin((await self._apply(layers.settings(record))).risky)
         except OfframpError as error:
             self._alarms.set("rollback", f"{problem}, and the earlier settings no longer load: {error}")
             return replace(layers.record, trial=None)
@@ -196,13 +203,23 @@ class Updater:
             await asyncio.sleep(CHECK_EVERY_S)
             async with self.changing:
                 if problem := self._health.jump(usual_errors):
-                    await swap.undo()
-                    self._layers.local = old_local
+                    self._alarms.set("reload", f"{await self._undo_reload(swap, old_local)}: {problem}")
                     self._health.begin(swap.risky)
-                    self._alarms.set("reload", f"rolled back until the next reload or restart: {problem}")
                     self._on_change()
                     break
         self._watch = spawn(self._watch_push())
+
+    async def _undo_reload(self, swap: Swap, old_local: dict[str, Any]) -> str:
+        """Returns what was done. Limits on what leaves the site that came with the reload stay."""
+        layers = self._layers
+        local = restricted(old_local, exposure_of(layers.local))
+        kept = ", ".join(map(".".join, excesses(exposure_of(old_local), exposure_of(local))))
+        try:
+            await (self._apply(layers.settings(layers.record, local)) if kept else swap.undo())
+        except OfframpError as error:
+            return f"cannot roll back ({error})"
+        layers.local = local
+        return "rolled back until the next reload or restart" + (f", except for {kept}" if kept else "")
 
     def _watch_with(self, watch: Coroutine[Any, Any, None]) -> None:
         if self._watch:

@@ -82,6 +82,9 @@ class StateFolder:
                 set_aside(path)
             return None
 
+    def was_damaged(self, name: str) -> bool:
+        return any(self.path.glob(f"{name}.json.damaged-*"))
+
     def write(self, name: str, record: object) -> bool:
         """Whether the disk took it. It waits for the disk, so call it off the event loop."""
         try:

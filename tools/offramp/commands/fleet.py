@@ -35,6 +35,13 @@ def rollout_options(command: Command) -> Command:
             metavar="SECONDS",
             help="How long a canary, or a new model or input, runs before it counts as healthy.  [default: 10]",
         ),
+        click.option(
+            "--lift",
+            multiple=True,
+            metavar="PIPELINE.SETTING",
+            help="Allow it to lift this limit on what leaves the site, such as door.offload.",
+        ),
+        click.option("--drop", multiple=True, metavar="PIPELINE", help="Allow it to remove this pipeline."),
         click.option("--all", "everyone", is_flag=True, help="Every gateway."),
         target_options,
         broker_options,
@@ -75,7 +82,8 @@ def push(**options: object) -> None:
     """Replace a target's layer of settings with CHANGE.toml, and send the bundles that it names.
 
     Layers apply in this order: the gateway's own file, all, its groups, itself. It exits 0 only when every gateway of
-    the target has confirmed.
+    the target has confirmed. If leaving something out of the file would remove a pipeline, or lift a limit on what
+    leaves the site, it needs --drop or --lift.
     """
     _roll_out(**options)  # type: ignore[arg-type]
 
@@ -99,6 +107,8 @@ def _roll_out(
     trial_s: float,
     timeout_s: float,
     dry_run: bool,
+    drop: tuple[str, ...],
+    lift: tuple[str, ...],
 ) -> None:
     import asyncio
 
@@ -108,6 +118,7 @@ def _roll_out(
     from offramp.fleet.key import Key
     from offramp.fleet.rollout import Rollout, describe, say
     from offramp.fleet.roster import open_roster
+    from offramp.fleet.side_effects import check_side_effects
 
     target, brokers, signer = _target(to, group, everyone), find_brokers(url, config), Key(key)
     written = read_change(file) if file else None
@@ -118,6 +129,7 @@ def _roll_out(
             change = written or rollout.change_back()
             canaries = [] if canary is None else choose_canaries(canary, roster.members)
             describe(roster, change)
+            check_side_effects(roster, change, drop, lift, is_rollback=written is None)
             if not dry_run:
                 await rollout.run(change, canaries)
                 return

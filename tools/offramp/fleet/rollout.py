@@ -30,7 +30,7 @@ def say(text: str, err: bool = False) -> None:
 
 def describe(roster: Roster, change: Change) -> None:
     """What the change would do to the layer that the broker holds."""
-    current = claimed(roster.channel.latest.get(roster.topics.push(roster.target), b""))
+    current = claimed(roster.retained)
     lines = list(differences(current.tables if current else {}, change.tables))
     say(f"{roster.target}, now {f'at version {current.version}' if current else 'with no layer'}:")
     for line in lines or ["no setting changes"]:
@@ -44,7 +44,7 @@ class Rollout:
     def __init__(self, roster: Roster, key: Key, trial_s: float, timeout_s: float) -> None:
         self._roster, self._key, self._trial_s, self._timeout_s = roster, key, trial_s, timeout_s
         self._channel, self._topics, self._target = roster.channel, roster.topics, roster.target
-        self._payload = self._channel.latest.get(self._topics.push(self._target), b"")
+        self._payload = roster.retained
         self._uploaded_s: dict[str, float] = {}
 
     def change_back(self) -> Change:
@@ -127,7 +127,7 @@ class Rollout:
 
     def _check_not_overtaken(self) -> None:
         """This push's version would be the lower, so it would replace the other on the broker and be refused."""
-        if self._channel.latest.get(self._topics.push(self._target), b"") != self._payload:
+        if self._roster.retained != self._payload:
             raise OfframpError(f"{self._target}: someone else has pushed to it meanwhile; this push was stopped")
 
     async def _publish(self, push: Push) -> Push:

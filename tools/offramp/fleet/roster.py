@@ -69,6 +69,11 @@ class Roster:
         peers = sorted(self.gateways.items())
         return {id: peer for id, peer in peers if self.target in targets_of(id, peer.known.fleet.groups)}
 
+    @property
+    def retained(self) -> bytes:
+        """The target's push, as the broker holds it."""
+        return self.channel.latest.get(self.topics.push(self.target), b"")
+
     def receive(self, delivery: Delivery) -> None:
         role, _, rest = delivery.topic.removeprefix(f"{self.root}/").partition("/")
         if delivery.topic == self.topics.index:
