@@ -75,7 +75,9 @@ class Gateway:
         health = Health(observer.tally)
         self.results.refusals.add(health.on_refusal)
         shared = SharedUplink(self.uplink, self.cloud.requester.awaits_replies, self.link.affords)
-        self.fleet = Member(layers, shared, self.pipelines.apply, health, alarms, self.publishers[-1].announce)
+        self.fleet = Member(
+            layers, shared, self.pipelines.apply, health, self._cloud_models, alarms, self.publishers[-1].announce
+        )
         observer.parts.insert(0, self.fleet.status)
 
     async def start(self) -> None:
@@ -100,6 +102,9 @@ class Gateway:
             if options := pipeline.classifier.inventory:
                 self.observer.inventory.follow(name, pipeline.classifier.runner.manifest.labels, options.max_devices)
                 self.results.unpublished |= set() if options.publish_results else {name}
+
+    def _cloud_models(self) -> set[str]:
+        return {route.model for pipeline in self.pipelines.values() if (route := pipeline.classifier.route)}
 
     def _make_pipeline(self, name: str, classifier: Classifier) -> Pipeline:
         return Pipeline(name, classifier, self.sessions, self.topics, self.results, self.cloud)

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from gateway.fleet.download import Downloads, SharedUplink
 from gateway.fleet.health import Health
@@ -14,7 +14,9 @@ from gateway.fleet.record import Pushes
 from gateway.fleet.report import Report
 from gateway.fleet.swap import Apply
 from gateway.fleet.updater import Updater
+from gateway.fleet.workers import WorkerCheck
 from gateway.mqtt.connection import Delivery
+from gateway.mqtt.topics import Topics
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import failure, spawn
 
@@ -28,13 +30,16 @@ class Member:
         uplink: SharedUplink,
         apply: Apply,
         health: Health,
+        cloud_models: Callable[[], Collection[str]],
         alarms: Alarms,
         announce: Callable[[], None],
     ) -> None:
         self._layers, self._alarms, self._announce = layers, alarms, announce
         self._topics = topics = FleetTopics(layers.at_start.root)
         self._inbox = Inbox(layers, trusted_keys(layers.at_start.fleet.public_key))
-        self._updater = Updater(layers, self._inbox, apply, health, alarms, self._changed)
+        self._uplink = uplink
+        self._workers = WorkerCheck(cloud_models, self._send_probe, layers.at_start.uplink.timeout_s, self._changed)
+        self._updater = Updater(layers, self._inbox, apply, health, self._workers, alarms, self._changed)
         self._news, self._called = asyncio.Event(), asyncio.Event()
         self._downloads = Downloads(uplink, topics, layers.store, announce, self._news.set)
         self._targets = {topics.push(target): target for target in (*layers.targets, layers.canary)}
@@ -72,10 +77,11 @@ class Member:
         return Report(
             self._layers.at_start.fleet.groups,
             _stamps(in_force),
-            bool(record.trial and not record.trial.healthy),
+            bool(record.trial and not record.trial.healthy) or self._workers.waiting,
             _stamps({target: push for target, push in inbox.pending.items() if target not in inbox.unfit}),
             inbox.refused,
             self._downloads.progress,
+            self._workers.unserved,
             self._layers.exposures() if self._layers.at_start.fleet.public_key else {},
             record.limits_unknown,
         )
@@ -90,6 +96,7 @@ class Member:
         for delivery in deliveries:
             topic = delivery.topic
             if not topic.startswith(self._topics.prefix):
+                self._workers.receive(delivery.payload)
                 others.append(delivery)
                 continue
             delivery.ack()
@@ -104,6 +111,11 @@ class Member:
                 self._called.set()
         if others:
             self._pass_on(others)
+
+    def _send_probe(self, model: str, probe: bytes) -> None:
+        settings, client = self._layers.at_start, self._uplink.client
+        if client.connected and self._uplink.has_budget(len(probe)):
+            client.publish(Topics(settings.root).request(model, settings.id), probe)
 
     async def _keep_up(self) -> None:
         while True:

@@ -28,5 +28,6 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):
     pending: dict[str, Stamp] = {}  # accepted, and being fetched or tried out
     refused: dict[str, Verdict] = {}
     downloads: dict[str, Download] = {}  # by hash
+    unserved: tuple[str, ...] = ()  # cloud models that a push has named, and for which no worker has answered
     limits: dict[str, Exposure] = {}  # of OWN_FILE and of each target's layer
     limits_unknown: bool = False  # nothing leaves the site, because the gateway has lost its record of pushes

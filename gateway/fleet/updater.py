@@ -27,6 +27,7 @@ from gateway.fleet.record import (
 )
 from gateway.fleet.report import Verdict
 from gateway.fleet.swap import Apply, Swap
+from gateway.fleet.workers import WorkerCheck
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
 from gateway.process.logs import log
@@ -45,10 +46,17 @@ class Updater:
     """Call its coroutines only while holding `changing`."""
 
     def __init__(
-        self, layers: Layers, inbox: Inbox, apply: Apply, health: Health, alarms: Alarms, on_change: Callable[[], None]
+        self,
+        layers: Layers,
+        inbox: Inbox,
+        apply: Apply,
+        health: Health,
+        workers: WorkerCheck,
+        alarms: Alarms,
+        on_change: Callable[[], None],
     ) -> None:
         self._layers, self._inbox, self._apply, self._health = layers, inbox, apply, health
-        self._alarms, self._on_change = alarms, on_change
+        self._workers, self._alarms, self._on_change = workers, alarms, on_change
         self.changing = asyncio.Lock()
         self._watch: asyncio.Task[None] | None = None
 
@@ -133,6 +141,7 @@ class Updater:
             # Loading a model is what could crash, so only that is worth a wait for the disk beforehand.
             if _models(settings) - _models(in_force) and not await self._save(attempting(layers.record, pushes)):
                 raise OfframpError(NO_DISK)
+            named = {*self._workers.in_use(), *(pipeline.cloud_model for pipeline in in_force.pipelines.values())}
             swap = await self._apply(settings)
             before = layers.record
             record = applied(before, pushes, self._health.begin(swap.risky), settings != in_force)
@@ -153,6 +162,8 @@ class Updater:
             if blame:
                 self._unfit(pushes, problem)
             return False
+        for model in set(self._workers.in_use()) - named:
+            self._workers.expect(model)
         for push in pushes.values():
             log.info("applied a push", target=push.target, version=push.version)
         self._watch_with(self._watch_push())

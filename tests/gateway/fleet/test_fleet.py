@@ -340,3 +340,13 @@ def test_broken_input_from_a_camera_does_not_roll_a_push_back(probe, operator):
     wait_for(lambda: len(probe.errors()) == 20)
     succeeds(operator.push("[log]\nlevel = 'debug'", "--all"))  # time enough for a rollback
     assert operator.ask(RED)["model"].startswith("large@")
+
+
+def test_a_push_is_confirmed_only_once_a_worker_answers_for_its_new_cloud_model(site, broker, probe, operator):
+    operator.gateway(f"[uplink]\ntimeout_s = 1\n{DOOR.replace('large', 'older')}{TRUSTING}")
+    right = '[pipelines.door]\ncloud_model = "large"'
+    for change in (right.replace("large", "lrage"), right, right):  # no sample comes, and there is no worker yet
+        assert "no worker answers; correct cloud_model" in fails(operator.push(change))
+    site.worker(broker, ["large.bundle"])
+    wait_for(lambda: not {"on_trial", "unserved"} & set(operator.report()))
+    succeeds(operator.push(right))

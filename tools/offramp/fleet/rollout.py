@@ -15,7 +15,7 @@ from offramp.fleet.change import Change, differences
 from offramp.fleet.chunks import found_damaged, found_missing, remove_unused, upload
 from offramp.fleet.key import Key
 from offramp.fleet.roster import Peer, Roster
-from offramp.fleet.standing import Standing, standing, unless_unserved
+from offramp.fleet.standing import FAILED, Standing, standing
 from offramp.watch import printable
 
 CHECK_EVERY_S = 0.02
@@ -95,7 +95,7 @@ class Rollout:
         if not standings:
             raise OfframpError(f"no gateway is known in {target}; version {push.version} waits on the broker")
         if behind := _report(standings, f"version {push.version}"):
-            refused = any(standings[id].stage == "refused" for id in behind)
+            refused = any(standings[id].stage in FAILED for id in behind)
             advice = "correct it, or run `offramp fleet rollback`" if refused else "it waits on the broker"
             raise OfframpError(printable(f"not confirmed by {', '.join(behind)}; {advice}"))
 
@@ -157,19 +157,17 @@ class Rollout:
         roster, tried = self._roster, {id: replace(push, target=canary(id), stands_for=push.target) for id in canaries}
         say(f"canaries: {', '.join(canaries)}")
         samples_before = sum(roster.gateways[id].known.samples for id in canaries)
-        alarms_before = {id: roster.gateways[id].known.alarms for id in canaries}
         behind = list(canaries)
         try:
             await self._send(tried)
             standings = await self._follow(lambda: tried, change, stop_at_a_refusal=True)
             self._check_not_overtaken()
-            standings = {id: unless_unserved(standings[id], roster.gateways[id], alarms_before[id]) for id in canaries}
             behind = _report(standings, "the canary")
         finally:  # after Ctrl-C too
             if behind:
                 await self._withdraw(tried)
         if behind:
-            refused = [id for id in behind if standings[id].stage == "refused"] or behind
+            refused = [id for id in behind if standings[id].stage in FAILED] or behind
             raise OfframpError(printable(f"stopped at the canary {', '.join(refused)}; no other gateway was sent it"))
         if sum(roster.gateways[id].known.samples for id in canaries) == samples_before:
             say("no canary took a sample during its trial, so only loading was tried", err=True)
@@ -210,7 +208,7 @@ class Rollout:
                     awaited.add(id)
             stages = Counter(standings[id].stage for id in awaited)
             patience_s = self._timeout_s + (self._trial_s if stages["on trial"] else 0)
-            if set(stages) <= {"confirmed", "refused"} or (stop_at_a_refusal and stages["refused"]):
+            if set(stages) <= {"confirmed", *FAILED} or (stop_at_a_refusal and FAILED & set(stages)):
                 return standings
             if time.monotonic() - moved_s > patience_s:
                 return standings

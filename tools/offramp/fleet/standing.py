@@ -1,13 +1,13 @@
 """Where one gateway stands with one push."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
 from gateway.fleet.push import Push
 from offramp.fleet.roster import Peer
 
-Stage = Literal["confirmed", "on trial", "applying", "downloading", "waiting", "offline", "refused"]
+Stage = Literal["confirmed", "on trial", "applying", "downloading", "waiting", "offline", "refused", "failing"]
+FAILED: set[Stage] = {"refused", "failing"}
 
 WAITS = {"chunks": "the broker lacks a chunk", "budget": "waits for its data budget", "disk": "its disk is full"}
 
@@ -30,6 +30,9 @@ def standing(peer: Peer, push: Push) -> Standing:
         return Standing("confirmed")
     if not peer.known.online:
         return Standing("offline", "" if peer.status else "it has not been heard from")
+    if layer and layer.id == push.id and report.unserved:
+        advice = "correct cloud_model, or start a worker with `offramp worker`"
+        return Standing("failing", f"workers {', '.join(report.unserved)}: no worker answers; {advice}")
     if layer and layer.id == push.id:
         return Standing("on trial")
     for hash, download in report.downloads.items():
@@ -38,11 +41,3 @@ def standing(peer: Peer, push: Push) -> Standing:
             return Standing("downloading", f"{amount}; {WAITS[download.waits_for]}" if download.waits_for else amount)
     pending = report.pending.get(push.target)
     return Standing("applying") if pending and pending.id == push.id else Standing("waiting", "no answer")
-
-
-def unless_unserved(canary: Standing, peer: Peer, alarms_before: Collection[str]) -> Standing:
-    """Samples for a cloud model that no worker serves only wait, so the gateway itself sees no errors."""
-    for name, problem in peer.known.alarms.items():
-        if canary.stage == "confirmed" and name.startswith("workers ") and name not in alarms_before:
-            return Standing("refused", f"it raised the alarm {name}: {problem}")
-    return canary

@@ -37,6 +37,7 @@ def _gateway(id: str, peer: Peer) -> Row:
     status, report, pipelines = peer.status, peer.known.fleet, peer.known.pipelines.values()
     share = _offload_share(peer)
     notes = {"refused": report.refused, "downloading": report.downloads, "on trial": report.on_trial}
+    notes |= {f"no worker for {model}": True for model in report.unserved}
     version = status.get("config_version")
     return {
         "gateway": id,

@@ -1,0 +1,51 @@
+"""Checks that a worker serves each cloud model that a push has newly named, even while no sample needs one."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+
+from gateway.mqtt.requests import new_token, pack_request, unpack_reply
+from gateway.process.lifetime import spawn
+
+FIRST_PROBE_S = 0.5
+LONGEST_PROBE_S = 60
+
+
+class WorkerCheck:
+    """Sends probes for the cloud models that have not answered yet, until they do or are no longer in use."""
+
+    def __init__(
+        self,
+        in_use: Callable[[], Collection[str]],
+        send: Callable[[str, bytes], None],  # a request for this model
+        timeout_s: float,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.in_use, self._send, self._timeout_s, self._on_change = in_use, send, timeout_s, on_change
+        self._awaited: dict[bytes, tuple[str, float]] = {}  # by token: the model, and when it is overdue
+
+    @property
+    def waiting(self) -> bool:
+        return any(model in self.in_use() for model, _ in self._awaited.values())
+
+    @property
+    def unserved(self) -> tuple[str, ...]:
+        overdue = {model for model, due_s in self._awaited.values() if time.monotonic() > due_s}
+        return tuple(sorted(overdue.intersection(self.in_use())))
+
+    def expect(self, model: str) -> None:
+        self._awaited[token := new_token()] = model, time.monotonic() + self._timeout_s
+        spawn(self._probe(model, token))
+
+    def receive(self, payload: bytes) -> None:
+        if self._awaited and (reply := unpack_reply(payload)) and self._awaited.pop(reply.token, None):
+            self._on_change()
+
+    async def _probe(self, model: str, token: bytes) -> None:
+        delay_s = FIRST_PROBE_S
+        while token in self._awaited and model in self.in_use():
+            self._send(model, pack_request(token))
+            await asyncio.sleep(delay_s)
+            delay_s = 1 if model not in self.unserved else min(2 * delay_s, LONGEST_PROBE_S)
+            self._on_change()
+        self._awaited.pop(token, None)
