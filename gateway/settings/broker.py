@@ -2,23 +2,19 @@
 
 import ssl
 from typing import Annotated, Literal
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from gateway.errors import UsageError
+from gateway.settings.login import ServerSettings
 from gateway.settings.policy import AllowanceSetting
-from gateway.settings.table import LocalPath, SecretPath, Table
+from gateway.settings.table import LocalPath, SecretPath
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 
 
-class BrokerSettings(Table):
-    url: SecretStr  # it may hold a password
-    username: str | None = None
-    password: SecretStr | None = None
-    password_file: SecretPath | None = None
-    ca_file: LocalPath | None = None
+class BrokerSettings(ServerSettings):
     cert_file: LocalPath | None = None
     key_file: SecretPath | None = None
     alpn: str | None = Field(None, pattern=r"^[ -~]{1,255}$")
@@ -50,19 +46,7 @@ class BrokerSettings(Table):
             raise ValueError("has TLS settings, so its url must start with mqtts://")
         if self.key_file and not self.cert_file:
             raise ValueError("has a key_file, so it needs a cert_file")
-        if (self.password or self.password_file or self._parts.password) and not (
-            self.username or self._parts.username
-        ):
-            raise ValueError("has a password, so it needs a username")
         return self
-
-    @property
-    def _parts(self) -> SplitResult:
-        return urlsplit(self.url.get_secret_value().strip())
-
-    @property
-    def host(self) -> str:
-        return self._parts.hostname or ""
 
     @property
     def port(self) -> int:
@@ -77,26 +61,10 @@ class BrokerSettings(Table):
         """Safe to show."""
         return f"{self.host}:{self.port}"
 
-    def login(self) -> tuple[str | None, str | None]:
-        username = self.username or unquote(self._parts.username or "") or None
-        if self.password_file:
-            try:
-                return username, self.password_file.read_text("utf-8-sig").rstrip("\r\n")
-            except (OSError, UnicodeError) as error:
-                cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-                raise UsageError(f"password_file: {self.password_file}: {cause}") from None
-        if self.password:
-            return username, self.password.get_secret_value()
-        return username, unquote(self._parts.password or "") or None
-
     def tls_context(self) -> ssl.SSLContext | None:
-        """It verifies the broker's certificate and host name."""
         if not self.tls:
             return None
-        try:
-            context = ssl.create_default_context(cafile=self.ca_file)
-        except OSError as error:
-            raise UsageError(f"ca_file: {self.ca_file}: {error.strerror}") from None
+        context = self.verifying_context()
         if self.cert_file:
             try:
                 context.load_cert_chain(self.cert_file, self.key_file, password="")  # never prompt

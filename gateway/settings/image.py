@@ -5,6 +5,12 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator
 
 Region = tuple[float, float, float, float]
+Polygon = tuple[tuple[float, float], ...]
+
+SHAPES_ARE = (
+    "must be a list of rectangles, [left, top, right, bottom], or polygons, [[x, y], [x, y], [x, y], ...], "
+    "in shares of the frame from 0 to 1"
+)
 
 
 def checked_region(region: Region) -> Region:
@@ -21,3 +27,30 @@ def _has_four_sides(region: object) -> object:
 
 
 RegionSetting = Annotated[Region, BeforeValidator(_has_four_sides), AfterValidator(checked_region)]
+
+
+def polygons(shapes: object) -> tuple[Polygon, ...]:
+    """Each shape is a rectangle, written as a region is, or a list of corners."""
+    if not isinstance(shapes, list | tuple):
+        raise ValueError(SHAPES_ARE)
+    return tuple(map(_polygon, shapes))
+
+
+def _polygon(shape: object) -> Polygon:
+    match shape:
+        case [int() | float() as left, int() | float() as top, int() | float() as right, int() | float() as bottom]:
+            checked_region((left, top, right, bottom))
+            return (left, top), (right, top), (right, bottom), (left, bottom)
+        case [_, _, _, *_]:
+            return tuple(map(_corner, shape))
+    raise ValueError(SHAPES_ARE)
+
+
+def _corner(corner: object) -> tuple[float, float]:
+    match corner:
+        case [int() | float() as x, int() | float() as y] if 0 <= x <= 1 and 0 <= y <= 1:
+            return x, y
+    raise ValueError(SHAPES_ARE)
+
+
+IgnoreSetting = Annotated[tuple[Polygon, ...], BeforeValidator(polygons)]

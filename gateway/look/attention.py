@@ -1,0 +1,79 @@
+"""Decides when a track is worth a look."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.look.boxes import Box
+from gateway.look.looks import Answer, Look
+from gateway.look.tracks import Track
+
+SLOW_FRAMES_S = 0.7  # between frames; from here on, a thing may well be in one frame only
+ENTERING_AT_MOST_S = 1.5
+RESTLESS = 0.02
+SMALL_AREA = 150
+BETTER_SEEN = 2.2  # times the area of its largest look
+STOPPED_AFTER_S = 3.0
+FIRST_WAIT_S = 2.0  # before a moving thing with no name gets another look; it doubles each time
+NAMED_WAIT_S = 8.0
+
+State = Literal["new", "waiting", "unsure", "thing", "background"]
+
+
+@dataclass(slots=True)
+class Attention:
+    """The looks that one track has had."""
+
+    state: State = "new"
+    looks: int = 0
+    looked_s: float = 0.0
+    looked_box: Box | None = None
+    largest_area: int = 0
+    seen_whole: bool = False
+    named: bool = False  # some look has shown a thing
+    held: Look | None = None  # a look that the cloud may not be asked about, until its answer is known to be sure
+
+    def is_due(self, track: Track, whole: bool, unrest: float, frame_gap_s: float) -> bool:
+        """`whole` is false while the track touches the edge of the region."""
+        if self.looked_box is None:
+            return _is_real(track, unrest, frame_gap_s) and (whole or _has_entered(track, frame_gap_s))
+        since_s = track.seen_s - self.looked_s
+        if self.held:
+            return self.state == "unsure" and (whole or since_s >= ENTERING_AT_MOST_S)
+        if since_s < 0.5:
+            return False
+        if track.box.area >= BETTER_SEEN * self.largest_area or (whole and not self.seen_whole and not self.named):
+            return True
+        if track.box.overlap(self.looked_box) > 0.5:
+            return False
+        if track.seen_s - track.moved_s >= STOPPED_AFTER_S:
+            return True
+        wait_s = NAMED_WAIT_S if self.named else FIRST_WAIT_S
+        return track.travelled and whole and since_s >= wait_s * 2 ** min(max(self.looks - 2, 0), 3)
+
+    def may_ask(self, frame_gap_s: float) -> bool:
+        return self.looks > 0 or frame_gap_s >= SLOW_FRAMES_S
+
+    def record(self, look: Look, box: Box, whole: bool) -> None:
+        self.state, self.held = "waiting", None if look.may_ask else look
+        self.looks, self.looked_s, self.looked_box = self.looks + 1, look.time_s, box
+        self.largest_area, self.seen_whole = max(self.largest_area, box.area), self.seen_whole or whole
+
+    def take(self, answer: Answer) -> None:
+        if not answer.sure:
+            self.state = "unsure"
+            return
+        self.state, self.held = "background" if answer.background else "thing", None
+        self.named = self.named or not answer.background
+
+
+def _is_real(track: Track, unrest: float, frame_gap_s: float) -> bool:
+    if track.travelled:
+        return True
+    if unrest > RESTLESS:
+        return False
+    return frame_gap_s >= SLOW_FRAMES_S or (track.frames >= 2 and track.box.area >= SMALL_AREA)
+
+
+def _has_entered(track: Track, frame_gap_s: float) -> bool:
+    """For a thing at the edge of the region: whether it is as well seen as it will soon be."""
+    return frame_gap_s >= SLOW_FRAMES_S or track.growth < 1.1 or track.seen_s - track.first_s >= ENTERING_AT_MOST_S
