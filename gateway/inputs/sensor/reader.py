@@ -77,7 +77,8 @@ class SensorReader(Reader):
         old = self._shape.spec
         return (
             isinstance(spec, SensorInput)
-            and (spec.channels, spec.length, spec.stride) == (old.channels, old.length, old.stride)
+            and spec.has_channels_of(old)
+            and (spec.length, spec.stride) == (old.length, old.stride)
             and math.isclose(spec.rate_hz or 0, old.rate_hz or 0, rel_tol=0.05)
         )
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.errors import BadSample
+from gateway.inputs.fields import plain_name
 from gateway.inputs.sample import Reader, Tensor
 from gateway.inputs.sensor.preview import draw_channels
 from gateway.inputs.sensor.settings import SensorSettings
@@ -64,11 +65,15 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
         """Whether the channels are known only by their order."""
         return self.channels == numbered_channels(len(self.channels))
 
+    def has_channels_of(self, other: "SensorInput") -> bool:
+        """Whether both name the same channels in the same order, as fields and columns are matched."""
+        return list(map(plain_name, self.channels)) == list(map(plain_name, other.channels))
+
     def is_laid_out_as(self, other: "SensorInput") -> bool:
         """Whether a sample's bytes mean the same to both."""
         if (self.length, len(self.channels)) != (other.length, len(other.channels)):
             return False
-        return self.numbered or other.numbered or str(self.channels).casefold() == str(other.channels).casefold()
+        return self.numbered or other.numbered or self.has_channels_of(other)
 
     def open_reader(self, settings: InputSettings) -> Reader:
         from gateway.inputs.sensor.reader import SensorReader  # which imports this module

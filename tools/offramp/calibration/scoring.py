@@ -11,7 +11,7 @@ import numpy as np
 
 from gateway.errors import BadSample, OfframpError, UsageError
 from gateway.inputs.sample import Copy
-from gateway.model.bundle import FINGERPRINT_BYTES, Bundle, fingerprint
+from gateway.model.bundle import FINGERPRINT_BYTES, Bundle
 from gateway.model.condensed import as_replied
 from gateway.model.ladder import Logits
 from gateway.model.runner import Runner
@@ -20,6 +20,7 @@ from gateway.settings.runtime import cores
 from offramp.calibration.progress import note, progress
 from offramp.calibration.scores import Indices, RungScores, Scores
 from offramp.data.example import Example
+from offramp.data.spelling import class_indices, label_key, without_wrong_guesses
 from offramp.kinds import kind_for
 
 PACKET_LIMIT_BYTES = 2_000_000  # what a gateway's uplink takes by default
@@ -59,6 +60,7 @@ class Scorer:
 
     def score(self, examples: Sequence[Example], copies: Sequence[Copy] = ()) -> ScoredData:
         """Every rung's scores, for those examples that can be read and that neither model was trained on."""
+        examples = without_wrong_guesses(examples, self._labels)
         labelled = [example for example in examples if example.label is not None] or examples
         label_indices(labelled, self._labels)  # a wrong label fails before the long wait
         unseen = [example for example in labelled if not self._was_trained_on(example)]
@@ -94,7 +96,7 @@ class Scorer:
 
     def _was_trained_on(self, example: Example) -> bool:
         try:
-            return bool(self._trained_on) and fingerprint(example.data()) in self._trained_on
+            return bool(self._trained_on) and example.is_among(self._trained_on)
         except (BadSample, OSError):
             return False  # scoring names it
 
@@ -162,12 +164,15 @@ def label_indices(examples: Sequence[Example], labels: Sequence[str]) -> Indices
     if not examples or examples[0].label is None:
         return None
     given = {example.label or "": example for example in reversed(examples)}
-    classes = {label: at for at, label in reversed(list(enumerate(labels)))}
+    classes = class_indices(labels)
     # Where the names are themselves numbers, reading an unknown one as an index would be a guess.
     by_index = not any(label.isdecimal() and int(label) != at for at, label in enumerate(labels))
     for label, example in given.items():
-        if label not in classes and by_index and label.isdecimal() and int(label) < len(labels):
-            classes[label] = int(label)
+        key = label_key(label)
+        if key in classes:
+            classes.setdefault(label, classes[key])
+        elif by_index and key.isdecimal() and int(key) < len(labels):
+            classes[label] = int(key)
         if label not in classes:
             close = difflib.get_close_matches(label.lower(), labels, 1)
             known = ", ".join(labels[:8]) + (", ..." if len(labels) > 8 else "")

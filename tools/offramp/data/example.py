@@ -1,10 +1,12 @@
 """One entry of DATA."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
 from gateway.errors import BadSample
+from gateway.model.bundle import fingerprint
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,9 @@ class Example:
     address: str | None = None
     midstream: bool = False
     fault: str | None = None  # why a gateway would refuse it before decoding it
+    label_is_guess: bool = False  # the label is from a path, which may name a place or a day instead
+    # Where different samples can have equal bytes, as single readings do, this tells them apart.
+    context: bytes = b""
 
     def __post_init__(self) -> None:
         if self.label:  # a Mac spells the accents in a folder's name otherwise than a keyboard does
@@ -29,3 +34,8 @@ class Example:
         if self.fault:
             raise BadSample(self.fault)
         return self.file.read_bytes() if self.content is None else self.content
+
+    def is_among(self, fingerprints: Container[bytes]) -> bool:
+        """Whether a model with these fingerprints was trained on it. Bundles from 0.1.0 have them with no context."""
+        data = self.data()
+        return any(fingerprint(data + context) in fingerprints for context in {b"", self.context})

@@ -23,7 +23,7 @@ def all_kinds() -> list[Kind]:
 
 
 def kind_for(spec: Input) -> Kind:
-    return kind_named(str(spec.__struct_config__.tag))
+    return kind_named(spec.kind)
 
 
 def read_data(path: Path, spec: Input) -> list[Example]:

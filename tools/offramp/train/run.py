@@ -1,7 +1,7 @@
 """From DATA to a calibrated bundle, top to bottom."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -20,14 +20,15 @@ from offramp.calibration.plans import MIN_SAMPLES
 from offramp.calibration.progress import note
 from offramp.calibration.scoring import label_indices
 from offramp.data.example import Example
+from offramp.data.spelling import one_spelling, without_wrong_guesses
 from offramp.export.torch_rung import export_rung
 from offramp.kinds import kind_for, kind_named
 from offramp.train.checkpoint import Checkpoint
 from offramp.train.loop import UNLABELLED, Lessons, fit
 from offramp.train.network import Network
 from offramp.train.recipe import Options
-from offramp.train.samples import Samples, decode, teach
-from offramp.train.split import hold_out
+from offramp.train.samples import decode, teach
+from offramp.train.split import hold_out, hold_out_missing
 
 # With fewer labels than this, agreement with the teacher on unlabelled samples is the better guide to thresholds.
 ENOUGH_LABELS = 500
@@ -45,7 +46,7 @@ def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> 
     samples = decode(_usable(recipe.examples, teacher), recipe.input, output.parent)
     labels, classes = _classes(samples.examples, teacher)
     groups = recipe.groups(samples.examples, samples.tensors)
-    rows, held = _split(groups, samples, classes, teacher, options.hold_out)
+    groups, rows, held = _split(groups, samples.examples, classes, labels, teacher, options.hold_out)
     note(f"{len(labels)} classes: {len(rows):,} samples to train on, and {len(held):,} held out for calibration.")
 
     torch.manual_seed(options.seed)
@@ -73,11 +74,12 @@ def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> 
 
 
 def _usable(examples: Sequence[Example], teacher: Bundle | None) -> Sequence[Example]:
+    examples = without_wrong_guesses(examples, teacher.manifest.labels) if teacher else one_spelling(examples)
     labelled = [example for example in examples if example.label is not None]
     if teacher or len(labelled) == len(examples):
         return examples
     if not labelled:
-        raise OfframpError("no sample has a label; lay DATA out as docs/training.md shows, or give --teacher")
+        raise OfframpError("no sample has a label; put each class in a folder with its name, or give --teacher")
     first = next(example for example in examples if example.label is None)
     note(f"Skipped {len(examples) - len(labelled):,} with no label, such as {first.file}; --teacher would use them.")
     return labelled
@@ -101,22 +103,42 @@ def _classes(examples: Sequence[Example], teacher: Bundle | None) -> tuple[tuple
 
 
 def _split(
-    groups: Sequence[Hashable], samples: Samples, classes: NDArray[np.int64], teacher: Bundle | None, share: float
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    groups: Sequence[Hashable],
+    examples: Sequence[Example],
+    classes: NDArray[np.int64],
+    labels: Sequence[str],
+    teacher: Bundle | None,
+    share: float,
+) -> tuple[Sequence[Hashable], NDArray[np.intp], NDArray[np.intp]]:
+    """Each sample's group, the rows to train on, and the rows that are held out."""
     labelled = classes != UNLABELLED
     eligible = labelled | (labelled.sum() < min(ENOUGH_LABELS, (~labelled).sum()))
     known = teacher.trained_on if teacher else b""
     marks = {known[at : at + FINGERPRINT_BYTES] for at in range(0, len(known), FINGERPRINT_BYTES)}
-    taught = np.array([mark in marks for mark in samples.fingerprints])
-    held = hold_out([key if able else None for key, able in zip(groups, eligible, strict=True)], classes, taught, share)
+    taught = np.array([bool(marks) and example.is_among(marks) for example in examples])
+    candidates = [key if able else None for key, able in zip(groups, eligible, strict=True)]
+    held = hold_out(candidates, classes, taught, share)
+    candidates, held, cut = hold_out_missing(candidates, classes, taught, held, share)
+    groups = [new if able else old for new, old, able in zip(candidates, groups, eligible, strict=True)]
     if (fresh := (held & ~taught).sum()) < MIN_SAMPLES:
-        cause = "that the teacher was not trained on" if taught.any() else "without splitting a group or a burst"
+        cause = " that the teacher was not trained on" if taught.any() else ""
         raise OfframpError(
-            f"calibration needs {MIN_SAMPLES} samples, and only {fresh} can be held out {cause}; "
+            f"calibration needs {MIN_SAMPLES} samples, and only {fresh} can be held out{cause}; "
             "add samples from other times, places or people, or raise --hold-out"
         )
+
+    def names(indices: Iterable[int]) -> str:
+        return ", ".join("unlabelled samples" if at == UNLABELLED else labels[at] for at in indices)[:300]
+
+    if cut:
+        note(
+            f"No whole group can be spared for {names(cut)}, so the last samples of each are held out. "
+            "Expect lower accuracy at new places or times than the figures below show."
+        )
+    if untested := np.setdiff1d(classes[labelled], classes[held & ~taught]).tolist():
+        note(f"No sample can be held out for {names(untested)}, so the figures below leave them out; add samples.")
     barred = {None} | set(compress(groups, held))
-    return np.flatnonzero([group not in barred for group in groups]), np.flatnonzero(held)
+    return groups, np.flatnonzero([group not in barred for group in groups]), np.flatnonzero(held)
 
 
 class _Rung(torch.nn.Module):

@@ -40,7 +40,7 @@ def decode(examples: Sequence[Example], spec: Input, folder: Path) -> Samples:
             else:
                 file.write(tensor.astype(blank.dtype, copy=False).tobytes())
                 readable.append(example)
-                fingerprints.append(fingerprint(data))
+                fingerprints.append(fingerprint(data + example.context))
             advance(1)
         if not readable:
             raise OfframpError("there is no sample that can be read; see docs/training.md for the layout of DATA")

@@ -1,5 +1,6 @@
 """Which samples are held out for calibration."""
 
+import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -30,7 +31,7 @@ def hold_out(groups: Sequence[Hashable], classes: NDArray[np.int64], taught: Mas
     ordered = [rows for rows in ordered if not taught[rows].all()]
     ordered.sort(key=lambda rows: bool(taught[rows].any()))
     held, counts = np.zeros(len(classes), bool), np.zeros_like(totals)
-    spare = []
+    most, spare = 0.55 * totals.sum(), []  # about half
     for rows in ordered:
         present, added = np.unique(classes[rows], return_counts=True)
         if (counts[present] + added >= totals[present]).any():
@@ -40,6 +41,37 @@ def hold_out(groups: Sequence[Hashable], classes: NDArray[np.int64], taught: Mas
         if (np.abs(gap - added) / wanted[present]).sum() < (np.abs(gap) / wanted[present]).sum():
             held[rows] = True
             counts[present] += added
-    if spare and not held.any():
-        held[min(spare, key=len)] = True
+    # Where a class's groups are all larger than its share, it gives up the smallest.
+    for rows in sorted(spare, key=len):
+        present, added = np.unique(classes[rows], return_counts=True)
+        leaves_enough = (counts[present] + added < totals[present]).all() and counts.sum() + len(rows) <= most
+        if leaves_enough and not counts[present].all():
+            held[rows] = True
+            counts[present] += added
     return held
+
+
+def hold_out_missing(
+    groups: Sequence[Hashable], classes: NDArray[np.int64], taught: Mask, held: Mask, share: float
+) -> tuple[list[Hashable], Mask, list[int]]:
+    """For each class that no whole group could be held out for, hold out its last samples.
+
+    Returns the new groups, the new mask, and those classes. The sample before the cut is on neither side, because
+    it may overlap the next.
+    """
+    groups, held, cut = list(groups), held.copy(), []
+    usable = np.array([group is not None for group in groups])
+    for missing in np.setdiff1d(classes[usable], classes[held & ~taught]).tolist():
+        rows = np.flatnonzero(usable & ~held & (classes == missing))
+        count = min(math.ceil(min(share, ENOUGH_HELD_OUT / len(classes)) * len(rows)), len(rows) - 1)
+        last = rows[~taught[rows]][::-1][:count]
+        if not len(last):
+            continue
+        before = rows[rows < last.min()]
+        if len(before) > FEWEST_HELD_OUT:
+            groups[before[-1]] = None
+        for row in last:
+            groups[row] = ("last", missing)
+        held[last] = True
+        cut.append(missing)
+    return groups, held, cut

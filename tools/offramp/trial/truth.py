@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.errors import OfframpError
-from gateway.inputs.fields import plain_name
+from offramp.data.spelling import label_key
 from offramp.data.table import Table, read_table
 from offramp.trial.record import Seen, Trial
 
@@ -42,8 +42,8 @@ def read_truth(path: Path | None, trial: Trial) -> Truth:
         if seen.model.model not in spellings:
             spellings[seen.model.model] = _spellings(seen.model.manifest.labels)
         known = spellings[seen.model.model]
-        truth.labels[id(seen)] = known.get(label) or known.get(plain_name(label)) or label
-        if label not in known and plain_name(label) not in known:
+        truth.labels[id(seen)] = known.get(label) or known.get(label_key(label)) or label
+        if label not in known and label_key(label) not in known:
             strange.add(label)
     if not used:
         example = next((seen.device if key in ("device", "mac") else seen.id for seen in trial.samples), None)
@@ -64,7 +64,7 @@ def _given(table: Table, key: str, scopes: list[str], notes: list[str]) -> dict[
     for row, (source, label, name, *places) in enumerate(columns):
         if not label or source.startswith(MODEL_LABELLED):
             continue
-        if plain_name(earlier := given.setdefault((_name(key, name), *places), label)) != plain_name(label):
+        if label_key(earlier := given.setdefault((_name(key, name), *places), label)) != label_key(label):
             raise table.fault(row, f'{name} is "{label}" here and "{earlier}" above; keep one, or add a "topic" column')
     advice = "a model's labels are not the truth; clear labelled_by in each row that you have checked"
     if modelled := sum(source.startswith(MODEL_LABELLED) for source in by):
@@ -80,5 +80,5 @@ def _name(key: str, text: str) -> str:
 
 def _spellings(labels: tuple[str, ...]) -> dict[str, str]:
     """A class may be given by its index, or by its name in any letter case."""
-    loose = {str(at): label for at, label in enumerate(labels)} | {plain_name(label): label for label in labels}
+    loose = {str(at): label for at, label in enumerate(labels)} | {label_key(label): label for label in labels}
     return loose | {label: label for label in labels}

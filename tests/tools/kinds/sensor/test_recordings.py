@@ -6,7 +6,7 @@ import torch
 
 from gateway.errors import OfframpError
 from gateway.inputs.sensor.spec import SensorInput, numbered_channels
-from offramp.kinds import read_data
+from offramp.kinds import kind_for, read_data
 from offramp.kinds.sensor.data import read_recording, read_rows
 from offramp.kinds.sensor.measure import axes
 from offramp.kinds.sensor.recipe import recipe
@@ -139,3 +139,17 @@ def test_each_network_learns_and_exports(tmp_path, network, window):
         optimizer.step()
     assert (model.eval()(torch.tensor(tensors))[-1].argmax(1) == classes).float().mean() > 0.95
     assert len(export(model, plan.input, tensors[:4], "m", ("a", "b")).graphs) >= 2
+
+
+def test_a_cloud_model_may_spell_the_channels_as_a_column_may():
+    kind = kind_for(SPEC)
+    assert kind.cloud_mismatch("a", SPEC, "b", SensorInput(("Acc X", "acc-y", "ACC_Z"), 16)) is None
+    assert "--teacher" in kind.cloud_mismatch("a", SPEC, "b", SensorInput(("acc_y", "acc_x", "acc_z"), 16))
+
+
+def test_a_class_with_no_file_to_spare_is_held_out_by_time_and_the_others_by_file(tmp_path):
+    for n, label in enumerate(["idle"] * 2 + ["busy"] * 3):
+        recording(tmp_path / f"{n}.csv", n, labels=(label,))
+    plan = planned(tmp_path)
+    keys = set(zip((e.label for e in plan.examples), plan.groups(plan.examples, None), strict=True))
+    assert sorted(label for label, key in keys if key) == ["busy"] * 3 + ["idle"] * 5

@@ -16,6 +16,7 @@ from gateway.inputs.flow.sources import PIECE_BYTES, read_pieces
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.sample import Message, Refusal, Sample
 from offramp.data.example import Example
+from offramp.data.spelling import label_key
 from offramp.data.table import read_table
 
 # A type with fewer captures than this has each cut into as many stretches, so that some can be held out.
@@ -79,6 +80,7 @@ def read_captures(folder: Path, spec: FlowInput) -> list[Example]:
     examples: list[Example] = []
     for file in capture_files(folder):
         label = file.relative_to(folder).parts[0]
+        label = next((name for name in devices if label_key(name) == label_key(label)), label)
         if file.parent != folder and label not in devices:
             raise OfframpError(f'{folder / "devices.csv"}: no row has the label "{label}"; add one for its folder')
         labels = defaultdict(list)
@@ -122,6 +124,7 @@ def read_devices(folder: Path) -> dict[str, set[bytes]]:
         raise OfframpError(f"{folder}: flow DATA is a folder with captures and a devices.csv, with columns label,mac")
     table = read_table(path, ("label", "mac"))
     devices: dict[str, set[bytes]] = {}
+    spellings: dict[str, str] = {}
     for row, (label, mac) in enumerate(zip(table.text("label"), table.text("mac"), strict=True)):
         parts = re.split("[:-]", mac)
         digits = "".join(part.zfill(2) for part in parts) if len(parts) == 6 else re.sub(r"[\s.:-]", "", mac)
@@ -129,7 +132,7 @@ def read_devices(folder: Path) -> dict[str, set[bytes]]:
             raise table.fault(row, f'"{mac[:40]}" is not a MAC address, such as 00:17:88:24:76:ff')
         if not label:
             raise table.fault(row, "the label is empty")
-        devices.setdefault(label, set()).add(bytes.fromhex(digits))
+        devices.setdefault(spellings.setdefault(label_key(label), label), set()).add(bytes.fromhex(digits))
     return devices
 
 

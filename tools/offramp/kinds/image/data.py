@@ -8,6 +8,7 @@ from gateway.errors import OfframpError
 from gateway.inputs.image.frame import SIGNATURE_BYTES, is_image
 from offramp.data.example import Example
 from offramp.data.files import files_under
+from offramp.data.spelling import label_key
 from offramp.data.table import Table, read_table
 
 MAX_FILE_BYTES = 128_000_000
@@ -73,7 +74,8 @@ def _listed(listing: Path) -> list[Example]:
         if not name:
             raise table.fault(row, "no file is named")
         example = Example(listing.parent / name.replace("\\", "/"), label or None, group or None, weight)
-        if (earlier := examples.setdefault(example.file, example)).label != example.label:
+        earlier = examples.setdefault(example.file, example)
+        if label_key(earlier.label or "") != label_key(label):
             raise table.fault(row, f'{name} is "{label}" here and "{earlier.label or ""}" above; keep one')
     return list(examples.values())
 

@@ -1,9 +1,9 @@
 """Sensor DATA: CSV files with a column for each channel, cut into windows as a gateway would cut them."""
 
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -18,6 +18,7 @@ from gateway.inputs.sensor.values import no_reading
 from gateway.inputs.sensor.windows import Stream, Windowing
 from offramp.data.example import Example
 from offramp.data.files import DECISIONS_FILE
+from offramp.data.spelling import label_key, one_spelling
 from offramp.data.table import THOUSANDS_MARK, Table, read_blocks
 
 SUFFIXES = (".csv", ".tsv")
@@ -143,16 +144,7 @@ def labelled_windows(files: Iterable[Iterable[Block]], spec: SensorInput, path: 
         raise OfframpError(faults[0] if faults else short)
     for fault in faults:
         click.echo(f"skipped {fault}", err=True)
-    return _one_spelling(examples)
-
-
-def _one_spelling(examples: list[Example]) -> list[Example]:
-    """`Walking` and `walking` are one class, under the commoner spelling."""
-    spellings = Counter(example.label for example in examples if example.label)
-    usual = {plain_name(label): label for label, _ in reversed(spellings.most_common())}
-    if len(usual) == len(spellings):
-        return examples
-    return [replace(example, label=example.label and usual[plain_name(example.label)]) for example in examples]
+    return one_spelling(examples)
 
 
 def _windows(blocks: Iterable[Block], spec: SensorInput, by_label: bool) -> Iterator[Example]:
@@ -173,7 +165,7 @@ def _windows(blocks: Iterable[Block], spec: SensorInput, by_label: bool) -> Iter
             label = None
             if labels is not None:
                 label = labels[at]
-                if label != last_labels.get(group) and plain_name(label) != plain_name(last_labels.get(group, "")):
+                if label != last_labels.get(group) and label_key(label) != label_key(last_labels.get(group, "")):
                     stream.restart()
                 last_labels[group] = label
                 if not label:

@@ -1,9 +1,10 @@
 """The recipe for sensor windows."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -20,6 +21,7 @@ from offramp.train.recipe import Options, Recipe, Schedule
 SHORTEST_WAVEFORM, SHORTEST_SPECTRAL_BY_DEFAULT = 16, 512  # readings
 WINDOWS_SEEN = 200_000  # in all, within the bounds on epochs
 TIME_BLOCKS = 5
+LARGEST_SPARE_FILE = 0.4  # of a class: training would miss a larger file too much
 TILT_DEGREES = 6  # no two people, or fitters, place a sensor alike
 STRETCH, SHIFT, GAIN = 0.12, 0.1, 0.15
 
@@ -42,7 +44,7 @@ def recipe(options: Options, window: int | None = None) -> Recipe:
         schedule=Schedule(epochs=epochs, min_steps=400, learning_rate=5e-3),
         # Stretching time would move the very frequencies that a spectrum is for.
         augment=partial(varied, axes=axes(spec.channels)) if name.startswith("waveform") else lambda batch: batch,
-        groups=partial(kept_together, length=spec.length),
+        groups=partial(kept_together, length=spec.length, share=options.hold_out),
     )
 
 
@@ -67,24 +69,35 @@ def _read(options: Options, chosen_window: int | None) -> tuple[SensorInput, lis
     return with_units(spec, examples), examples
 
 
-def kept_together(examples: Sequence[Example], _tensors: Tensor, length: int) -> Sequence[Hashable]:
-    """By group, else by file, else by time: the first that leaves most classes on both sides of the split."""
-    by_file: list[Hashable] = [example.file for example in examples]
-    by_group: list[Hashable] = [example.group or example.file for example in examples]
-    for what, keys in (("group", by_group), ("file", by_file)):
-        if (what == "file" or any(example.group for example in examples)) and _can_split(examples, keys):
-            note(f"holding out by {what}")
-            return keys
-    note("holding out by time, as no whole group or file can be spared; expect less on new people or machines")
-    return _by_time(examples, length)
+def kept_together(examples: Sequence[Example], _tensors: Tensor, length: int, share: float) -> Sequence[Hashable]:
+    """Each class is split by group if it has several, else by file if one can be spared, and else by time."""
+    files: dict[str | None, Counter[Path]] = defaultdict(Counter)
+    groups: dict[str | None, set[Hashable]] = defaultdict(set)
+    for example in examples:
+        files[example.label][example.file] += 1
+        groups[example.label].add(example.group or example.file)
+    named = {example.label for example in examples if example.group}
 
+    def split_of(label: str | None) -> str:
+        if label in named and len(groups[label]) > 1:
+            return "group"
+        most = max(share, LARGEST_SPARE_FILE) * files[label].total()
+        # A file with every class is a whole session, and so the fairest test.
+        spare = (
+            count <= most or all(file in other for other in files.values()) for file, count in files[label].items()
+        )
+        return "file" if len(files[label]) > 1 and any(spare) else "time"
 
-def _can_split(examples: Sequence[Example], keys: Sequence[Hashable]) -> bool:
-    places: dict[str | None, set[Hashable]] = defaultdict(set)
-    for example, key in zip(examples, keys, strict=True):
-        places[example.label].add(key)
-    needed = {key for found in places.values() if len(found) == 1 for key in found}
-    return 2 * sum(bool(found - needed) for found in places.values()) > len(places)
+    splits = {label: split_of(label) for label in files}
+    for split in dict.fromkeys(splits.values()):
+        which = ", ".join(str(label) for label in splits if splits[label] == split)[:300]
+        why = ", as no group or file can be spared; expect lower accuracy on new people or machines" * (split == "time")
+        note(f"Holding out {which if len(set(splits.values())) > 1 else 'every class'} by {split}{why}.")
+    keys = _by_time(examples, length)
+    for at, example in enumerate(examples):
+        if (split := splits[example.label]) != "time":
+            keys[at] = example.group if split == "group" and example.group else example.file
+    return keys
 
 
 def _by_time(examples: Sequence[Example], length: int) -> list[Hashable]:

@@ -16,7 +16,7 @@ def write_windows(folder: Path, kept: list[Exported], population: Sequence[Seen]
 
     def fits(seen: Seen) -> bool:
         its = seen.model.manifest.input
-        return isinstance(its, SensorInput) and (its.channels, its.length) == (spec.channels, spec.length)
+        return isinstance(its, SensorInput) and its.has_channels_of(spec) and its.length == spec.length
 
     kept = [each for each in kept if fits(each.seen) and each.seen.data()]
     assign_groups(kept)
