@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from gateway.mqtt.client import Client
 from gateway.policy.budget import Budget, SavedBudget, traffic_bytes, wire_bytes
+from gateway.policy.ledger import CLOCK_JUMP_S
 from gateway.process.alarms import Alarms
 from gateway.process.state import StateFolder
 from gateway.settings.broker import UplinkSettings
@@ -14,7 +15,6 @@ from gateway.settings.broker import UplinkSettings
 # The disk is told of this much more than was spent, so a crash can waste a little of the budget but never refill it.
 SAVED_AHEAD_SHARE = 0.005
 SAVED_EVERY_S = 900
-CLOCK_JUMP_S = 60  # saved at once, or the next start would take it for time that the gateway was off
 EXCHANGE_BYTES = 450  # a request's topic and header, its reply, and both acknowledgements
 EXCHANGE_TRANSFERS = 4
 
@@ -84,6 +84,7 @@ class Account:
         async with self._saving:
             ahead_bytes = self._saved_bytes - self.budget.ledger.spent_bytes - self._unconfirmed_bytes
             age_s = time.monotonic() - self._saved_s
+            # A jump is saved at once, or the next start would take it for time that the gateway was off.
             jumped = abs(self._budget.ledger.wall_s - self._saved_wall_s - age_s) > CLOCK_JUMP_S
             if not 0 <= ahead_bytes <= 2 * self._margin_bytes or age_s > SAVED_EVERY_S or jumped:
                 await self._save(self._unconfirmed_bytes + self._margin_bytes)

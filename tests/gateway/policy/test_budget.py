@@ -100,3 +100,36 @@ def test_another_period_begins_at_once(text, spent, left_s):
     settings = UplinkSettings(url="mqtt://cloud", budget=text)
     ledger = Budget(settings, MIDNIGHT_S + DAY_S / 2, spent_at_noon().saved()).ledger
     assert (ledger.spent_bytes, ledger.left_s) == (spent, left_s)
+
+
+NOON_S = MIDNIGHT_S + DAY_S / 2
+
+
+@pytest.mark.parametrize("boots_at_s", [NOON_S, NOON_S - 1800, 0])
+@pytest.mark.parametrize(("off_s", "spent"), [(3 * DAY_S, 1000), (3600, 9e7 + 1000)])
+def test_time_that_a_board_was_off_counts_once_its_clock_is_set(boots_at_s, off_s, spent):
+    budget = Budget(SETTINGS, boots_at_s, spent_at_noon().saved())
+    budget.spend(1000)
+    budget.advance(1, NOON_S + off_s + 1)
+    assert (budget.ledger.spent_bytes, budget.ledger.left_s) == (
+        spent,
+        pytest.approx((DAY_S / 2 - off_s) % DAY_S, abs=2),
+    )
+    budget.spend(5e6)
+    budget.advance(1, NOON_S + 9 * DAY_S)  # only the first setting of the clock can be an absence
+    assert budget.ledger.spent_bytes == spent + 5e6
+
+
+@pytest.mark.parametrize("restarts", [True, False])
+def test_a_clock_that_was_behind_refills_nothing_when_it_is_put_right(restarts):
+    budget = Budget(SETTINGS, NOON_S - 3 * DAY_S, spent_at_noon().saved())
+    budget = Budget(SETTINGS, NOON_S - 3 * DAY_S + 100, budget.saved())
+    if restarts:
+        budget = Budget(SETTINGS, NOON_S + 200, budget.saved())
+    budget.advance(1, NOON_S + 201)
+    assert (budget.ledger.spent_bytes, budget.ledger.left_s) == (9e7, DAY_S / 2 - 201)
+
+
+def test_a_clock_that_stays_behind_still_counts_time_that_the_gateway_is_off():
+    behind = Budget(SETTINGS, NOON_S - 300 * DAY_S, spent_at_noon().saved())
+    assert Budget(SETTINGS, NOON_S - 299 * DAY_S, behind.saved()).ledger.spent_bytes == 0
