@@ -89,9 +89,11 @@ class Client:
         self._alarms.set(self.name, None)
         self._alarms.set(f"{self.name} id", None)
 
-    def publish(self, topic: str, payload: bytes, retain: bool = False) -> asyncio.Future[Receipt]:
+    def publish(
+        self, topic: str, payload: bytes, retain: bool = False, id: str | None = None
+    ) -> asyncio.Future[Receipt]:
         """At QoS 1, in order within a topic. Cancelling the receipt withdraws a message that is not on its way yet."""
-        publication = Publication(topic, payload, retain, asyncio.get_running_loop().create_future())
+        publication = Publication(topic, payload, retain, asyncio.get_running_loop().create_future(), id)
         self._outgoing.put(publication)
         self._send()
         return publication.receipt
@@ -225,7 +227,9 @@ class Client:
                 return
             else:
                 try:
-                    packet_id = connection.publish(publication.topic, publication.payload, publication.retain)
+                    packet_id = connection.publish(
+                        publication.topic, publication.payload, publication.retain, publication.id
+                    )
                 except ValueError:
                     self._outgoing.skip(Receipt("MQTT does not allow its topic"))
                 else:

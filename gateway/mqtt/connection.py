@@ -149,9 +149,13 @@ class Connection(asyncio.Protocol):
         self._write(PINGREQ)
         await self._answer("bytes")
 
-    def publish(self, topic: str, payload: bytes, retain: bool) -> int:
-        """At QoS 1. Returns the packet id that the PUBACK will carry."""
-        return self._engine.publish(topic, payload, 1, retain).mid
+    def publish(self, topic: str, payload: bytes, retain: bool, id: str | None = None, qos: int = 1) -> int:
+        """Returns the packet id that the PUBACK will carry. Only MQTT 5 can carry a sample's `id`."""
+        properties = None
+        if id and self._version_5:
+            properties = Properties(PacketTypes.PUBLISH)
+            properties.UserProperty = ("id", id)
+        return self._engine.publish(topic, payload, qos, retain, properties).mid
 
     def release(self) -> None:
         while self._unacknowledged and self._unacknowledged[0].done and not self.closed.done():

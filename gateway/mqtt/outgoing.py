@@ -24,6 +24,7 @@ class Publication:
     payload: bytes
     retain: bool
     receipt: asyncio.Future[Receipt]
+    id: str | None = None
     hang_ups: int = 0
 
     def settle(self, receipt: Receipt) -> None:

@@ -10,7 +10,7 @@ import pytest
 from gateway.settings.daemon import GatewaySettings
 from gateway.settings.load import load_settings
 from rig.models import DOOR, GREY, frame
-from rig.site import ROOT, offramp, patched, wait_for
+from rig.site import OFFRAMP, ROOT, offramp, patched, wait_for
 from rig.standins import AwsIot, OldBroker, ScriptedWorker, noise
 
 pytestmark = pytest.mark.usefixtures("bundles")
@@ -166,7 +166,7 @@ def test_replay_and_check_say_that_the_acl_refuses_their_messages(site, guarded)
 def test_replay_says_in_one_line_why_the_broker_hung_up(site):
     broker = site.broker("allow_anonymous true\nmax_packet_size 5000")
     (site.folder / "large.png").write_bytes(noise(9000))
-    command = [*patched("import offramp.broker as b; b.TIMEOUT_S = 2"), "replay", site.folder / "large.png"]
+    command = [*OFFRAMP, "replay", site.folder / "large.png"]
     replay = subprocess.run([*command, "--topic", CAMERA, "--broker", broker.url], capture_output=True, check=False)
     (line,) = replay.stderr.splitlines()
     assert b"the broker ended the connection" in line
@@ -189,3 +189,15 @@ def test_each_example_that_trusts_user_names_also_asks_for_passwords():
 
     assert {"authentication = [", "mechanism = password_based", "no_match = deny"} <= set(settings("emqx/emqx.conf"))
     assert "allow_anonymous false" in settings("mosquitto.conf")
+
+
+@pytest.mark.parametrize("qos", [0, 1])
+def test_replay_delivers_large_frames_with_their_ids(site, qos):
+    broker = site.recommended_broker()
+    probe = site.probe(broker, CAMERA)
+    (data := site.folder / "data").mkdir()
+    (data / "large.png").write_bytes(noise(2_500_000)), (data / "small.png").write_bytes(GREY)
+    assert offramp("replay", data, "--topic", CAMERA, "--qos", qos, "--broker", broker.url).returncode == 0
+    wait_for(lambda: len(probe.messages) == 2)
+    sent = {(message.qos, dict(message.properties.UserProperty)["id"]) for message in probe.messages}
+    assert sent == {(qos, "large.png"), (qos, "small.png")}

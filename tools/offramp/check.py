@@ -1,25 +1,24 @@
 """Tries what a config file names, without disturbing a daemon that runs on it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-
-import aiomqtt
 
 from cloud_worker.models import load_models
 from gateway.errors import OfframpError, UsageError
 from gateway.fleet.keys import trusted_keys
 from gateway.model.classifier import load_classifier
 from gateway.model.route import Route
+from gateway.mqtt.connection import Delivery
 from gateway.mqtt.requests import Reply, new_token, pack_request, unpack_reply
 from gateway.mqtt.topics import Topics
 from gateway.process.logs import configure_logs
 from gateway.settings.broker import BrokerSettings
 from gateway.settings.daemon import GatewaySettings, WorkerSettings
 from gateway.settings.load import errors_at, load_settings, read_toml
-from offramp.broker import connect, subscribe
+from offramp.channel import open_channel
 from offramp.losses import losses, shortcomings
 
 WORKER_PATIENCE_S = 5
@@ -79,25 +78,29 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
             yield await _ask_a_worker(settings, route)
 
 
-async def _reach(table: str, broker: BrokerSettings, filters: Iterable[str]) -> Finding:
+async def _reach(table: str, broker: BrokerSettings, filters: Sequence[str]) -> Finding:
     try:
-        async with connect(broker) as client:
-            await subscribe(client, *filters)
-    except UsageError as error:
-        raise UsageError(f"{table}.{error}") from None
+        async with open_channel(broker, filters):
+            return Finding("ok", table, f"{broker.address} takes the connection")
+    except UsageError:
+        raise
     except OfframpError as error:
         return Finding("failed", table, str(error))
-    return Finding("ok", table, f"{broker.address} takes the connection")
 
 
 async def _ask_a_worker(settings: GatewaySettings, route: Route) -> Finding:
     topics, token, subject = Topics(settings.root), new_token(), f"cloud model {route.model}"
     request = topics.request(route.model, settings.id)
+    answer: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+
+    def listen(delivery: Delivery) -> None:
+        if (reply := unpack_reply(delivery.payload)) and reply.token == token and not answer.done():
+            answer.set_result(reply)
+
     try:
-        async with connect(settings.uplink) as client:
-            await subscribe(client, topics.reply(settings.id))
-            await client.send(request, pack_request(token))
-            reply = await asyncio.wait_for(_reply_to(token, client), WORKER_PATIENCE_S)
+        async with open_channel(settings.uplink, [topics.reply(settings.id)], listen) as channel:
+            await channel.publish(request, pack_request(token), retain=False)
+            reply = await asyncio.wait_for(answer, WORKER_PATIENCE_S)
     except asyncio.TimeoutError:
         return Finding("failed", subject, f"no worker answers on {request}; start one with `offramp worker`")
     except OfframpError as error:
@@ -105,10 +108,3 @@ async def _ask_a_worker(settings: GatewaySettings, route: Route) -> Finding:
     if problem := route.mismatch(reply):
         return Finding("warning" if reply.labels_hash == route.labels_hash else "failed", subject, problem)
     return Finding("ok", subject, f"a worker answers with {route.model}@{reply.model_hash[:8]}")
-
-
-async def _reply_to(token: bytes, client: aiomqtt.Client) -> Reply:
-    while True:
-        reply = unpack_reply((await anext(client.messages)).payload)
-        if reply and reply.token == token:
-            return reply

@@ -16,7 +16,7 @@ from gateway.mqtt.connection import Delivery
 from gateway.mqtt.topics import Topics
 from gateway.process.lifetime import until
 from gateway.settings.daemon import Brokers
-from offramp.fleet.channel import Channel, open_channel
+from offramp.channel import Channel, open_channel
 from offramp.fleet.index import Index, unpack_index
 
 ECHO_PATIENCE_S = 10

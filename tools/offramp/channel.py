@@ -1,7 +1,4 @@
-"""The operator's connection to the fleet's broker.
-
-It is the daemons' client and not aiomqtt, which neither reconnects nor tells when the broker refuses a message.
-"""
+"""A connection for commands that must know when the broker refuses a message. It uses the daemons' own client."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
@@ -19,9 +16,12 @@ from offramp.broker import tool_id
 CONNECT_PATIENCE_S = 25
 PUBLISH_PATIENCE_S = 60
 MOST_UNCONFIRMED = 32
+REFUSED = "the broker refused it: "
 
 
 class Channel:
+    """Publishes and waits for the broker's answer, and keeps the latest message on each subscribed topic."""
+
     def __init__(self, client: Client, listener: Callable[[Delivery], None]) -> None:
         self.client = client
         self.latest: dict[str, bytes] = {}  # by topic
@@ -29,7 +29,7 @@ class Channel:
         client.on_messages = self._receive
 
     async def publish(self, topic: str, payload: bytes, retain: bool = True) -> None:
-        await self._confirmed(topic, self.client.publish(topic, payload, retain))
+        await self.confirmed(topic, self.client.publish(topic, payload, retain))
 
     async def retain_all(self, messages: Iterable[tuple[str, bytes]]) -> None:
         """Several at a time, and drawn from `messages` only as the broker takes them."""
@@ -37,15 +37,15 @@ class Channel:
         for topic, payload in messages:
             unconfirmed.append((topic, self.client.publish(topic, payload, retain=True)))
             if len(unconfirmed) == MOST_UNCONFIRMED:
-                await self._confirmed(*unconfirmed.pop(0))
+                await self.confirmed(*unconfirmed.pop(0))
         for each in unconfirmed:
-            await self._confirmed(*each)
+            await self.confirmed(*each)
 
-    async def _confirmed(self, topic: str, receipt: asyncio.Future[Receipt]) -> None:
+    async def confirmed(self, topic: str, receipt: asyncio.Future[Receipt]) -> None:
         if not await wait(receipt, PUBLISH_PATIENCE_S):
             raise OfframpError(f"{self.client.broker.address}: the broker did not confirm a message on {topic}")
         if refusal := receipt.result().refusal:
-            raise OfframpError(f"{topic}: {refusal}")
+            raise OfframpError(f"the broker refused a message to {topic}: {refusal.removeprefix(REFUSED)}")
 
     def _receive(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
@@ -56,7 +56,7 @@ class Channel:
 
 @asynccontextmanager
 async def open_channel(
-    broker: BrokerSettings, filters: Sequence[str], listener: Callable[[Delivery], None]
+    broker: BrokerSettings, filters: Sequence[str] = (), listener: Callable[[Delivery], None] = lambda _: None
 ) -> AsyncIterator[Channel]:
     configure_logs("error", "text")
     alarms, identity = Alarms(), Identity(tool_id(broker))
