@@ -1,6 +1,7 @@
 """Tries what a config file names, without disturbing a daemon that runs on it."""
 
 import asyncio
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +62,9 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
         yield Finding("ok", f"pipeline {name}", f"{classifier.runner.model}, plan {classifier.rule.name}, {cloud}")
     if not classifiers:
         yield Finding("warning", "pipelines", "there are none, so nothing is classified")
+    yield _writable("state_dir", settings.state_dir)
+    if settings.trial and settings.trial.folder:
+        yield _writable("trial.folder", settings.trial.folder)
     if keys := trusted_keys(settings.fleet.public_key):
         yield Finding("ok", "fleet", f"pushes are taken from {len(keys)} {'keys' if keys[1:] else 'key'}")
     broker = await _reach("broker", settings.broker, [text for each in classifiers.values() for text in each.filters])
@@ -76,6 +80,17 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
             yield Finding("warning", "uplink", text)
         for route in {each.route.key: each.route for each in classifiers.values() if each.route}.values():
             yield await _ask_a_worker(settings, route)
+
+
+def _writable(key: str, folder: Path) -> Finding:
+    """It makes no folder, which would belong to the wrong user if the gateway runs as another."""
+    try:
+        existing = next(path for path in (folder, *folder.parents) if path.is_symlink() or path.exists())
+        with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
+            file.write(b"\0")
+    except OSError as error:
+        return Finding("failed", key, f"cannot write to {folder}: {error.strerror}; name a folder that this user can")
+    return Finding("ok", key, f"{folder} can be written")
 
 
 async def _reach(table: str, broker: BrokerSettings, filters: Sequence[str]) -> Finding:
