@@ -22,7 +22,7 @@ EXCHANGE_TRANSFERS = 4
 class Account:
     def __init__(self, settings: UplinkSettings, client: Client, state: StateFolder, alarms: Alarms) -> None:
         self._client, self._state, self._alarms, self._tls = client, state, alarms, settings.tls
-        self._budget = Budget(settings, time.time(), state.read("budget", SavedBudget))
+        self._budget = Budget(settings, time.time(), state.read("budget", SavedBudget), state.was_damaged("budget"))
         self._margin_bytes = SAVED_AHEAD_SHARE * self._budget.allowance.size_bytes
         self._charged_bytes = self._saved_bytes = self._unconfirmed_bytes = 0.0
         self._ticked_s, self._saved_s, self._saved_wall_s = time.monotonic(), float("-inf"), 0.0

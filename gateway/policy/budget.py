@@ -10,7 +10,7 @@ import msgspec
 
 from gateway.mqtt.connection import Traffic
 from gateway.policy.demand import Demand, SavedDemand, position
-from gateway.policy.ledger import SECONDS, Ledger, advanced, opened, rescheduled, resumed
+from gateway.policy.ledger import SECONDS, Ledger, advanced, estimated, opened, rescheduled, resumed
 from gateway.settings.broker import UplinkSettings
 from gateway.settings.policy import Period
 
@@ -48,12 +48,14 @@ def traffic_bytes(traffic: Traffic, tls: bool) -> float:
 
 
 class Budget:
-    def __init__(self, settings: UplinkSettings, wall_s: float, saved: SavedBudget | None = None) -> None:
+    def __init__(
+        self, settings: UplinkSettings, wall_s: float, saved: SavedBudget | None = None, lost: bool = False
+    ) -> None:
         assert settings.budget is not None
         self.allowance, self._billing_day = settings.budget, settings.billing_day
         self._period_s = SECONDS[self.allowance.period]
         terms = self.allowance, self._billing_day, wall_s
-        self.ledger = resumed(saved.ledger, *terms) if saved else opened(*terms)
+        self.ledger = resumed(saved.ledger, *terms) if saved else estimated(*terms) if lost else opened(*terms)
         if saved and (saved.period, saved.billing_day) != (self.allowance.period, self._billing_day):
             self.ledger = rescheduled(saved.ledger, saved.period, *terms)
         self._demand = Demand(self._period_s, self.allowance.size_bytes, saved.demand if saved else None)

@@ -30,6 +30,12 @@ def opened(allowance: Allowance, billing_day: int, wall_s: float) -> Ledger:
     return Ledger(0, bounds(allowance, billing_day, wall_s)[1] - wall_s, wall_s)
 
 
+def estimated(allowance: Allowance, billing_day: int, wall_s: float) -> Ledger:
+    """In place of a ledger that was lost: the time that has passed is taken to have used its share."""
+    began_s, ends_s = bounds(allowance, billing_day, wall_s)
+    return Ledger(allowance.size_bytes * (wall_s - began_s) / (ends_s - began_s), ends_s - wall_s, wall_s)
+
+
 def resumed(ledger: Ledger, allowance: Allowance, billing_day: int, wall_s: float) -> Ledger:
     ledger = replace(ledger, left_s=min(ledger.left_s, SECONDS[allowance.period]))
     ledger, absence_s = _clock_moved(ledger, wall_s - ledger.wall_s)

@@ -133,3 +133,7 @@ def test_a_clock_that_was_behind_refills_nothing_when_it_is_put_right(restarts):
 def test_a_clock_that_stays_behind_still_counts_time_that_the_gateway_is_off():
     behind = Budget(SETTINGS, NOON_S - 300 * DAY_S, spent_at_noon().saved())
     assert Budget(SETTINGS, NOON_S - 299 * DAY_S, behind.saved()).ledger.spent_bytes == 0
+
+
+def test_a_damaged_total_leaves_only_the_share_of_the_time_that_is_left():
+    assert Budget(SETTINGS, MIDNIGHT_S + 0.75 * DAY_S, lost=True).ledger.spent_bytes == 7.5e7
