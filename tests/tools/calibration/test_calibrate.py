@@ -172,8 +172,8 @@ def test_labels_may_be_indices(folder, data):
 
 
 def test_an_unknown_label_is_named_with_the_nearest_class(folder):
-    write_frames(folder / "data", 12, ("red", "Green", "blue"))
-    with pytest.raises(UsageError, match=r'"Green" is not a class of the model; did you mean "green"\?'):
+    write_frames(folder / "data", 12, ("red", "Greeen", "blue"))
+    with pytest.raises(UsageError, match=r'"Greeen" is not a class of the model; did you mean "green"\?'):
         run("calibrate", "small.bundle", "data")
 
 
