@@ -1,4 +1,4 @@
-"""What many flows of one device add up to."""
+"""Adds up the results for a device's flows, to say what type it is."""
 
 from typing import NamedTuple
 
@@ -20,13 +20,17 @@ def usual_address(known: str | None, latest: str | None) -> str | None:
     return known if latest is None or (":" in latest and "." in (known or "")) else latest
 
 
-class Verdict(NamedTuple):
+class Identification(NamedTuple):
+    """What type a device is."""
+
     label: str  # a type, or UNKNOWN
     best_guess: str
     confidence: float  # in the best guess
 
 
 class Evidence:
+    """The running sums of the probabilities of one device's flows."""
+
     __slots__ = ("flows", "sums")
 
     def __init__(self, classes: int) -> None:
@@ -41,13 +45,13 @@ class Evidence:
         agreement += probabilities / probabilities.max()
         np.maximum(peak, probabilities, out=peak)
 
-    def verdict(self, labels: tuple[str, ...]) -> Verdict:
-        """The product of a device's flows soon favours some type, even for a stranger, so that alone will not do.
+    def verdict(self, labels: tuple[str, ...]) -> Identification:
+        """Multiplying the flows' probabilities soon favours one type, even for a device of no known type.
 
-        The type must also be at or near the top in most flows, and at least one flow must be sure of it.
+        So that type must also be at or near the top in most flows, and at least one flow must be sure of it.
         """
         logarithms, agreement, peak = self.sums
         best = int(logarithms.argmax())
         weight = (1 - FADE**self.flows) / (1 - FADE)
         confidence = round(float(softmax(logarithms)[best] * agreement[best] / weight * peak[best]), 4)
-        return Verdict(labels[best] if confidence >= SURE_FROM else UNKNOWN, labels[best], confidence)
+        return Identification(labels[best] if confidence >= SURE_FROM else UNKNOWN, labels[best], confidence)

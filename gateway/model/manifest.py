@@ -20,6 +20,9 @@ DRIFT_MEASURE: Measure = "entropy"  # a darkened frame moves it more than it mov
 class Rung(msgspec.Struct, frozen=True, kw_only=True):
     temperature: float = 1.0
     blend: float = 0.0  # this rung's probabilities are multiplied by the previous rung's, to this power
+    # The graph limits its own confidence by rules, for cases that calibration data lacks, such as another unit of a
+    # device. Calibration never makes it surer, and never rounds it to int8.
+    has_rules: bool = False
 
 
 class LocalRung(Rung, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ import click
 from gateway.inputs.flow.capture import CaptureParser
 from gateway.inputs.flow.hosts import Hosts
 from gateway.inputs.flow.packet import LINKS, TCP, dissect
+from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.flow.table import FlowTable
 from offramp.kinds.flow.data import ANY_NETWORK, capture_files
 
@@ -46,7 +47,7 @@ def ours(file: Path) -> tuple[list[Seen], int]:
     # tshark's streams never time out, so the clock is held still.
     frames = [(0.0, link, frame) for _, link, frame in CaptureParser().feed(file.read_bytes())]
     counts: Counter[str] = Counter()
-    table = FlowTable(5, ANY_NETWORK, Hosts(ANY_NETWORK), counts, "")
+    table = FlowTable(FlowInput(), ANY_NETWORK, Hosts(ANY_NETWORK), counts, "")
     flows = len([*table.add(frames), *table.flush()]) + counts["flows_of_no_device"]
     packets = filter(None, (dissect(link, frame) for _, link, frame in frames if link in LINKS))
     return [("tcp" if one[0] == TCP else "udp", *end(one[1]), *end(one[2])) for one in packets], flows

@@ -3,6 +3,7 @@
 python -m bench.flows split DATA WORK [--leave-out LABEL]...   # WORK/train, and WORK/test with every 4th capture
 offramp train WORK/train --input flow -o X.bundle
 python -m bench.flows accuracy X.bundle WORK/test
+python -m bench.flows midstream WORK/test WORK/midstream      # then `accuracy` on that folder
 python -m bench.flows speed X.bundle DATA WORK [--megabytes N]
 python -m bench.flows inventory X.bundle CAPTURE [--devices N]
 """
@@ -26,17 +27,18 @@ from msgspec.structs import replace
 
 from gateway.inputs.flow.capture import CaptureParser, pcap_header, pcap_record
 from gateway.inputs.flow.encoding import decode
-from gateway.inputs.flow.packet import ETHERNET
-from gateway.inputs.flow.spec import FlowInput
+from gateway.inputs.flow.packet import ETHERNET, TCP, dissect
 from gateway.model.bundle import open_bundle
 from gateway.model.evidence import UNKNOWN, Evidence
 from gateway.model.ladder import normal_rule
 from gateway.model.runner import Answer, Runner
-from offramp.kinds.flow.data import capture_files, read_captures, read_devices
+from offramp.kinds import read_data
+from offramp.kinds.flow.data import capture_files, read_devices
 from rig.site import offramp, temporary_site, wait_for
 
 PATH = click.Path(path_type=Path)
 TIMED_FLOWS = 1000
+OPENING_PACKETS = 12  # of a TCP connection: enough for its own handshake and that of TLS
 
 
 @click.group()
@@ -56,6 +58,26 @@ def split(data: Path, work: Path, leave_out: tuple[str, ...]) -> None:
             (side / label / file.name).symlink_to(file.resolve())
     for name in ("train", "test"):
         shutil.copy(data / "devices.csv", work / name)
+
+
+@main.command()
+@click.argument("data", type=PATH)
+@click.argument("output", type=PATH)
+def midstream(data: Path, output: Path) -> None:
+    """Copy DATA as a gateway that started late would see it: no UDP, and no start of any TCP connection."""
+    devices = read_devices(data)
+    for file in capture_files(data):
+        seen: Counter[frozenset[bytes]] = Counter()
+        records = []
+        for time_s, link, frame in CaptureParser().feed(file.read_bytes()):
+            packet = dissect(link, frame)
+            if packet and packet[0] == TCP and {frame[:6], frame[6:12]} & devices[file.parent.name]:
+                seen[ends := frozenset(packet[1:3])] += 1
+                records += [pcap_record(time_s, frame)] * (seen[ends] > OPENING_PACKETS)
+        if len(records) >= OPENING_PACKETS:
+            (output / file.parent.name).mkdir(parents=True, exist_ok=True)
+            (output / file.parent.name / file.name).write_bytes(pcap_header(ETHERNET) + b"".join(records))
+    shutil.copy(data / "devices.csv", output)
 
 
 @main.command()
@@ -89,7 +111,10 @@ def accuracy(bundle: Path, data: Path) -> None:
     named = Counter((each["label"] != UNKNOWN, each["best_guess"] == each["truth"]) for each in known)
     print(f"inventory: best guess right {(named[True, True] + named[False, True]) / captures:.1%}", end="; ")
     print(f"named rightly {named[True, True] / captures:.1%}, named wrongly {named[True, False] / captures:.1%}")
-    print("  wrong guesses:", dict(Counter(each["truth"] for each in known if each["best_guess"] != each["truth"])))
+    missed = (each for each in known if each["best_guess"] != each["truth"])
+    print("  wrong guesses:", dict(Counter(f"{each['truth']} as {each['best_guess']}" for each in missed)))
+    mistaken = (each for each in known if each["label"] not in (UNKNOWN, each["truth"]))
+    print("  named wrongly:", dict(Counter(f"{each['truth']} as {each['label']}" for each in mistaken)))
     print("  unknown:", dict(Counter(each["truth"] for each in known if each["label"] == UNKNOWN)))
     if strangers := [each for each in verdicts if each["truth"] not in labels]:
         taken = Counter(f"{each['truth']} as {each['label']}" for each in strangers if each["label"] != UNKNOWN)
@@ -102,7 +127,7 @@ def accuracy(bundle: Path, data: Path) -> None:
 
 def _rung_costs(runner: Runner, data: Path) -> list[float]:
     """Each rung's median processor time for one flow alone."""
-    examples = read_captures(data, FlowInput())
+    examples = read_data(data, runner.input)
     spent = []
     for example in examples[:: len(examples) // TIMED_FLOWS + 1]:
         feed: Any = runner.input.decode(example.data())[None]
@@ -118,15 +143,15 @@ def _without_context(runner: Runner, data: Path) -> None:
     """Each flow on its own packets alone, as in the paper."""
     labels, right = runner.manifest.labels, []
     evidence: defaultdict[Path, Evidence] = defaultdict(lambda: Evidence(len(labels)))
-    for example in read_captures(data, FlowInput()):
+    for example in read_data(data, runner.input):
         if example.label in labels:
-            alone = msgpack.encode(replace(decode(example.data()), introduction=b"", recent=b""))
+            alone = msgpack.encode(replace(decode(example.data()), introduction=b"", recent=b"", names=()))
             (answer,) = runner.climb([alone], normal_rule(runner.manifest))
             assert isinstance(answer, Answer)
             right.append(labels[answer.probabilities.argmax()] == example.label)
             evidence[example.file].add(answer.probabilities)
     guessed = mean(each.verdict(labels).best_guess == file.parent.name for file, each in evidence.items())
-    print(f"with no introduction or recent message: {mean(right):.1%} of flows, best guess right {guessed:.1%}")
+    print(f"with nothing from earlier flows: {mean(right):.1%} of flows, best guess right {guessed:.1%}")
 
 
 @main.command()

@@ -55,10 +55,10 @@ def udp(source, destination, ports=(40000, 9999), payload=b"hello", **more):
     return frame(source, destination, segment, **more)
 
 
-def connection(client, server, ports=(40000, 443), request=b"hello", sequence=1000, vlan=None):
+def connection(client, server, ports=(40000, 443), request=b"hello", sequence=1000, vlan=None, answer=b"welcome"):
     """A handshake, a request and three more packets."""
     steps = [(True, SYN, b""), (False, SYN | ACK, b""), (True, ACK, b""), (True, ACK | PUSH, request)]
-    steps += [(False, ACK, b""), (False, ACK | PUSH, b"welcome"), (True, ACK, b"")]
+    steps += [(False, ACK, b""), (False, ACK | PUSH, answer), (True, ACK, b"")]
     frames, sent = [], {True: sequence, False: 7 * sequence}
     for number, (forward, flags, payload) in enumerate(steps, 1):
         source_port, destination_port = ports if forward else ports[::-1]
@@ -83,9 +83,9 @@ def capture(frames, link=1, start_s=1_700_000_000, step_s=0.001, writer=dpkt.pca
     return file.getvalue()
 
 
-def flows(*pieces, **settings):
+def flows(*pieces, layout="packed", **settings):
     """What a reader makes of the pieces of one whole capture."""
-    reader = FlowReader(FlowInput(), FlowSettings(**settings))
+    reader = FlowReader(FlowInput(layout=layout), FlowSettings(**settings))
     return [found for piece in (*pieces, b"") for found in reader.read(Message("tap", piece, 0, 0))]
 
 

@@ -8,7 +8,7 @@ Kept = tuple[int, float, bytes, Packet]  # a packet's identity, its time, its fr
 class Host:
     """One MAC address, or one IP address where its MAC address is not known."""
 
-    __slots__ = ("addresses", "clients", "credited", "forwards", "introduction", "mac", "recent", "router")
+    __slots__ = ("addresses", "clients", "credited", "forwards", "introduction", "mac", "names", "recent", "router")
 
     def __init__(self, mac: bytes) -> None:
         self.mac = mac
@@ -16,6 +16,7 @@ class Host:
         self.router = False  # it stands for many addresses, so its MAC address names no device
         self.credited = False
         self.introduction = b""  # its last DHCP request, as `encoding.introduction` gives it
+        self.names: tuple[bytes, ...] = ()  # the model names that it has announced
         self.recent = b""  # the start of the last long message among the first packets of its flows
         self.addresses: tuple[tuple[int, bytes, float], ...] = ()  # VLAN, IPv4 address and time, the latest last
         self.clients: tuple[bytes, ...] = ()  # the first few local addresses that it has served
@@ -35,6 +36,7 @@ class Flow:
         "sequence",
         "start_s",
         "unheard",
+        "unread",
         "vlan",
     )
 
@@ -49,6 +51,7 @@ class Flow:
         self.other_vlan = 0
         self.packets: list[Kept] | None = []  # None once the flow is done
         self.unheard = 0b11  # a bit for each end that has sent nothing yet
+        self.unread = 0  # once the flow is done: how many more packets to search for a model name
         # The local host at each end, once that end has sent a packet.
         self.by_opener: Host | None = None
         self.by_responder: Host | None = None

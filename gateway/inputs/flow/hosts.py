@@ -107,6 +107,9 @@ class Hosts:
         device = f"vlan{'.'.join(tags)}-{address}" if tags else address
         return Credit(device, address, end, self._unnamed(end[:-2], flow.vlan))
 
+    def is_public(self, end: bytes) -> bool:
+        return not self._private(end[:-2])
+
     def _is_device(self, host: Host, end: bytes, flow: Flow) -> bool:
         if self._wanted is not None:
             return host.mac in self._wanted

@@ -101,6 +101,10 @@ def identity(frame: bytes, packet: Packet) -> int:
     return hash((source, frame[ip + 4 : ip + 6], frame[transport:end]))
 
 
+def port_of(end: bytes) -> int:
+    return end[-2] << 8 | end[-1]
+
+
 def to_group(destination: bytes) -> bool:
     """Whether an address and port is a multicast one, or IPv4's broadcast to all."""
     return destination[0] >= 224 if len(destination) == 6 else destination[0] == 0xFF

@@ -33,7 +33,7 @@ class FlowReader(Reader):
     ordered = True
 
     def __init__(self, spec: FlowInput, settings: FlowSettings, wanted: Collection[bytes] | None = None) -> None:
-        self._packets, self._settings = spec.packets, settings
+        self._spec, self._settings = spec, settings
         self._hosts = Hosts(settings, wanted)
         self._streams: OrderedDict[str, Stream] = OrderedDict()
         self.counts = Counter(dict.fromkeys(COUNTS, 0))
@@ -46,7 +46,7 @@ class FlowReader(Reader):
         if topic not in self._streams:
             if len(self._streams) == MAX_CAPTURES:
                 yield from self.end(next(iter(self._streams)))
-            self._streams[topic] = Stream(FlowTable(self._packets, self._settings, self._hosts, self.counts, topic))
+            self._streams[topic] = Stream(FlowTable(self._spec, self._settings, self._hosts, self.counts, topic))
         self._streams.move_to_end(topic)
         stream = self._streams[topic]
         stream.heard_s = message.running_s

@@ -1,4 +1,4 @@
-"""Takes out of a payload what belongs to one unit, one network or one day, so that no model can learn it."""
+"""Masks the addresses, serial numbers and host names in a payload, which belong to one unit or one network."""
 
 import re
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def traces(mac: bytes, *addresses: bytes) -> list[bytes]:
 
 
 def scrub(payload: bytes, own: list[bytes], port: int, peer_port: int, from_device: bool) -> bytes:
-    """`own` is from `traces`; the ports are the device's and its peer's."""
+    """The whole payload, masked. `own` is from `traces`. The ports are the device's and its peer's."""
     if peer_port in (DNS, DHCP_SERVER, NTP):
         if not from_device:
             return b""  # the answer is the network's
@@ -53,7 +53,7 @@ def scrub(payload: bytes, own: list[bytes], port: int, peer_port: int, from_devi
     if payload[:2] == b"\x16\x03" and payload[5:6] in (b"\x01", b"\x02") and len(payload) > 43:
         payload = payload[:11] + payload[44 + payload[43] :]  # a TLS hello's clock, nonce and session
     names = peer_port in (DNS, MDNS) or port == MDNS
-    return _UNIQUE.sub(b"#", _without_names(payload, own) if names else _without(payload, own))
+    return mask_numbers(mask_dns_names(payload, own) if names else mask_traces(payload, own))
 
 
 def dhcp_request(payload: bytes, own: list[bytes]) -> bytes:
@@ -62,9 +62,9 @@ def dhcp_request(payload: bytes, own: list[bytes]) -> bytes:
     for code, value in dhcp_options(payload):
         kept.append(bytes([code]))
         if code in HOST_NAME_OPTIONS:
-            kept.append(_model_numbers(_without(value, own)))
+            kept.append(_model_numbers(mask_traces(value, own)))
         elif code in FIRMWARE_OPTIONS:
-            kept.append(_UNIQUE.sub(b"#", _without(value, own)))
+            kept.append(mask_numbers(mask_traces(value, own)))
     return b"".join(kept)
 
 
@@ -77,16 +77,22 @@ def dhcp_options(payload: bytes) -> Iterator[tuple[int, bytes]]:
         at += 1
 
 
-def _without(payload: bytes, own: list[bytes]) -> bytes:
+def mask_numbers(payload: bytes) -> bytes:
+    """Replaces each address, UUID, date and serial number that is written as text with `#`."""
+    return _UNIQUE.sub(b"#", payload)
+
+
+def mask_traces(payload: bytes, own: list[bytes]) -> bytes:
+    """Replaces each of `traces` with zeros, which `mask_numbers` then takes for a serial number."""
     for trace in own:
         payload = payload.replace(trace, _BLANK)
     return payload
 
 
-def _without_names(message: bytes, own: list[bytes]) -> bytes:
-    """The same for a DNS message, which also holds host names, and addresses other than the flow's."""
+def mask_dns_names(message: bytes, own: list[bytes]) -> bytes:
+    """Like `mask_traces`, for a DNS message. That also holds local host names, and addresses other than the flow's."""
     local_at = message.find(_LOCAL)
-    message = _REVERSE_NAME.sub(b"#", _without(_RECORDED_ADDRESS.sub(_BLANK, message), own))
+    message = _REVERSE_NAME.sub(b"#", mask_traces(_RECORDED_ADDRESS.sub(_BLANK, message), own))
     if local_at < 0:
         return message
     domains = (_LOCAL, (0xC000 | local_at).to_bytes(2, "big"))

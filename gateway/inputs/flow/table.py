@@ -5,11 +5,12 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 
 from gateway.inputs.flow.capture import Frame
-from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES, encode, introduction
+from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES, encode_masked, encode_outline, introduction, note_names
 from gateway.inputs.flow.flow import Flow
-from gateway.inputs.flow.hosts import Hosts
-from gateway.inputs.flow.packet import ACK, LINKS, SYN, TCP, Packet, dissect, hop_limit, identity
+from gateway.inputs.flow.hosts import Credit, Hosts
+from gateway.inputs.flow.packet import ACK, LINKS, SYN, TCP, Packet, dissect, hop_limit, identity, port_of
 from gateway.inputs.flow.settings import FlowSettings
+from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.sample import Sample
 
 # After this much silence, the same addresses and ports are a new flow. TCP's outlasts its two-hour keep-alive.
@@ -19,6 +20,8 @@ DUPLICATE_S = 0.05
 # These hold packets, so they are bounded more tightly than the table: to about 25 MB.
 MAX_WAITING = 4096
 TIDY_AFTER = 4096
+# A device often says its model in its answer to a request, which comes just after a TCP flow's first five packets.
+ANSWER_PACKETS = 4
 
 Key = tuple[int | bytes, ...]
 
@@ -26,8 +29,9 @@ Key = tuple[int | bytes, ...]
 class FlowTable:
     """The flows of one capture, by that capture's clock, so that the result does not depend on how it arrives."""
 
-    def __init__(self, packets: int, settings: FlowSettings, hosts: Hosts, counts: Counter[str], topic: str) -> None:
-        self._packets, self._hosts, self._counts, self._topic = packets, hosts, counts, topic
+    def __init__(self, spec: FlowInput, settings: FlowSettings, hosts: Hosts, counts: Counter[str], topic: str) -> None:
+        self._packets, self._outlined = spec.packets, spec.layout == "outline"
+        self._hosts, self._counts, self._topic = hosts, counts, topic
         self._wait_s, self._max_flows = settings.flow_wait_s, settings.max_flows
         self._max_waiting = min(MAX_WAITING, settings.max_flows // 2)
         self._flows: dict[Key, Flow] = {}
@@ -56,6 +60,8 @@ class FlowTable:
                 opens = protocol == TCP and frame[transport + 13] & (SYN | ACK) == SYN
                 if flow and flow.packets is None and not opens and flow.vlan == vlan and 0 <= now - flow.last_s < 1:
                     flow.last_s = now  # most packets end here
+                    if flow.unread:
+                        _read_answer(flow, frame, packet)
                     continue
                 if flow is not None and flow.vlan != vlan and vlan and flow.vlan and not _routed(flow, frame, packet):
                     key += (vlan,)  # two VLANs may use the same addresses
@@ -72,7 +78,9 @@ class FlowTable:
                     yield from self.expire(now)
                     flow = self._open(key, Flow(now, frame, packet, opens))
                 flow.last_s = now
-                if flow.packets is not None and self._keep(flow, now, link, frame, packet):
+                if flow.unread:
+                    _read_answer(flow, frame, packet)
+                elif flow.packets is not None and self._keep(flow, now, link, frame, packet):
                     yield from self._finish(flow)
         finally:
             self._counts["packets"] += count
@@ -138,19 +146,42 @@ class FlowTable:
                 flow.by_responder = host
             if host and (said := introduction(frame, packet, host.mac)):
                 host.introduction = said
+                if self._outlined:  # now, because a DHCP flow is short and so waits while later flows finish
+                    note_names(host, frame, packet)
         return len(flow.packets) == self._packets
 
     def _finish(self, flow: Flow) -> Iterator[Sample]:
         del self._waiting[flow]
         if credit := self._hosts.credit(flow):
             self._counts["flows"] += 1
-            data = encode(flow, credit.end, credit.host)
+            data = self._encode(flow, credit)
             yield Sample(data, self._topic, device=credit.device, address=credit.address, midstream=flow.midstream)
         else:
             self._counts["flows_of_no_device"] += 1
             if flow.midstream and flow.packets and len(flow.packets) < self._packets:
                 flow.last_s = -math.inf  # the device may yet speak on this quiet connection: begin again if it does
-        flow.packets = flow.by_opener = flow.by_responder = None
+        flow.packets = flow.by_opener = None
+        flow.by_responder = credit.host if credit and flow.unread else None
+
+    def _encode(self, flow: Flow, credit: Credit) -> bytes:
+        if not self._outlined:
+            return encode_masked(flow, credit.end, credit.host)
+        answered = credit.end == flow.responder
+        # Where the start was not seen, the opener is a guess. A device nearly always opens its flows to the internet.
+        if answered and flow.midstream and port_of(credit.end) >= 1024 and self._hosts.is_public(flow.opener):
+            flow.opener, flow.responder, answered = flow.responder, flow.opener, False
+        data = encode_outline(flow, credit.end, credit.host)
+        flow.unread = ANSWER_PACKETS if answered and not credit.host.names else 0
+        return data
+
+
+def _read_answer(flow: Flow, frame: bytes, packet: Packet) -> None:
+    assert flow.by_responder is not None
+    if packet[1] == flow.responder:
+        note_names(flow.by_responder, frame, packet)
+    flow.unread -= 1
+    if not flow.unread:
+        flow.by_responder = None
 
 
 def _routed(flow: Flow, frame: bytes, packet: Packet) -> bool:

@@ -65,5 +65,6 @@ def _with(bundle: Bundle, manifest: Manifest) -> Bundle:
 
 
 def cloud_model(cloud: Bundle) -> CloudModel:
-    top = CloudRung(temperature=cloud.manifest.rungs[-1].temperature)
+    last = cloud.manifest.rungs[-1]
+    top = CloudRung(temperature=last.temperature, has_rules=last.has_rules)
     return CloudModel(cloud.manifest.name, cloud.hash, cloud.manifest.input, (top,))

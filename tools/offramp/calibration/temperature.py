@@ -62,7 +62,9 @@ def fit_rungs(rungs: Sequence[Rung], scores: Scores) -> tuple[Rung, ...]:
             return (*fitted, replace(rung, blend=0.0))
         (power,), loss = fit_powers([scored.logits], truth, scores.weights, [1])
         blend = 0.0
-        if previous is not None and not top:
+        if rung.has_rules:
+            power = min(power, 1)
+        elif previous is not None and not top:
             previous = held_for(rung, previous)
             both, blended_loss = fit_powers([scored.logits, log(previous)], truth, scores.weights, [1, 0])
             if both.min() > 0 and 2 * (loss - blended_loss) > BLEND_EVIDENCE:

@@ -44,7 +44,7 @@ def quantised(
             feeds = [rung.input.in_region(region).decode(data)[None] for data in samples]
         else:
             feeds = [features for feed in feeds if (features := runner.run(index - 1, feed)[1]) is not None]
-        if rungs is None or index in rungs:
+        if (rungs is None or index in rungs) and not rung.has_rules:
             graphs[index] = _quantised_graph(graphs[index], feeds)
     return dataclasses.replace(bundle, graphs=tuple(graphs))
 

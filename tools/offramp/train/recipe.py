@@ -60,3 +60,6 @@ class Recipe:
     augment: Callable[[torch.Tensor], torch.Tensor] = lambda batch: batch
     # A key for each readable example: one key is never on both sides of the split. None is on neither side.
     groups: Callable[[Sequence[Example], Tensor], Sequence[Hashable]] = stated_groups
+    # Changes the trained network's exits to follow rules, given the training examples, their classes and the labels.
+    # The rungs are then marked `has_rules`.
+    add_rules: Callable[[Network, Sequence[Example], Sequence[int], Sequence[str]], None] | None = None

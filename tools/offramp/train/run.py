@@ -60,10 +60,13 @@ def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> 
     run.update(b"".join([*samples.fingerprints, classes.tobytes(), rows.tobytes()]))
     checkpoint = Checkpoint(output, run.hexdigest())
     fit(network, lessons, schedule, recipe.augment, options.seed, checkpoint)
+    if recipe.add_rules:
+        labelled = rows[classes[rows] != UNLABELLED]
+        recipe.add_rules(network, [samples.examples[row] for row in labelled], classes[labelled].tolist(), labels)
 
     # Samples on neither side border on both, so they are no fair test either.
     seen = {samples.fingerprints[row] for row in np.setdiff1d(np.arange(len(classes)), held)}
-    bundle = export(network, recipe.input, few[:4], name, labels)
+    bundle = export(network, recipe.input, few[:4], name, labels, has_rules=bool(recipe.add_rules))
     bundle = replace(bundle, trained_on=b"".join(sorted(seen)))
     bundle.save(output)
     checkpoint.discard()
@@ -152,12 +155,14 @@ class _Rung(torch.nn.Module):
         return logits if self.last else (logits, features)
 
 
-def export(network: Network, spec: Input, batch: Tensor, name: str, labels: tuple[str, ...]) -> Bundle:
+def export(
+    network: Network, spec: Input, batch: Tensor, name: str, labels: tuple[str, ...], has_rules: bool = False
+) -> Bundle:
     """Each segment with its head is one rung. Each graph is checked against torch on `batch`."""
     graphs = []
     for segment, head in zip(network.eval().segments, network.heads, strict=True):
         graphs.append(export_rung(_Rung(segment, head, last=head is network.heads[-1]), batch))
         with torch.no_grad():
             batch = segment(torch.from_numpy(np.array(batch))).contiguous().numpy()
-    rungs = (LocalRung(input=spec), *[LocalRung()] * (len(graphs) - 1))
+    rungs = (LocalRung(input=spec, has_rules=has_rules), *[LocalRung(has_rules=has_rules)] * (len(graphs) - 1))
     return Bundle(Manifest(name=name, labels=labels, rungs=rungs), tuple(graphs))

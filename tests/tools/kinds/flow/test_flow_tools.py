@@ -69,6 +69,7 @@ def test_classify_gives_a_verdict_for_each_device_from_a_pipe(bundle):
     command = [sys.executable, "-m", "offramp", "classify", bundle, "-", "--devices", "--local-network=130.1.0.0/16"]
     (verdict,) = lines(subprocess.run(command, input=capture(frames), capture_output=True, check=False))
     assert (verdict["device"], verdict["ip"], verdict["label"], verdict["flows"]) == (PLUG.mac, public.ip, "plug", 2)
+    assert verdict["last_seen"] == "2023-11-14T22:13:20.007Z"  # the second flow's start, by the capture's clock
 
 
 def test_classify_follows_an_open_pipe_and_finishes_it_after_an_interrupt(bundle):

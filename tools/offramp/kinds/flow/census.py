@@ -1,38 +1,56 @@
-"""A verdict for each device in a capture, by the inventory's rule."""
+"""The type of each device in a capture, by the same rule as the gateway's inventory."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
+from gateway.inputs.fields import timestamp
+from gateway.inputs.flow.encoding import decode
 from gateway.model.evidence import Evidence, usual_address
 from gateway.model.runner import Answer, Runner
 from gateway.mqtt.messages import Device
 from offramp.data.example import Example
 
-# Past this many, the verdicts so far are given and counting starts again, so that forged addresses cannot fill memory.
+# Past this many, the devices so far are printed and counting starts again, so that forged addresses cannot fill memory.
 MAX_DEVICES = 200_000
+YEAR_10000_S = 253_402_300_800  # a later time cannot be written as a date, and comes only from a damaged capture
+
+
+@dataclass(slots=True)
+class _Entry:
+    evidence: Evidence
+    ip: str | None = None
+    last_flow_s: float | None = None  # by the capture's clock
 
 
 class Census:
+    """The devices of the file that is being classified."""
+
     def __init__(self, runner: Runner) -> None:
         self._labels, self._model = runner.manifest.labels, runner.model
         self._file = Path()
-        self._devices: dict[str, tuple[Evidence, str | None]] = {}
+        self._entries: dict[str, _Entry] = {}
 
     def add(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[Device]:
-        """Count these flows, and give the verdicts for each file that they leave behind."""
+        """Count these flows. When they move on to another file, give the devices of the last one."""
         for example, answer in answered:
             assert example.device is not None
-            if example.file != self._file or len(self._devices) == MAX_DEVICES:
+            if example.file != self._file or len(self._entries) == MAX_DEVICES:
                 yield from self.close()
                 self._file = example.file
-            evidence, ip = self._devices.get(example.device) or (Evidence(len(self._labels)), None)
-            evidence.add(answer.probabilities)
-            self._devices[example.device] = evidence, usual_address(ip, example.address)
+            if (entry := self._entries.get(example.device)) is None:
+                entry = self._entries[example.device] = _Entry(Evidence(len(self._labels)))
+            entry.evidence.add(answer.probabilities)
+            entry.ip = usual_address(entry.ip, example.address)
+            if (entry.last_flow_s or 0) <= (start_s := decode(example.data()).start_s) < YEAR_10000_S:
+                entry.last_flow_s = start_s
 
     def close(self) -> Iterator[Device]:
         file = click.format_filename(self._file)
-        for device, (evidence, ip) in self._devices.items():
-            yield Device(device, *evidence.verdict(self._labels), ip, evidence.flows, model=self._model, file=file)
-        self._devices = {}
+        for device, entry in self._entries.items():
+            found = entry.evidence.verdict(self._labels)
+            last_seen = None if entry.last_flow_s is None else timestamp(entry.last_flow_s)
+            yield Device(device, *found, entry.ip, entry.evidence.flows, last_seen, self._model, file)
+        self._entries = {}

@@ -35,7 +35,7 @@ class FlowKind(Kind):
     )
     classify_options = (
         click.Option(
-            ["--devices"], is_flag=True, help="Flows: one verdict for each device in each file, not each flow."
+            ["--devices"], is_flag=True, help="Flows: one result for each device in each file, not each flow."
         ),
         click.Option(
             ["--local-network", "networks"], multiple=True, metavar="CIDR", help="Flows.  [default: private ranges]"

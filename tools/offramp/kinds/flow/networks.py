@@ -4,15 +4,14 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from gateway.inputs.flow.spec import PAYLOAD_BYTES, FlowInput
+from gateway.inputs.flow.spec import NAMES_BYTES, OUTLINES_BYTES, FlowInput
 from offramp.train.network import Network
 
 BUCKETS = 8191  # a prime, so that every byte of a trigram moves its hash
 EMBEDDING, HIDDEN = 48, 128
-EARLY_PAYLOAD_BYTES = 96  # enough for a DNS name or the start of a request
+EARLY_OUTLINE_BYTES = 64  # enough for a DNS name or the start of a request
 DROPOUT = 0.1
-# Bytes travel beside the hidden units, and in int8 share their scale. At this size, neither loses anything by it.
-CARRIED_STEPS = 16
+MAKER_WEIGHT = 8  # it is one token, beside bags that add up dozens
 
 
 class Bag(nn.Module):
@@ -37,17 +36,17 @@ def trigrams_of(octets: torch.Tensor) -> torch.Tensor:
 
 
 def unpack(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """What a segment passes on: its hidden units, and the payloads for the next to read."""
-    hidden, carried = torch.split(features, [HIDDEN, PAYLOAD_BYTES], 1)
-    return hidden, (carried * CARRIED_STEPS).round().long()
+    """The hidden units and the outlines. A segment passes on these, and then the ids of the device's names."""
+    hidden, outlines, _ = torch.split(features, [HIDDEN, OUTLINES_BYTES, NAMES_BYTES], 1)
+    return hidden, outlines.long()
 
 
 def dense(inputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, HIDDEN), nn.LayerNorm(HIDDEN), nn.ReLU(), nn.Dropout(DROPOUT))
 
 
-class Glance(nn.Module):
-    """Reads the headers, what the device said before, and the start of the payloads.
+class HeaderSegment(nn.Module):
+    """Reads the headers, the device's maker and DHCP request, and the start of the outlines.
 
     For one flow, each node of the graph costs more than its arithmetic, so all the trigrams are made at once.
     """
@@ -56,41 +55,43 @@ class Glance(nn.Module):
 
     def __init__(self, spec: FlowInput) -> None:
         super().__init__()
-        self.sizes = [*spec.parts[:-1], EARLY_PAYLOAD_BYTES]
-        self.register_buffer("places", torch.arange(self.sizes[0]) * 256)
-        self.placed = Bag(self.sizes[0] * 256)
-        self.fields, self.introduction, self.payloads = Bag(BUCKETS), Bag(BUCKETS), Bag(BUCKETS)
+        headers, maker, introduction, _, _ = spec.parts
+        # The maker is one trigram. The two after it run into the DHCP request, and are not used.
+        self.sizes = [headers, 1, maker - 1, introduction, EARLY_OUTLINE_BYTES]
+        self.register_buffer("places", torch.arange(headers) * 256)
+        self.placed = Bag(headers * 256)
+        self.fields, self.maker, self.introduction, self.outlines = (Bag(BUCKETS) for _ in range(4))
         self.mix = dense(5 * EMBEDDING)
 
     def forward(self, row: torch.Tensor) -> torch.Tensor:
         octets = row[:, : sum(self.sizes) + 2].long()
-        headers, introduction, recent, payloads = torch.split(trigrams_of(octets), self.sizes, 1)
+        headers, maker, _, introduction, outlines = torch.split(trigrams_of(octets), self.sizes, 1)
         parts = [
             self.placed(octets[:, : self.sizes[0]] + self.places),
             self.fields(headers),
+            self.maker(maker) * MAKER_WEIGHT,
             self.introduction(introduction),
-            self.payloads(recent),
-            self.payloads(payloads),
+            self.outlines(outlines),
         ]
-        carried = row[:, sum(self.sizes[:-1]) :].float() / CARRIED_STEPS
+        carried = row[:, sum(self.sizes[:-1]) :].float()
         return torch.cat([self.mix(torch.cat(parts, 1)).float(), carried], 1)
 
 
-class Skim(nn.Module):
-    """Adds the trigrams of all the payloads."""
+class TrigramSegment(nn.Module):
+    """Adds the trigrams of all the outlines."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.payloads, self.mix = Bag(BUCKETS), dense(HIDDEN + EMBEDDING)
+        self.outlines, self.mix = Bag(BUCKETS), dense(HIDDEN + EMBEDDING)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        hidden, payloads = unpack(features)
-        hidden = hidden + self.mix(torch.cat([hidden, self.payloads(trigrams_of(payloads))], 1))
+        hidden, outlines = unpack(features)
+        hidden = hidden + self.mix(torch.cat([hidden, self.outlines(trigrams_of(outlines))], 1))
         return torch.cat([hidden.float(), features[:, HIDDEN:]], 1)
 
 
-class Study(nn.Module):
-    """Adds convolutions over the payloads, which see the order that a bag loses."""
+class ConvolutionSegment(nn.Module):
+    """Adds convolutions over the outlines, which see the order that a bag loses."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -101,10 +102,10 @@ class Study(nn.Module):
         self.mix = dense(2 * HIDDEN)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        hidden, payloads = unpack(features)
-        found = self.convolutions(self.octets(payloads).transpose(1, 2)).amax(2)
-        mixed: torch.Tensor = hidden + self.mix(torch.cat([hidden, found], 1))
-        return mixed
+        hidden, outlines = unpack(features)
+        found = self.convolutions(self.octets(outlines).transpose(1, 2)).amax(2)
+        hidden = hidden + self.mix(torch.cat([hidden, found], 1))
+        return torch.cat([hidden.float(), features[:, HIDDEN:]], 1)
 
 
 class Head(nn.Module):
@@ -119,7 +120,7 @@ class Head(nn.Module):
 
 def trigrams(spec: FlowInput, classes: int) -> Network:
     """Each exit reads more of the flow than the last."""
-    return Network([Glance(spec), Skim(), Study()], [Head(classes) for _ in range(3)])
+    return Network([HeaderSegment(spec), TrigramSegment(), ConvolutionSegment()], [Head(classes) for _ in range(3)])
 
 
 class Digits(nn.Module):
