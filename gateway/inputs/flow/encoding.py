@@ -65,7 +65,8 @@ def note_names(host: Host, frame: bytes, packet: Packet) -> None:
     protocol, source, destination, _, _, _, start, end = packet
     if payload := frame[start : min(end, KEPT_FRAME_BYTES)]:
         heard = model_names(payload, traces(host.mac), protocol, port_of(source), port_of(destination), opened=False)
-        host.names = with_names(host.names, heard)
+        if heard:
+            host.names = with_names(host.names, heard)
 
 
 def encode_outline(flow: Flow, device: bytes, host: Host) -> bytes:

@@ -41,6 +41,8 @@ def model_names(
 ) -> list[bytes]:
     """The names in a payload that the device sent. `own` is from `traces`, and `opened` is true if it is the client."""
     text = _self_description(_readable(payload, port, peer_port), port, peer_port, opened and protocol != UDP)
+    if not text:
+        return []
     found = [mask_numbers(mask_traces(name, own)) for pattern in _MODEL_FIELDS for name in pattern.findall(text)]
     # A hub's answers over TCP list the devices behind it, so a bare model number in them need not be its own.
     if (opened or protocol == UDP) and _DIGITS_BY_A_CAPITAL.search(text):

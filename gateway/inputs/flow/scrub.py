@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 DNS, DHCP_SERVER, NTP, MDNS = 53, 67, 123, 5353
 DHCP_OPTIONS_AT = 240
@@ -31,6 +32,7 @@ _BLANK = b"0" * 6  # the mask for serial numbers then takes what adjoins it too
 _MODEL_NUMBER = re.compile(rb"(?<![A-Za-z0-9])(?:[A-Z]{1,3}\d{3}[A-Z]{0,2}|\d{3}[A-Z]{1,2})(?![A-Za-z0-9])")
 
 
+@lru_cache(1024)
 def traces(mac: bytes, *addresses: bytes) -> list[bytes]:
     """The forms in which a device repeats these in its payloads and names, longest first."""
     found = [address for address in addresses if any(address)]

@@ -1,6 +1,7 @@
 """How a flow becomes a model's tensor."""
 
 import zlib
+from functools import lru_cache
 from typing import Annotated, ClassVar, Literal
 
 import msgspec
@@ -85,6 +86,7 @@ class FlowInput(InputSpec, frozen=True, tag="flow"):
         return np.zeros((self.packets, 56, 56) if self.layout == "hex" else (sum(self.parts),), np.uint8)
 
 
+@lru_cache(1024)
 def name_id(name: bytes) -> bytes:
     """Never all zeros, which is padding."""
     return (zlib.crc32(name) % ((1 << 8 * NAME_ID_BYTES) - 1) + 1).to_bytes(NAME_ID_BYTES, "big")
