@@ -3,10 +3,10 @@
 import asyncio
 from pathlib import Path
 
+from gateway.fleet.client import FleetClient
 from gateway.fleet.download import SharedUplink
-from gateway.fleet.health import Health
+from gateway.fleet.health import ErrorMonitor
 from gateway.fleet.layers import Layers
-from gateway.fleet.member import Member
 from gateway.learn.watch import Watch
 from gateway.model.classifier import Classifier
 from gateway.mqtt.client import Client
@@ -72,10 +72,10 @@ class Gateway:
             interval_s = settings.uplink.status_interval_s
             self.publishers.append(StatusPublisher(self.uplink, will[0], observer.status, interval_s, _headline))
 
-        health = Health(observer.tally)
+        health = ErrorMonitor(observer.tally)
         self.results.refusals.add(health.on_refusal)
         shared = SharedUplink(self.uplink, self.cloud.requester.awaits_replies, self.link.affords)
-        self.fleet = Member(
+        self.fleet = FleetClient(
             layers, shared, self.pipelines.apply, health, self._cloud_models, alarms, self.publishers[-1].announce
         )
         observer.parts.insert(0, self.fleet.status)

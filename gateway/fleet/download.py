@@ -1,4 +1,4 @@
-"""Pulls bundles from the broker, where each chunk is retained on a topic of its own: to subscribe is to ask for it."""
+"""Downloads bundles. Each chunk is retained on a topic of its own, so the gateway subscribes to fetch it."""
 
 import asyncio
 import time
@@ -12,8 +12,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.fleet.push import CHUNK_BYTES, FleetTopics, chunk_count
-from gateway.fleet.report import Download
-from gateway.fleet.store import Store
+from gateway.fleet.report import DownloadProgress
+from gateway.fleet.store import BundleStore
 from gateway.mqtt.client import Client
 from gateway.mqtt.connection import FILTERS_PER_SUBSCRIBE, Connection, ConnectionLost
 from gateway.process.lifetime import spawn, until, wait
@@ -30,25 +30,25 @@ REPORT_EVERY_S = 2
 
 @dataclass(frozen=True)
 class SharedUplink:
-    """The uplink, on which a download comes last."""
+    """What a download needs of the uplink, where it has the lowest priority."""
 
     client: Client
     awaits_replies: Callable[[], bool]
     has_budget: Callable[[int], bool]  # for this many more bytes
 
 
-class Downloads:
+class Downloader:
     def __init__(
         self,
         uplink: SharedUplink,
         topics: FleetTopics,
-        store: Store,
+        store: BundleStore,
         on_progress: Callable[[], None],
         on_end: Callable[[], None],
     ) -> None:
         self._uplink, self._topics, self._store = uplink, topics, store
         self._on_progress, self._on_end = on_progress, on_end
-        self.progress: dict[str, Download] = {}
+        self.progress: dict[str, DownloadProgress] = {}
         self.damaged: set[str] = set()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._awaited: dict[str, tuple[int, asyncio.Future[bytes]]] = {}  # by topic, with the size to expect
@@ -60,7 +60,7 @@ class Downloads:
             self._tasks.pop(hash).cancel()
             del self.progress[hash]
         for hash in set(sizes) - set(self._tasks) - self._store.whole:
-            self.progress[hash] = Download(0, sizes[hash])
+            self.progress[hash] = DownloadProgress(0, sizes[hash])
             self._tasks[hash] = spawn(self._fetch(hash, sizes[hash], own_files))
 
     def receive(self, topic: str, payload: bytes) -> None:
@@ -76,7 +76,7 @@ class Downloads:
                 kept_bytes = await asyncio.to_thread(store.resume, hash, size_bytes)
                 if not await asyncio.to_thread(store.copy_from, own_files, hash, size_bytes):
                     await self._pull(hash, kept_bytes, size_bytes)
-                    # What an earlier run left may have been damaged by a power cut, so that earns a fresh start.
+                    # What an earlier run left may have been damaged by a power cut, so it starts again.
                     if not await asyncio.to_thread(store.finish, hash) and not kept_bytes:
                         self.damaged.add(hash)
                         break

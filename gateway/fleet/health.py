@@ -1,5 +1,3 @@
-"""Whether errors have jumped since a swap."""
-
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -11,8 +9,8 @@ ERROR_JUMP = 0.25  # as a share of a pipeline's samples
 CLOUD_FAULTS = ("other_labels", "worker_failed", "uplink_refused")  # the `reason`s that a wrong setting can cause
 
 
-class Health:
-    """Counts the errors that a change of settings or model could have caused. Broken input is left out."""
+class ErrorMonitor:
+    """Tells whether errors have jumped since a change of settings or model. Broken input is not counted."""
 
     def __init__(self, tally: Tally) -> None:
         self._tally = tally

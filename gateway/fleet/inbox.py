@@ -1,30 +1,32 @@
-"""Sorts the pushes that arrive into those to apply, those already dealt with, and those to refuse."""
-
 from collections.abc import Mapping, Sequence
 
 from gateway.errors import UsageError
 from gateway.fleet.layers import Layers
-from gateway.fleet.push import MAX_PUSH_BYTES, Push, Stamp, Verifier, claimed, opened
-from gateway.fleet.report import Verdict
+from gateway.fleet.push import MAX_PUSH_BYTES, Push, PushId, Verifier, unverified_push, verified_push
+from gateway.fleet.report import PushOutcome
 
 
-class Inbox:
+class PushInbox:
+    """Sorts the pushes that arrive into those to apply, those already dealt with, and those to refuse."""
+
     def __init__(self, layers: Layers, keys: Sequence[Verifier]) -> None:
         self._layers, self._keys = layers, keys
         self.pending: dict[str, Push] = dict(layers.set_aside)
-        self.unfit: dict[str, Verdict] = {}  # pending, but at odds with the other layers as they are
-        self._rejected: dict[str, Verdict] = {}  # the last payload for a target, if it never became pending
+        self.conflicting: dict[str, PushOutcome] = {}  # pending, but invalid together with the other layers
+        self._rejected: dict[str, PushOutcome] = {}  # the last payload for a target, if it never became pending
         self._payloads: dict[str, bytes] = {}
         self._last_live: Push | None = None  # the last that came as it was pushed, and not as a retained message
 
     @property
-    def refused(self) -> dict[str, Verdict]:
+    def refused(self) -> dict[str, PushOutcome]:
         layers, newest = self._layers, self._layers.record.newest
         failed = {target: each for target, each in newest.items() if each.problem and target not in self.pending}
         if layers.canary in failed and failed[layers.canary].version < layers.version:
             del failed[layers.canary]  # a later push has worked, and need not have had a canary
         targets = (*layers.targets, layers.canary)
-        return {target: each for target, each in (failed | self.unfit | self._rejected).items() if target in targets}
+        return {
+            target: each for target, each in (failed | self.conflicting | self._rejected).items() if target in targets
+        }
 
     def receive(self, target: str, payload: bytes, retained: bool = True) -> bool:
         """Whether what is pending has changed."""
@@ -33,15 +35,15 @@ class Inbox:
         if not payload:  # a retained push was cleared
             return target in self.pending and self.settle(self.pending[target])
         try:
-            push = opened(payload, self._keys, self._layers.at_start.root, target)
+            push = verified_push(payload, self._keys, self._layers.at_start.root, target)
             if not self._is_new(push):
                 return False
         except UsageError as error:
-            stamp = claimed(payload) or Stamp()
-            self._rejected[target] = Verdict(stamp.version, stamp.id, str(error))
+            stamp = unverified_push(payload) or PushId()
+            self._rejected[target] = PushOutcome(stamp.version, stamp.id, str(error))
             return False
         self.pending[target] = push
-        self.unfit.pop(target, None)
+        self.conflicting.pop(target, None)
         if not retained:
             self._last_live = push
         return True
@@ -51,7 +53,7 @@ class Inbox:
         return self._last_live in pushes.values() and pushes.keys() >= self.pending.keys()
 
     def trust(self, keys: Sequence[Verifier]) -> None:
-        """What was refused or accepted under the old keys, and is not in force, is judged again."""
+        """Use these keys, and check again each push that is not in force yet."""
         self._keys = keys
         for target, payload in list(self._payloads.items()):
             if target in self.pending:
@@ -59,11 +61,11 @@ class Inbox:
             self.receive(target, payload)
 
     def settle(self, push: Push) -> bool:
-        """It is pending no more. False if a newer one has taken its place already."""
+        """Takes it off the pending list. False if a newer one has taken its place already."""
         if self.pending.get(push.target) is not push:
             return False
         del self.pending[push.target]
-        self.unfit.pop(push.target, None)
+        self.conflicting.pop(push.target, None)
         return True
 
     def _is_new(self, push: Push) -> bool:

@@ -1,5 +1,3 @@
-"""The gateway's own file with the pushed layers over it, and the record that brings them back after a restart."""
-
 import asyncio
 import copy
 import threading
@@ -11,9 +9,9 @@ from msgspec.structs import replace
 
 from gateway.errors import OfframpError
 from gateway.fleet.push import Push, bundle_tables, canary, targets_of
-from gateway.fleet.record import Pushes, Record, in_order, keeping_bundles, started, without_layers
+from gateway.fleet.record import FleetRecord, Pushes, in_order, keeping_bundles, started, without_layers
 from gateway.fleet.report import OWN_FILE
-from gateway.fleet.store import Store
+from gateway.fleet.store import BundleStore
 from gateway.process.logs import log
 from gateway.process.state import StateFolder
 from gateway.settings.daemon import GatewaySettings
@@ -26,18 +24,18 @@ Built = TypeVar("Built")
 
 
 class Layers:
-    """Builds the settings in force from the gateway's own file and its fleet record, and keeps that record on disk."""
+    """Builds the settings in force from the gateway's own file and its pushed layers, and saves the fleet record."""
 
     def __init__(self, config: Path, settings: GatewaySettings, state: StateFolder) -> None:
         self.config, self.at_start, self._state = config, settings, state
         self.targets = targets_of(settings.id, settings.fleet.groups)
         self.canary = canary(settings.id)
         self.local = self.read_local()
-        self.store = Store(settings.state_dir / "bundles")
+        self.store = BundleStore(settings.state_dir / "bundles")
         self.set_aside: Pushes = {}  # layers on which the gateway could not start
         self.start_problem = ""
         self._saving = threading.Lock()  # a write goes on even if the task that waits for it is cancelled
-        found = state.read("fleet", Record) or Record(limits_unknown=state.was_damaged("fleet"))
+        found = state.read("fleet", FleetRecord) or FleetRecord(limits_unknown=state.was_damaged("fleet"))
         self.boot = BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""
         self.record = started(found, self.boot)
         if self.record != found:
@@ -50,7 +48,7 @@ class Layers:
     def read_local(self) -> dict[str, Any]:
         return overlaid(read_toml(self.config), environment(GatewaySettings))
 
-    def settings(self, record: Record, local: Mapping[str, Any] | None = None) -> GatewaySettings:
+    def settings(self, record: FleetRecord, local: Mapping[str, Any] | None = None) -> GatewaySettings:
         """Raises `UsageError`."""
         tables = self._tables(record, self.local if local is None else local)
         return validated(GatewaySettings, tables, self.config.absolute().parent)
@@ -59,7 +57,7 @@ class Layers:
         """The settings that are stricter than the layers in force say, such as "door.offload"."""
         if not (self.record.held or self.record.limits_unknown):
             return []
-        plain, actual = (self._tables(each, self.local) for each in (Record(self.record.layers), self.record))
+        plain, actual = (self._tables(each, self.local) for each in (FleetRecord(self.record.layers), self.record))
         return [f"{name}.{key}" for name, key in excesses(exposure_of(plain), exposure_of(actual))]
 
     def exposures(self) -> dict[str, Exposure]:
@@ -86,14 +84,14 @@ class Layers:
             self.record = replace(self.record, held={}, limits_unknown=True)
             return build(self.settings(self.record))
 
-    async def save(self, record: Record, pending: Iterable[Push]) -> bool:
+    async def save(self, record: FleetRecord, pending: Iterable[Push]) -> bool:
         """Whether the disk took it. Bundles that it no longer needs are then deleted."""
-        fallback = record.trial.fallback if record.trial else {}
+        fallback = record.probation.fallback if record.probation else {}
         in_use = [*in_order(record.layers, self.targets), *in_order(fallback, self.targets), *pending]
         self.record = keeping_bundles(record, in_use)
         return await asyncio.to_thread(self._write)
 
-    def _tables(self, record: Record, local: Mapping[str, Any]) -> dict[str, Any]:
+    def _tables(self, record: FleetRecord, local: Mapping[str, Any]) -> dict[str, Any]:
         """A push that is held takes its layer's place in the order, but can only make the settings stricter."""
         pushes = {push.layer: push for push in in_order(record.layers, self.targets)}
         tables, named = dict(local), set(exposure_of(local))
@@ -111,7 +109,7 @@ class Layers:
         tables["pipelines"] = {name: table for name, table in tables.get("pipelines", {}).items() if name in named}
         return restricted(tables, {}) if record.limits_unknown or self._has_stray_limit(record, named) else tables
 
-    def _has_stray_limit(self, record: Record, pipelines: set[str]) -> bool:
+    def _has_stray_limit(self, record: FleetRecord, pipelines: set[str]) -> bool:
         """Whether a held limit names a pipeline that has left the file. Any other could be that one, renamed."""
         pushes = [record.held[target] for target in self.targets if target in record.held]
         tables = [each for push in pushes for each in exposure_of(push.tables).items()]

@@ -15,7 +15,7 @@ SIGNATURE_BYTES = 64
 MAX_PUSH_BYTES = 60_000  # Azure Event Grid retains up to 64 kB, and AWS IoT 128 kB
 MAX_DOWNLOAD_BYTES = 2**31
 CHUNK_BYTES = 32_000  # the most that a worker's reply waits behind on a slow link
-LONGEST_TRIAL_S = 86400
+LONGEST_PROBATION_S = 86400
 
 ALL = "all"
 
@@ -70,17 +70,17 @@ class FleetTopics:
         return f"{self.prefix}index"
 
 
-class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
+class PushId(msgspec.Struct, frozen=True, omit_defaults=True):
     version: Version = 0
     id: Annotated[str, msgspec.Meta(max_length=32)] = ""  # random: two operators may choose the same version
 
 
-class Push(Stamp, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Push(PushId, frozen=True, kw_only=True, forbid_unknown_fields=True):
     root: str
     target: str
     tables: dict[str, Any] = {}  # a pipeline's `bundle` is a hash
     bundles: dict[Hash, Size] = {}
-    trial_s: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_TRIAL_S)] = 0
+    probation_s: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_PROBATION_S)] = msgspec.field(default=0, name="trial_s")
     stands_for: str | None = None  # on a canary: the target whose layer it replaces, while it is the newer
     previous: Version = 0  # what a rollback returns to; 0 is an empty layer
 
@@ -99,7 +99,7 @@ def bundle_tables(tables: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, An
     return ((name, table) for name, table in tables.get("pipelines", {}).items() if "bundle" in table)
 
 
-def sealed(push: Push, sign: Callable[[bytes], bytes]) -> bytes:
+def signed_payload(push: Push, sign: Callable[[bytes], bytes]) -> bytes:
     body = msgspec.json.encode(push)
     payload = FORMAT + sign(PURPOSE + FORMAT + body) + body
     if len(payload) > MAX_PUSH_BYTES:
@@ -107,7 +107,7 @@ def sealed(push: Push, sign: Callable[[bytes], bytes]) -> bytes:
     return payload
 
 
-def opened(payload: bytes, keys: Sequence[Verifier], root: str, target: str) -> Push:
+def verified_push(payload: bytes, keys: Sequence[Verifier], root: str, target: str) -> Push:
     """The push, if one of the keys signed it for this target and it sets only what it may. Else `UsageError`."""
     if not keys:
         raise UsageError("no key is trusted; set fleet.public_key in the gateway's own file")
@@ -116,7 +116,7 @@ def opened(payload: bytes, keys: Sequence[Verifier], root: str, target: str) -> 
     signature, body = _parts(payload)
     if not any(verifies(signature, PURPOSE + FORMAT + body) for verifies in keys):
         raise UsageError("its signature is not that of a trusted key")
-    push = claimed(payload)
+    push = unverified_push(payload)
     if push is None:
         raise UsageError("it is not a push that this Offramp reads; upgrade Offramp")
     if (push.root, push.target) != (root, target):
@@ -128,8 +128,8 @@ def opened(payload: bytes, keys: Sequence[Verifier], root: str, target: str) -> 
     return push
 
 
-def claimed(payload: bytes) -> Push | None:
-    """What a payload says that it is, with no check of who says so."""
+def unverified_push(payload: bytes) -> Push | None:
+    """The push in a payload, with no check of its signature."""
     if len(payload) > MAX_PUSH_BYTES:
         return None
     try:

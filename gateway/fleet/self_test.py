@@ -21,7 +21,7 @@ NICENESS = 5  # results come first, yet a gateway at full load still gets its up
 
 
 async def self_test(bundle: Path, runtime: RuntimeSettings) -> None:
-    """Raises `BadBundle`, or another `OfframpError` if the bundle is not to blame."""
+    """Raises `BadBundle`, or another `OfframpError` if the bundle is not at fault."""
     try:
         status, output = await _run_child(bundle, runtime)
     except OSError as error:

@@ -1,5 +1,3 @@
-"""Pushed bundles on disk, each named by its hash. Every method but `path` waits for the disk."""
-
 import hashlib
 import shutil
 from collections.abc import Collection, Iterable
@@ -20,7 +18,15 @@ def file_hash(path: Path) -> str:
     return digest.hexdigest()
 
 
-class Store:
+def _has_hash(path: Path, hash: str) -> bool:
+    with suppress(OSError):
+        return file_hash(path) == hash
+    return False
+
+
+class BundleStore:
+    """Pushed bundles on disk, each named by its hash. Every method but `path` waits for the disk."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.whole = {path.stem for path in folder.glob("*.bundle")}
@@ -56,7 +62,7 @@ class Store:
         """Whether one of the gateway's own files is this bundle already."""
         for path in files:
             with suppress(OSError):
-                if path.stat().st_size == size_bytes and file_hash(path) == hash:
+                if path.stat().st_size == size_bytes and _has_hash(path, hash):
                     shutil.copyfile(path, self._partial(hash))
                     return self.finish(hash)
         return False
@@ -67,8 +73,8 @@ class Store:
                 self._drop(path)
 
     def drop_damaged(self, hashes: Iterable[str]) -> bool:
-        """Whether the disk had spoilt or lost any of these."""
-        damaged = [hash for hash in hashes if not self._is_sound(hash)]
+        """Deletes those that no longer match their hash, and says whether any was damaged or missing."""
+        damaged = [hash for hash in hashes if not _has_hash(self.path(hash), hash)]
         for hash in damaged:
             self._drop(self.path(hash))
         return bool(damaged)
@@ -77,12 +83,6 @@ class Store:
         self.whole.discard(path.stem)
         with suppress(OSError):
             path.unlink()
-
-    def _is_sound(self, hash: str) -> bool:
-        try:
-            return file_hash(self.path(hash)) == hash
-        except OSError:
-            return False
 
     def _partial(self, hash: str) -> Path:
         return self.folder / f"{hash}.partial"

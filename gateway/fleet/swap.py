@@ -1,4 +1,4 @@
-"""What the fleet is handed: a way to run the gateway on other settings."""
+"""The function with which pushes and reloads switch the running gateway to other settings."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass

@@ -1,31 +1,20 @@
-"""A change's path, for a push and for a reload alike: prepare, swap, verify, and roll back on failure."""
-
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from gateway.errors import BadBundle, OfframpError, UsageError
-from gateway.fleet.health import Health
-from gateway.fleet.inbox import Inbox
+from gateway.fleet import record as steps
+from gateway.fleet.health import ErrorMonitor
+from gateway.fleet.inbox import PushInbox
 from gateway.fleet.keys import trusted_keys
 from gateway.fleet.layers import Layers
 from gateway.fleet.push import Push
-from gateway.fleet.record import (
-    MOST_CRASHES,
-    Pushes,
-    Record,
-    applied,
-    attempting,
-    failed,
-    rolled_back,
-    stopped,
-    with_layers,
-    with_trial,
-)
-from gateway.fleet.report import Verdict
+from gateway.fleet.record import MOST_CRASHES, FleetRecord, Pushes
+from gateway.fleet.report import PushOutcome
 from gateway.fleet.swap import Apply, Swap
 from gateway.fleet.workers import WorkerCheck
 from gateway.process.alarms import Alarms
@@ -37,20 +26,20 @@ from gateway.settings.fleet import needing_a_restart
 
 CHECK_EVERY_S = 0.25
 STEADY_AFTER_S = 10
-PUSH_WATCHED_S = 600  # samples may be rare, so a push that has passed its trial can still be rolled back
+PUSH_WATCHED_S = 600  # samples may be rare, so a push that has passed its probation can still be rolled back
 RELOAD_WATCHED_S = 60  # shorter, since the old models stay in memory: their files may be gone
 NO_DISK = "the gateway cannot write to its state folder"
 
 
 class Updater:
-    """Call its coroutines only while holding `changing`."""
+    """Applies pushes and reloads: prepare, swap, verify, roll back. Hold `changing` while calling its coroutines."""
 
     def __init__(
         self,
         layers: Layers,
-        inbox: Inbox,
+        inbox: PushInbox,
         apply: Apply,
-        health: Health,
+        health: ErrorMonitor,
         workers: WorkerCheck,
         alarms: Alarms,
         on_change: Callable[[], None],
@@ -66,49 +55,47 @@ class Updater:
     async def stop(self, cleanly: bool) -> None:
         if self._watch:
             self._watch.cancel()
-        if cleanly and stopped(self._layers.record) != self._layers.record:
-            await self._save(stopped(self._layers.record))
+        if cleanly and steps.stopped(self._layers.record) != self._layers.record:
+            await self._save(steps.stopped(self._layers.record))
 
-    def fitting(self, pushes: Pushes, blame: bool) -> Pushes:
+    def compatible(self, pushes: Pushes, report_failure: bool) -> Pushes:
         """Those that give valid settings: all together, or else one after another, the oldest first."""
         layers = self._layers
-        fitting: dict[str, Push] = {}
-        try:
-            layers.settings(with_layers(layers.record, pushes))
+        with suppress(UsageError):
+            layers.settings(steps.with_layers(layers.record, pushes))
             return pushes
-        except UsageError:
-            pass
+        compatible: dict[str, Push] = {}
         for push in sorted(pushes.values(), key=lambda push: push.version):
             try:
-                layers.settings(with_layers(layers.record, {**fitting, push.target: push}))
-                fitting[push.target] = push
+                layers.settings(steps.with_layers(layers.record, {**compatible, push.target: push}))
+                compatible[push.target] = push
             except UsageError as error:
-                if blame:
-                    self._unfit({push.target: push}, str(error))
-        return fitting
+                if report_failure:
+                    self._note_conflict({push.target: push}, str(error))
+        return compatible
 
     async def apply(self, pushes: Pushes) -> bool:
         """Whether any was settled. Layers may need each other, so they are tried together before one by one."""
-        fresh = {target: push for target, push in pushes.items() if target not in self._inbox.unfit}
-        if 0 < len(fresh) < len(pushes) and await self._attempt(fresh, blame=False):
+        fresh = {target: push for target, push in pushes.items() if target not in self._inbox.conflicting}
+        if 0 < len(fresh) < len(pushes) and await self._attempt(fresh, report_failure=False):
             return True  # without waiting for the self-tests of those that have failed before
-        if len(pushes) > 1 and await self._attempt(pushes, blame=False):
+        if len(pushes) > 1 and await self._attempt(pushes, report_failure=False):
             return True
         for push in sorted(pushes.values(), key=lambda push: push.version):
-            if await self._attempt({push.target: push}, blame=True):
+            if await self._attempt({push.target: push}, report_failure=True):
                 return True
         return False
 
     async def fail(self, pushes: Pushes, problem: str, damaged: str | None = None) -> None:
         others = [push for push in self._inbox.pending.values() if push not in pushes.values()]
-        await self._layers.save(failed(self._layers.record, pushes, problem, damaged), others)
+        await self._layers.save(steps.failed(self._layers.record, pushes, problem, damaged), others)
         self._settle(pushes)
 
     async def reload(self) -> None:
         layers, old_local = self._layers, self._layers.local
         try:
             local = await asyncio.to_thread(layers.read_local)
-            layers.settings(Record(), local)  # the next start needs it to be valid by itself
+            layers.settings(FleetRecord(), local)  # the next start needs it to be valid by itself
             settings = layers.settings(replace(layers.record, limits_unknown=False), local)
             keys = await asyncio.to_thread(trusted_keys, settings.fleet.public_key)
             swap = await self._apply(settings, reread=True)
@@ -125,7 +112,7 @@ class Updater:
         if swap.risky:
             self._watch_with(self._watch_reload(swap, self._health.begin(swap.risky), old_local))
 
-    async def _attempt(self, pushes: Pushes, blame: bool) -> bool:
+    async def _attempt(self, pushes: Pushes, report_failure: bool) -> bool:
         """The record changes only after the swap, so a crash at any point before leaves the old state."""
         layers = self._layers
         if any(layers.record.attempts.get(push.id, 0) >= MOST_CRASHES for push in pushes.values()):
@@ -134,19 +121,19 @@ class Updater:
         if any(push.id in layers.record.attempts for push in pushes.values()):
             log.warning("the gateway ended while it was applying a push; trying again", targets=list(pushes))
         try:
-            # Only the operator's word ends this, and a retained push is no new word.
+            # Only an operator may end this state, so a retained push does not.
             unknown = layers.record.limits_unknown and not self._inbox.is_fresh(pushes)
-            settings = layers.settings(replace(with_layers(layers.record, pushes), limits_unknown=unknown))
+            settings = layers.settings(replace(steps.with_layers(layers.record, pushes), limits_unknown=unknown))
             in_force = layers.settings(layers.record)
             # Loading a model is what could crash, so only that is worth a wait for the disk beforehand.
-            if _models(settings) - _models(in_force) and not await self._save(attempting(layers.record, pushes)):
+            if _models(settings) - _models(in_force) and not await self._save(steps.attempting(layers.record, pushes)):
                 raise OfframpError(NO_DISK)
             named = {*self._workers.in_use(), *(pipeline.cloud_model for pipeline in in_force.pipelines.values())}
             swap = await self._apply(settings)
             before = layers.record
-            record = applied(before, pushes, self._health.begin(swap.risky), settings != in_force)
+            record = steps.applied(before, pushes, self._health.begin(swap.risky), settings != in_force)
             record = replace(record, limits_unknown=unknown)
-            if not await self._save(replace(record, trial=None) if self._is_proven(settings, pushes) else record):
+            if not await self._save(replace(record, probation=None) if self._is_fallback(settings, pushes) else record):
                 layers.record = before
                 await swap.undo()
                 raise OfframpError(NO_DISK)
@@ -154,13 +141,13 @@ class Updater:
             problem = str(error).replace(f"{layers.store.folder}/", "")
             if layers.record.attempts:
                 await self._save(replace(layers.record, attempts={}))
-            if blame and isinstance(error, BadBundle):
+            if report_failure and isinstance(error, BadBundle):
                 hashes = {hash for push in pushes.values() for hash in push.bundles}
                 if not await asyncio.to_thread(layers.store.drop_damaged, hashes):  # else they are fetched again
                     await self.fail(pushes, problem)
                 return True
-            if blame:
-                self._unfit(pushes, problem)
+            if report_failure:
+                self._note_conflict(pushes, problem)
             return False
         for model in set(self._workers.in_use()) - named:
             self._workers.expect(model)
@@ -170,43 +157,42 @@ class Updater:
         self._settle(pushes)
         return True
 
-    def _is_proven(self, settings: GatewaySettings, pushes: Pushes) -> bool:
-        """A return to where a rollback would lead needs no trial, and must not be rolled back itself."""
-        trial = self._layers.record.trial
-        if trial is None or any(push.stands_for for push in pushes.values()):
+    def _is_fallback(self, settings: GatewaySettings, pushes: Pushes) -> bool:
+        """A return to where a rollback would lead needs no probation, and must not be rolled back itself."""
+        probation = self._layers.record.probation
+        if probation is None or any(push.stands_for for push in pushes.values()):
             return False
-        try:
-            return settings == self._layers.settings(replace(self._layers.record, layers=trial.fallback))
-        except UsageError:
-            return False
+        with suppress(UsageError):
+            return settings == self._layers.settings(replace(self._layers.record, layers=probation.fallback))
+        return False
 
     async def _watch_push(self) -> None:
         layers, began_s = self._layers, time.monotonic()
-        while layers.record.trial:
+        while layers.record.probation:
             await asyncio.sleep(CHECK_EVERY_S)
             async with self.changing:
-                record, trial, age_s = layers.record, layers.record.trial, time.monotonic() - began_s
-                assert trial is not None
-                if problem := self._health.jump(trial.usual_errors):
+                record, probation, age_s = layers.record, layers.record.probation, time.monotonic() - began_s
+                assert probation is not None
+                if problem := self._health.jump(probation.usual_errors):
                     record = await self._roll_back(problem)
-                elif age_s > max(PUSH_WATCHED_S, trial.length_s):
-                    record = replace(record, trial=None)
+                elif age_s > max(PUSH_WATCHED_S, probation.length_s):
+                    record = replace(record, probation=None)
                 else:
-                    passed = age_s > trial.length_s and not self._health.suspects(trial.usual_errors)
+                    passed = age_s > probation.length_s and not self._health.suspects(probation.usual_errors)
                     steady_in = layers.boot if age_s > STEADY_AFTER_S else None
-                    record = with_trial(record, healthy=trial.healthy or passed, steady_in=steady_in)
+                    record = steps.with_probation(record, healthy=probation.healthy or passed, steady_in=steady_in)
                 if record != layers.record:
                     await self._save(record)
                     self._on_change()
 
-    async def _roll_back(self, problem: str) -> Record:
+    async def _roll_back(self, problem: str) -> FleetRecord:
         layers = self._layers
-        record = rolled_back(layers.record, problem)
+        record = steps.rolled_back(layers.record, problem)
         try:
             self._health.begin((await self._apply(layers.settings(record))).risky)
         except OfframpError as error:
             self._alarms.set("rollback", f"{problem}, and the earlier settings no longer load: {error}")
-            return replace(layers.record, trial=None)
+            return replace(layers.record, probation=None)
         return record
 
     async def _watch_reload(self, swap: Swap, usual_errors: Mapping[str, float], old_local: dict[str, Any]) -> None:
@@ -237,7 +223,7 @@ class Updater:
             self._watch.cancel()
         self._watch = spawn(watch)
 
-    async def _save(self, record: Record) -> bool:
+    async def _save(self, record: FleetRecord) -> bool:
         return await self._layers.save(record, self._inbox.pending.values())
 
     def _settle(self, pushes: Pushes) -> None:
@@ -246,10 +232,10 @@ class Updater:
             self._inbox.settle(push)
         self._on_change()
 
-    def _unfit(self, pushes: Pushes, problem: str) -> None:
+    def _note_conflict(self, pushes: Pushes, problem: str) -> None:
         for target, push in pushes.items():
             if self._inbox.pending.get(target) is push:
-                self._inbox.unfit[target] = Verdict(push.version, push.id, problem)
+                self._inbox.conflicting[target] = PushOutcome(push.version, push.id, problem)
 
 
 def _models(settings: GatewaySettings) -> set[tuple[object, ...]]:

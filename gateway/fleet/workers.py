@@ -1,5 +1,3 @@
-"""Checks that a worker serves each cloud model that a push has newly named, even while no sample needs one."""
-
 import asyncio
 import time
 from collections.abc import Callable, Collection
@@ -12,7 +10,7 @@ LONGEST_PROBE_S = 60
 
 
 class WorkerCheck:
-    """Sends probes for the cloud models that have not answered yet, until they do or are no longer in use."""
+    """Probes each cloud model that a push has newly named, until a worker answers or it is no longer in use."""
 
     def __init__(
         self,

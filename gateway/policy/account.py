@@ -1,5 +1,3 @@
-"""Charges the uplink's traffic to the budget, and keeps the total on disk."""
-
 import asyncio
 import time
 from collections.abc import AsyncIterator
@@ -12,7 +10,7 @@ from gateway.process.alarms import Alarms
 from gateway.process.state import StateFolder
 from gateway.settings.broker import UplinkSettings
 
-# The disk is told of this much more than was spent, so a crash can waste a little of the budget but never refill it.
+# The saved total is this much above what was spent, so a crash can waste a little of the budget but never refill it.
 SAVED_AHEAD_SHARE = 0.005
 SAVED_EVERY_S = 900
 EXCHANGE_BYTES = 450  # a request's topic and header, its reply, and both acknowledgements
@@ -20,6 +18,8 @@ EXCHANGE_TRANSFERS = 4
 
 
 class Account:
+    """Charges the uplink's traffic to the budget, and keeps the total on disk."""
+
     def __init__(self, settings: UplinkSettings, client: Client, state: StateFolder, alarms: Alarms) -> None:
         self._client, self._state, self._alarms, self._tls = client, state, alarms, settings.tls
         self._budget = Budget(settings, time.time(), state.read("budget", SavedBudget), state.was_damaged("budget"))
@@ -38,7 +38,7 @@ class Account:
         return self._budget
 
     def cost_bytes(self, payload_bytes: float) -> float:
-        """Of sending this much, and hearing back."""
+        """What it costs to send this much and to receive the reply."""
         return wire_bytes(payload_bytes + EXCHANGE_BYTES, EXCHANGE_TRANSFERS, self._tls)
 
     def affords(self, payload_bytes: int, important: bool) -> bool:
@@ -46,7 +46,7 @@ class Account:
 
     @asynccontextmanager
     async def spending(self, payload_bytes: int) -> AsyncIterator[None]:
-        """Around an upload, which begins only once the total on disk covers it."""
+        """Wraps an upload, which begins only once the total on disk covers it."""
         cost_bytes = self.cost_bytes(payload_bytes)
         self._unconfirmed_bytes += cost_bytes
         try:

@@ -1,7 +1,7 @@
 """Spends a period's bytes on its least certain samples.
 
-The best that hindsight could do is one threshold for the whole period. This keeps asking which threshold would use up
-just what is left, given the demand that the rest of the period is expected to bring.
+The best result comes from one confidence threshold for the whole period. So the budget keeps working out the threshold
+that would use up exactly what is left, given the demand that is forecast for the rest of the period.
 """
 
 import math
@@ -67,7 +67,7 @@ class Budget:
 
     @property
     def exhausted(self) -> bool:
-        """Even for control messages."""
+        """Whether nothing is left, even for control messages."""
         return self.ledger.spent_bytes >= self.allowance.size_bytes
 
     @property
@@ -113,7 +113,7 @@ class Budget:
         return admitted
 
     def admits_audit(self, size_bytes: float) -> bool:
-        """Whatever its confidence, or the audits would be no fair sample."""
+        """It ignores confidence, so that the audits stay a random sample."""
         if self._audit_credit_bytes <= 0 or size_bytes > self.room_bytes():
             return False
         self._audit_credit_bytes -= size_bytes

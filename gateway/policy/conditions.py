@@ -1,4 +1,4 @@
-"""Readings, which wobble, become conditions, which do not."""
+"""Turns noisy readings of battery, heat and link into stable conditions, with hysteresis."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ from gateway.settings.policy import BatterySettings
 Quality = Literal["good", "poor", "dead"]
 
 BATTERY_HYSTERESIS_PERCENT = 10  # a voltage sags by several points under load
-PLUGGED_PERCENT = 20  # being on charge counts as this much more; a solar panel is no promise of power
+PLUGGED_PERCENT = 20  # being on charge counts as this much more; a solar panel may stop at any time
 HEADROOMS_C = (6, 2)  # below throttling, for `balanced` and `saver`
 HEAT_HYSTERESIS_C = 5
 

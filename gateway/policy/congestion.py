@@ -1,5 +1,3 @@
-"""On a poor link, takes on no more than the link carries, and prefers the least certain samples."""
-
 from collections import deque
 
 CREDIT_S = 4
@@ -9,6 +7,8 @@ REMEMBERED = 128
 
 
 class Congestion:
+    """On a poor link, admits no more than the link carries, and prefers the least certain samples."""
+
     def __init__(self) -> None:
         self._credit_s: float = CREDIT_S
         self._updated_s = float("-inf")

@@ -1,5 +1,3 @@
-"""Learns how many bytes the uncertain samples ask for, by hour of the day and by confidence, and forecasts them."""
-
 import math
 
 import msgspec
@@ -27,6 +25,8 @@ class SavedDemand(msgspec.Struct, frozen=True):
 
 
 class Demand:
+    """A forecast of the bytes that uncertain samples will need, learnt by hour of the day and by confidence."""
+
     def __init__(self, period_s: float, budget_bytes: float, saved: SavedDemand | None = None) -> None:
         self._period_s, self._budget_bytes = period_s, budget_bytes
         self._asked: Floats = np.zeros((HOURS, BINS))

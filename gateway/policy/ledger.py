@@ -21,7 +21,7 @@ CLOCK_JUMP_S = 60  # a smaller difference between two clocks is drift
 class Ledger(msgspec.Struct, frozen=True):
     spent_bytes: float
     left_s: float
-    wall_s: float  # when this was so
+    wall_s: float  # the date of these figures
     behind_s: float = 0  # how far the clock has gone back. Its return is not time that has passed.
     spent_at_start_bytes: float | None = None  # until the clock is first set forward after a restart
 

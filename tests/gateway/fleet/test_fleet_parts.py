@@ -17,7 +17,7 @@ from onnx import TensorProto, helper
 from gateway.errors import UsageError
 from gateway.fleet import record
 from gateway.fleet.keys import trusted_keys
-from gateway.fleet.push import Push, opened, sealed
+from gateway.fleet.push import Push, signed_payload, verified_push
 from gateway.fleet.report import Report
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import Bundle
@@ -29,7 +29,7 @@ from offramp.fleet.canaries import choose_canaries
 from offramp.fleet.change import read_change
 from offramp.fleet.index import Index, unpack_index
 from offramp.fleet.key import Key, generate
-from offramp.fleet.roster import Known, Peer
+from offramp.fleet.roster import Peer, StatusSummary
 from rig.fleet import TRUSTING, Operator, threshold
 from rig.site import offramp, wait_for
 
@@ -42,7 +42,7 @@ def push(version, target="all", **fields):
 def signed(tmp_path_factory):
     path = tmp_path_factory.mktemp("keys") / "key"
     keys = trusted_keys([generate(path)])
-    return sealed(push(3, tables={"log": {"level": "debug"}}), Key(path).sign), keys
+    return signed_payload(push(3, tables={"log": {"level": "debug"}}), Key(path).sign), keys
 
 
 @given(st.integers(0), st.binary(max_size=4), st.integers(0, 4))
@@ -51,15 +51,15 @@ def test_any_change_to_a_signed_push_is_refused(signed, at, inserted, removed):
     at %= len(payload)
     changed = payload[:at] + inserted + payload[at + removed :]
     if changed == payload:
-        assert opened(changed, keys, "offramp", "all").tables == {"log": {"level": "debug"}}
+        assert verified_push(changed, keys, "offramp", "all").tables == {"log": {"level": "debug"}}
     else:
         with pytest.raises(UsageError):
-            opened(changed, keys, "offramp", "all")
+            verified_push(changed, keys, "offramp", "all")
 
 
 def test_a_push_is_bound_to_its_root(signed):
     with pytest.raises(UsageError, match="another target, offramp/fleet/all"):
-        opened(*signed, "staging", "all")
+        verified_push(*signed, "staging", "all")
 
 
 @given(st.binary())
@@ -156,15 +156,15 @@ def test_a_canary_stands_in_for_a_layer_only_while_it_is_the_newer():
 
 
 def test_a_rollback_returns_to_the_last_healthy_state():
-    first = record.applied(record.Record(), {"all": push(1, trial_s=9)}, {"door": 0}, changed=True)
-    hasty = record.applied(first, {"all": push(2, trial_s=9)}, {"door": 0}, changed=True)
+    first = record.applied(record.FleetRecord(), {"all": push(1, probation_s=9)}, {"door": 0}, changed=True)
+    hasty = record.applied(first, {"all": push(2, probation_s=9)}, {"door": 0}, changed=True)
     assert record.rolled_back(hasty, "errors").layers == {}
-    patient = record.applied(record.with_trial(first, healthy=True), {"all": push(2)}, {"door": 0}, changed=True)
+    patient = record.applied(record.with_probation(first, healthy=True), {"all": push(2)}, {"door": 0}, changed=True)
     assert record.rolled_back(patient, "errors").layers == first.layers
 
 
 def test_clean_restarts_never_count_as_crashes():
-    state = record.applied(record.Record(), {"all": push(1)}, {}, changed=True)
+    state = record.applied(record.FleetRecord(), {"all": push(1)}, {}, changed=True)
     for _ in range(5):
         state = record.started(record.stopped(state), "boot")
     assert state.layers == {"all": push(1)}
@@ -174,21 +174,21 @@ def test_clean_restarts_never_count_as_crashes():
     ("usual_errors", "boots", "stays"), [({"door": 0}, "aaaa", False), ({"door": 0}, "abcd", True), ({}, "aaaa", True)]
 )
 def test_a_model_that_crashes_after_a_while_is_dropped_but_not_for_power_cuts(usual_errors, boots, stays):
-    state = record.applied(record.Record(), {"all": push(1)}, usual_errors, changed=True)
+    state = record.applied(record.FleetRecord(), {"all": push(1)}, usual_errors, changed=True)
     for boot, next_boot in pairwise(boots):
-        state = record.started(record.with_trial(state, steady_in=boot), next_boot)
+        state = record.started(record.with_probation(state, steady_in=boot), next_boot)
     assert bool(state.layers) == stays
 
 
 def test_a_failed_version_stays_refused_when_an_older_one_is_rolled_back():
-    state = record.applied(record.Record(), {"all": push(1)}, {"door": 0}, changed=True)
+    state = record.applied(record.FleetRecord(), {"all": push(1)}, {"door": 0}, changed=True)
     verdict = record.rolled_back(record.failed(state, {"all": push(2)}, "it crashed"), "errors").newest["all"]
     assert (verdict.version, verdict.problem) == (2, "it crashed; version 1 was rolled back: errors")
 
 
 @pytest.mark.parametrize(("wish", "count"), [("10%", 2), ("1 %", 1), ("100%", 14), ("3", 3), ("gw-3, gw-4", 2)])
 def test_canaries_are_online_and_rounded_up(wish, count):
-    members = {f"gw-{n}": Peer(Known(online=n > 0, fleet=Report())) for n in range(15)}
+    members = {f"gw-{n}": Peer(StatusSummary(online=n > 0, fleet=Report())) for n in range(15)}
     chosen = choose_canaries(wish, members)
     assert (len(chosen), "gw-0" in chosen) == (count, False)
 

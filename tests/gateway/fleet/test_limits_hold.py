@@ -7,7 +7,7 @@ import pytest
 from gateway.fleet import record
 from gateway.fleet.layers import Layers
 from gateway.fleet.push import Push
-from gateway.fleet.record import Record
+from gateway.fleet.record import FleetRecord
 from gateway.process.state import StateFolder
 from gateway.settings.daemon import GatewaySettings
 from gateway.settings.exposure import excess
@@ -119,9 +119,11 @@ def push(version, target="all", stands_for=None, **pipelines):
 
 
 def after(*pushes):
-    state = Record()
+    state = FleetRecord()
     for each in pushes:
-        state = record.applied(record.with_trial(state, healthy=True), {each.target: each}, {"door": 0}, changed=True)
+        state = record.applied(
+            record.with_probation(state, healthy=True), {each.target: each}, {"door": 0}, changed=True
+        )
     return state
 
 

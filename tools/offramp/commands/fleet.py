@@ -29,7 +29,7 @@ def rollout_options(command: Command) -> Command:
         ),
         click.option(
             "--trial",
-            "trial_s",
+            "probation_s",
             type=Finite(0, 86400),
             default=10,
             metavar="SECONDS",
@@ -104,7 +104,7 @@ def _roll_out(
     group: str | None,
     everyone: bool,
     canary: str | None,
-    trial_s: float,
+    probation_s: float,
     timeout_s: float,
     dry_run: bool,
     drop: tuple[str, ...],
@@ -125,7 +125,7 @@ def _roll_out(
 
     async def run() -> None:
         async with open_roster(brokers, target) as roster:
-            rollout = Rollout(roster, signer, trial_s, timeout_s)
+            rollout = Rollout(roster, signer, probation_s, timeout_s)
             change = written or rollout.change_back()
             canaries = [] if canary is None else choose_canaries(canary, roster.members)
             describe(roster, change)

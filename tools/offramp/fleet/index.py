@@ -1,4 +1,4 @@
-"""The operators' notebook, retained on the broker. It is not signed, so nothing that a gateway runs depends on it."""
+"""What `offramp fleet` remembers, retained on the broker. It is not signed, so no gateway relies on it."""
 
 import zlib
 

@@ -8,7 +8,7 @@ from nacl.signing import SigningKey
 
 from gateway.errors import UsageError
 from gateway.fleet.keys import as_pem, read_keys, verifier
-from gateway.fleet.push import Push, opened
+from gateway.fleet.push import Push, verified_push
 from gateway.settings.load import errors_at
 
 
@@ -39,7 +39,7 @@ class Key:
     def signed(self, payload: bytes, root: str, target: str) -> Push | None:
         """The push, if it was this key that signed it, and for this target."""
         try:
-            return opened(payload, [self._verifier], root, target)
+            return verified_push(payload, [self._verifier], root, target)
         except UsageError:
             return None
 

@@ -10,12 +10,12 @@ import click
 from msgspec.structs import replace
 
 from gateway.errors import OfframpError
-from gateway.fleet.push import Push, canary, claimed, sealed, single
+from gateway.fleet.push import Push, canary, signed_payload, single, unverified_push
 from offramp.fleet.change import Change, differences
 from offramp.fleet.chunks import found_damaged, found_missing, remove_unused, upload
 from offramp.fleet.key import Key
+from offramp.fleet.progress import FAILED, PushProgress, progress_of
 from offramp.fleet.roster import Peer, Roster
-from offramp.fleet.standing import FAILED, Standing, standing
 from offramp.watch import printable
 
 CHECK_EVERY_S = 0.02
@@ -30,7 +30,7 @@ def say(text: str, err: bool = False) -> None:
 
 def describe(roster: Roster, change: Change) -> None:
     """What the change would do to the layer that the broker holds."""
-    current = claimed(roster.retained)
+    current = unverified_push(roster.retained)
     lines = list(differences(current.tables if current else {}, change.tables))
     say(f"{roster.target}, now {f'at version {current.version}' if current else 'with no layer'}:")
     for line in lines or ["no setting changes"]:
@@ -41,8 +41,10 @@ def describe(roster: Roster, change: Change) -> None:
 
 
 class Rollout:
-    def __init__(self, roster: Roster, key: Key, trial_s: float, timeout_s: float) -> None:
-        self._roster, self._key, self._trial_s, self._timeout_s = roster, key, trial_s, timeout_s
+    """Sends one push to one target, and waits for its gateways to confirm."""
+
+    def __init__(self, roster: Roster, key: Key, probation_s: float, timeout_s: float) -> None:
+        self._roster, self._key, self._probation_s, self._timeout_s = roster, key, probation_s, timeout_s
         self._channel, self._topics, self._target = roster.channel, roster.topics, roster.target
         self._payload = roster.retained
         self._uploaded_s: dict[str, float] = {}
@@ -73,9 +75,9 @@ class Rollout:
             target=target,
             tables=change.tables,
             bundles=change.sizes,
-            trial_s=self._trial_s,
+            probation_s=self._probation_s,
         )
-        sealed(push, self._key.sign)  # one that is too large is refused before anything is sent
+        signed_payload(push, self._key.sign)  # one that is too large is refused before anything is sent
         roster.use(target, change.sizes)
         await roster.save_index()
         await self._upload(
@@ -91,16 +93,16 @@ class Rollout:
             named = [target.removeprefix(single(""))] if target.startswith(single("")) else roster.members
             return dict.fromkeys(named, push)
 
-        standings = await self._follow(everyone, change)
-        if not standings:
+        progress = await self._follow(everyone, change)
+        if not progress:
             raise OfframpError(f"no gateway is known in {target}; version {push.version} waits on the broker")
-        if behind := _report(standings, f"version {push.version}"):
-            refused = any(standings[id].stage in FAILED for id in behind)
+        if behind := _report(progress, f"version {push.version}"):
+            refused = any(progress[id].stage in FAILED for id in behind)
             advice = "correct it, or run `offramp fleet rollback`" if refused else "it waits on the broker"
             raise OfframpError(printable(f"not confirmed by {', '.join(behind)}; {advice}"))
 
     def _next_version(self) -> int:
-        """One above all that the key, the broker or a gateway remembers. No clock has a part in it."""
+        """One above all that the key, the broker or a gateway remembers. No clock is used."""
         current = self._key.signed(self._payload, self._roster.root, self._target)
         trusted = max(self._key.last_version(), current.version if current else 0)
         version = 1 + max(
@@ -112,7 +114,7 @@ class Rollout:
 
     def _claimed_versions(self) -> Iterator[int]:
         yield self._roster.index.version
-        if current := claimed(self._payload):
+        if current := unverified_push(self._payload):
             yield current.version
         for peer in self._roster.gateways.values():
             report = peer.known.fleet
@@ -135,8 +137,8 @@ class Rollout:
         self._check_not_overtaken()
         roster, members = self._roster, self._roster.members.values()
         topic, previous_topic = self._topics.push(self._target), self._topics.previous(self._target)
-        current = claimed(self._payload)
-        stages = {standing(peer, current).stage for peer in members} if current else set()
+        current = unverified_push(self._payload)
+        stages = {progress_of(peer, current).stage for peer in members} if current else set()
         if current is None:  # if gateways have a layer all the same, a rollback must not take it for an empty one
             layers = [peer.known.fleet.layers.get(self._target) for peer in members]
             previous = max((layer.version for layer in layers if layer), default=0)
@@ -149,7 +151,7 @@ class Rollout:
         push = replace(push, previous=previous)
         roster.use(topic, push.bundles)
         roster.use(self._target, {})
-        await self._channel.publish(topic, sealed(push, self._key.sign))
+        await self._channel.publish(topic, signed_payload(push, self._key.sign))
         return push
 
     async def _try_on(self, canaries: Sequence[str], push: Push, change: Change) -> None:
@@ -160,14 +162,14 @@ class Rollout:
         behind = list(canaries)
         try:
             await self._send(tried)
-            standings = await self._follow(lambda: tried, change, stop_at_a_refusal=True)
+            progress = await self._follow(lambda: tried, change, stop_at_a_refusal=True)
             self._check_not_overtaken()
-            behind = _report(standings, "the canary")
+            behind = _report(progress, "the canary")
         finally:  # after Ctrl-C too
             if behind:
                 await self._withdraw(tried)
         if behind:
-            refused = [id for id in behind if standings[id].stage in FAILED] or behind
+            refused = [id for id in behind if progress[id].stage in FAILED] or behind
             raise OfframpError(printable(f"stopped at the canary {', '.join(refused)}; no other gateway was sent it"))
         if sum(roster.gateways[id].known.samples for id in canaries) == samples_before:
             say("no canary took a sample during its trial, so only loading was tried", err=True)
@@ -175,7 +177,7 @@ class Rollout:
     async def _withdraw(self, tried: Mapping[str, Push]) -> None:
         """A canary that refused keeps showing why, and any other returns to the target's layer."""
         roster, version = self._roster, self._next_version()
-        refused = [id for id, push in tried.items() if standing(roster.gateways[id], push).stage == "refused"]
+        refused = [id for id, push in tried.items() if progress_of(roster.gateways[id], push).stage == "refused"]
         withdrawals = {
             id: Push(version, secrets.token_hex(6), root=push.root, target=push.target)
             for id, push in tried.items()
@@ -190,46 +192,48 @@ class Rollout:
 
     async def _send(self, pushes: Mapping[str, Push]) -> None:
         sign = self._key.sign
-        await self._channel.retain_all((self._topics.push(each.target), sealed(each, sign)) for each in pushes.values())
+        await self._channel.retain_all(
+            (self._topics.push(each.target), signed_payload(each, sign)) for each in pushes.values()
+        )
 
     async def _follow(
         self, pushes: Callable[[], Mapping[str, Push]], change: Change, stop_at_a_refusal: bool = False
-    ) -> dict[str, Standing]:
+    ) -> dict[str, PushProgress]:
         """Until each has confirmed or refused, or nothing moves. One that was offline all along is not waited for."""
-        standings: dict[str, Standing] = {}
+        progress: dict[str, PushProgress] = {}
         awaited: set[str] = set()
         moved_s = shown_s = time.monotonic()
         while True:
             for id, push in pushes().items():
-                old, new = standings.get(id), standing(self._roster.gateways.get(id) or Peer(), push)
+                old, new = progress.get(id), progress_of(self._roster.gateways.get(id) or Peer(), push)
                 if new != old and not (old and old.stage == "confirmed" and new.stage == "offline"):
-                    standings[id], moved_s = new, time.monotonic()
+                    progress[id], moved_s = new, time.monotonic()
                 if new.stage != "offline":
                     awaited.add(id)
-            stages = Counter(standings[id].stage for id in awaited)
-            patience_s = self._timeout_s + (self._trial_s if stages["on trial"] else 0)
+            stages = Counter(progress[id].stage for id in awaited)
+            patience_s = self._timeout_s + (self._probation_s if stages["on trial"] else 0)
             if set(stages) <= {"confirmed", *FAILED} or (stop_at_a_refusal and FAILED & set(stages)):
-                return standings
+                return progress
             if time.monotonic() - moved_s > patience_s:
-                return standings
+                return progress
             if moved_s >= shown_s and time.monotonic() - shown_s > PROGRESS_EVERY_S:
                 shown_s = time.monotonic()
-                say(_progress(standings), err=True)
+                say(_summary(progress), err=True)
             await self._upload(change, found_missing(self._roster))
             await asyncio.sleep(CHECK_EVERY_S)
 
 
-def _progress(standings: Mapping[str, Standing]) -> str:
-    if len(standings) <= 3:
-        return "; ".join(f"{id} {each}" for id, each in standings.items())
-    return ", ".join(f"{count} {stage}" for stage, count in Counter(each.stage for each in standings.values()).items())
+def _summary(progress: Mapping[str, PushProgress]) -> str:
+    if len(progress) <= 3:
+        return "; ".join(f"{id} {each}" for id, each in progress.items())
+    return ", ".join(f"{count} {stage}" for stage, count in Counter(each.stage for each in progress.values()).items())
 
 
-def _report(standings: Mapping[str, Standing], subject: str) -> list[str]:
+def _report(progress: Mapping[str, PushProgress], subject: str) -> list[str]:
     """Returns those that have not confirmed."""
-    behind = [id for id, each in standings.items() if each.stage != "confirmed"]
-    for id, each in standings.items():
+    behind = [id for id, each in progress.items() if each.stage != "confirmed"]
+    for id, each in progress.items():
         say(f"  {id} {each}")
-    if standings:
-        say(f"{len(standings) - len(behind)} of {len(standings)} confirmed {subject}")
+    if progress:
+        say(f"{len(progress) - len(behind)} of {len(progress)} confirmed {subject}")
     return behind

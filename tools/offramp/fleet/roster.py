@@ -30,7 +30,7 @@ class _Pipeline(msgspec.Struct, frozen=True):
     offloaded: int = 0
 
 
-class Known(msgspec.Struct, frozen=True):
+class StatusSummary(msgspec.Struct, frozen=True):
     """The part of a status that the operator's commands rely on."""
 
     online: bool = False
@@ -47,12 +47,14 @@ class Known(msgspec.Struct, frozen=True):
 class Peer:
     """A gateway or a worker, as last heard of."""
 
-    known: Known = field(default_factory=Known)
+    known: StatusSummary = field(default_factory=StatusSummary)
     status: dict[str, Any] = field(default_factory=dict)
-    answered: bool = False  # whether it spoke just now: a retained status can outlive its sender
+    answered: bool = False  # whether it published just now: a retained status can outlive its sender
 
 
 class Roster:
+    """The gateways and workers on a broker, and the index that goes with them."""
+
     channel: Channel
 
     def __init__(self, root: str, target: str) -> None:
@@ -83,9 +85,9 @@ class Roster:
         peers, id = self.gateways if role == "gateway" else self.workers, rest.removesuffix("/status")
         try:
             status = msgspec.json.decode(delivery.payload, type=dict[str, Any])
-            peers[id] = Peer(msgspec.convert(status, Known), status, not delivery.retained)
+            peers[id] = Peer(msgspec.convert(status, StatusSummary), status, not delivery.retained)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
-            return  # a cleared status, or a stranger's message
+            return  # a cleared status, or another program's message
         self._had_retained_status |= delivery.retained and role == "gateway"
 
     async def call(self, wait_for_all: bool) -> None:
@@ -102,7 +104,7 @@ class Roster:
 
         await until(is_complete, ROLL_CALL_S + 2 * (time.monotonic() - began_s))
         for id, groups in self.index.gateways.items():
-            self.gateways.setdefault(id, Peer(Known(fleet=Report(groups))))
+            self.gateways.setdefault(id, Peer(StatusSummary(fleet=Report(groups))))
 
     def use(self, holder: str, sizes: Mapping[str, int]) -> None:
         """Note which bundles a topic or a target needs on the broker, in place of those that it did."""

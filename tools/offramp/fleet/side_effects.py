@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import reduce
 
 from gateway.errors import UsageError
-from gateway.fleet.push import Push, claimed, targets_of
+from gateway.fleet.push import Push, targets_of, unverified_push
 from gateway.fleet.report import OWN_FILE, Report
 from gateway.settings.exposure import SOURCES, Exposure, excesses, exposure_of, restricted
 from gateway.settings.fleet import check_pushable
@@ -43,7 +43,7 @@ def check_side_effects(
 def _current(roster: Roster) -> Push | None:
     """The layer on the broker, unless it is one that no gateway could run."""
     try:
-        if current := claimed(roster.retained):
+        if current := unverified_push(roster.retained):
             check_pushable(current.tables)
             excesses(exposure_of(current.tables), exposure_of(current.tables))
     except UsageError:

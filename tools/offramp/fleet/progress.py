@@ -1,4 +1,4 @@
-"""Where one gateway stands with one push."""
+"""How far one gateway has got with one push."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,7 +13,7 @@ WAITS = {"chunks": "the broker lacks a chunk", "budget": "waits for its data bud
 
 
 @dataclass(frozen=True)
-class Standing:
+class PushProgress:
     stage: Stage
     detail: str = ""
 
@@ -21,23 +21,25 @@ class Standing:
         return f"{self.stage}: {self.detail}" if self.detail else self.stage
 
 
-def standing(peer: Peer, push: Push) -> Standing:
+def progress_of(peer: Peer, push: Push) -> PushProgress:
     report = peer.known.fleet
     refusal, layer = report.refused.get(push.target), report.layers.get(push.target)
     if refusal and refusal.id == push.id:
-        return Standing("refused", refusal.problem or "")
+        return PushProgress("refused", refusal.problem or "")
     if layer and layer.id == push.id and not report.on_trial:
-        return Standing("confirmed")
+        return PushProgress("confirmed")
     if not peer.known.online:
-        return Standing("offline", "" if peer.status else "it has not been heard from")
+        return PushProgress("offline", "" if peer.status else "it has not been heard from")
     if layer and layer.id == push.id and report.unserved:
         advice = "correct cloud_model, or start a worker with `offramp worker`"
-        return Standing("failing", f"workers {', '.join(report.unserved)}: no worker answers; {advice}")
+        return PushProgress("failing", f"workers {', '.join(report.unserved)}: no worker answers; {advice}")
     if layer and layer.id == push.id:
-        return Standing("on trial")
+        return PushProgress("on trial")
     for hash, download in report.downloads.items():
         if hash in push.bundles:
             amount = f"{download.have_bytes / 1e6:.1f} of {download.size_bytes / 1e6:.1f} MB"
-            return Standing("downloading", f"{amount}; {WAITS[download.waits_for]}" if download.waits_for else amount)
+            return PushProgress(
+                "downloading", f"{amount}; {WAITS[download.waits_for]}" if download.waits_for else amount
+            )
     pending = report.pending.get(push.target)
-    return Standing("applying") if pending and pending.id == push.id else Standing("waiting", "no answer")
+    return PushProgress("applying") if pending and pending.id == push.id else PushProgress("waiting", "no answer")

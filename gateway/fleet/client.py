@@ -1,15 +1,13 @@
-"""The gateway as a member of a fleet: it hears pushes and roll calls, fetches what they need, and reports."""
-
 import asyncio
 import signal
 from collections.abc import Callable, Collection
 
-from gateway.fleet.download import Downloads, SharedUplink
-from gateway.fleet.health import Health
-from gateway.fleet.inbox import Inbox
+from gateway.fleet.download import Downloader, SharedUplink
+from gateway.fleet.health import ErrorMonitor
+from gateway.fleet.inbox import PushInbox
 from gateway.fleet.keys import trusted_keys
 from gateway.fleet.layers import Layers
-from gateway.fleet.push import FleetTopics, Stamp
+from gateway.fleet.push import FleetTopics, PushId
 from gateway.fleet.record import Pushes
 from gateway.fleet.report import Report
 from gateway.fleet.swap import Apply
@@ -23,40 +21,41 @@ from gateway.process.lifetime import failure, spawn
 ANSWER_EVERY_S = 0.5  # roll calls are not signed, so this bounds what they can cost
 
 
-class Member:
+class FleetClient:
+    """The gateway's side of `offramp fleet`: it receives pushes, fetches their bundles, and reports how they went."""
+
     def __init__(
         self,
         layers: Layers,
         uplink: SharedUplink,
         apply: Apply,
-        health: Health,
+        health: ErrorMonitor,
         cloud_models: Callable[[], Collection[str]],
         alarms: Alarms,
         announce: Callable[[], None],
     ) -> None:
         self._layers, self._alarms, self._announce = layers, alarms, announce
         self._topics = topics = FleetTopics(layers.at_start.root)
-        self._inbox = Inbox(layers, trusted_keys(layers.at_start.fleet.public_key))
+        self._inbox = PushInbox(layers, trusted_keys(layers.at_start.fleet.public_key))
         self._uplink = uplink
         self._workers = WorkerCheck(cloud_models, self._send_probe, layers.at_start.uplink.timeout_s, self._changed)
         self._updater = Updater(layers, self._inbox, apply, health, self._workers, alarms, self._changed)
-        self._news, self._called = asyncio.Event(), asyncio.Event()
-        self._downloads = Downloads(uplink, topics, layers.store, announce, self._news.set)
+        self._work_to_do, self._roll_called = asyncio.Event(), asyncio.Event()
+        self._downloads = Downloader(uplink, topics, layers.store, announce, self._work_to_do.set)
         self._targets = {topics.push(target): target for target in (*layers.targets, layers.canary)}
         self._reload_wanted = False
         self._tasks: list[asyncio.Task[None]] = []
         self._reported = Report()
 
-        client = uplink.client
-        client.filters = (*client.filters, *self._targets, topics.call)
-        self._pass_on, client.on_messages = client.on_messages, self._sort
+        uplink.client.filters = (*uplink.client.filters, *self._targets, topics.call)
+        self._pass_on, uplink.client.on_messages = uplink.client.on_messages, self._route
 
     def start(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload)
         self._updater.start()
         self._changed()
-        self._news.set()
-        self._tasks = [spawn(self._keep_up()), spawn(self._answer_calls())]
+        self._work_to_do.set()
+        self._tasks = [spawn(self._apply_changes()), spawn(self._answer_calls())]
 
     async def stop(self) -> None:
         for task in self._tasks:
@@ -66,7 +65,7 @@ class Member:
 
     def _reload(self) -> None:
         self._reload_wanted = True
-        self._news.set()
+        self._work_to_do.set()
 
     def status(self) -> dict[str, object]:
         return {"config_version": self._layers.version, "fleet": self._report()}
@@ -76,9 +75,9 @@ class Member:
         in_force = {target: push for target, push in record.layers.items() if self._is_settled(target)}
         return Report(
             self._layers.at_start.fleet.groups,
-            _stamps(in_force),
-            bool(record.trial and not record.trial.healthy) or self._workers.waiting,
-            _stamps({target: push for target, push in inbox.pending.items() if target not in inbox.unfit}),
+            _ids(in_force),
+            bool(record.probation and not record.probation.healthy) or self._workers.waiting,
+            _ids({target: push for target, push in inbox.pending.items() if target not in inbox.conflicting}),
             inbox.refused,
             self._downloads.progress,
             self._workers.unserved,
@@ -91,7 +90,7 @@ class Member:
         ours = target in self._targets.values()
         return ours and self._inbox.pending.get(target) is not self._layers.record.layers[target]
 
-    def _sort(self, deliveries: list[Delivery]) -> None:
+    def _route(self, deliveries: list[Delivery]) -> None:
         others = []
         for delivery in deliveries:
             topic = delivery.topic
@@ -102,13 +101,13 @@ class Member:
             delivery.ack()
             if topic in self._targets:
                 if self._inbox.receive(self._targets[topic], delivery.payload, delivery.retained):
-                    self._news.set()
+                    self._work_to_do.set()
                 else:
                     self._changed()
             elif topic != self._topics.call:
                 self._downloads.receive(topic, delivery.payload)
             elif not delivery.retained and delivery.payload.decode(errors="replace") in self._layers.targets:
-                self._called.set()
+                self._roll_called.set()
         if others:
             self._pass_on(others)
 
@@ -117,42 +116,42 @@ class Member:
         if client.connected and self._uplink.has_budget(len(probe)):
             client.publish(Topics(settings.root).request(model, settings.id), probe)
 
-    async def _keep_up(self) -> None:
+    async def _apply_changes(self) -> None:
         while True:
-            await self._news.wait()
-            self._news.clear()
+            await self._work_to_do.wait()
+            self._work_to_do.clear()
             async with self._updater.changing:
                 if self._reload_wanted:
                     self._reload_wanted = False
                     await self._updater.reload()
                     self._announce()
-                while await self._settle_some():
+                while await self._apply_pending():
                     pass
             self._changed()
 
-    async def _settle_some(self) -> bool:
+    async def _apply_pending(self) -> bool:
         """A push that waits for its bundles holds up no other."""
         layers, updater, downloads = self._layers, self._updater, self._downloads
         while downloads.damaged:
             hash = downloads.damaged.pop()
-            spoilt = {target: push for target, push in self._inbox.pending.items() if hash in push.bundles}
-            await updater.fail(spoilt, "its bundle arrived damaged: the hash is wrong; push it again", hash)
-        fitting = updater.fitting(dict(self._inbox.pending), blame=True)
-        sizes = {hash: size for push in fitting.values() for hash, size in push.bundles.items()}
+            affected = {target: push for target, push in self._inbox.pending.items() if hash in push.bundles}
+            await updater.fail(affected, "its bundle arrived damaged: the hash is wrong; push it again", hash)
+        compatible = updater.compatible(dict(self._inbox.pending), report_failure=True)
+        sizes = {hash: size for push in compatible.values() for hash, size in push.bundles.items()}
         if set(sizes) - set(layers.record.bundles):  # so that a part of one outlasts a restart
             await layers.save(layers.record, self._inbox.pending.values())
         downloads.want(sizes, [pipeline.bundle for pipeline in layers.at_start.pipelines.values()])
-        ready = {target: push for target, push in fitting.items() if layers.store.whole.issuperset(push.bundles)}
-        for target in set(fitting) - set(ready):
-            self._inbox.unfit.pop(target, None)
+        ready = {target: push for target, push in compatible.items() if layers.store.whole.issuperset(push.bundles)}
+        for target in set(compatible) - set(ready):
+            self._inbox.conflicting.pop(target, None)
         if sizes:
             self._changed()
-        return bool(ready) and await updater.apply(updater.fitting(ready, blame=False))
+        return bool(ready) and await updater.apply(updater.compatible(ready, report_failure=False))
 
     async def _answer_calls(self) -> None:
         while True:
-            await self._called.wait()
-            self._called.clear()
+            await self._roll_called.wait()
+            self._roll_called.clear()
             self._announce()
             await asyncio.sleep(ANSWER_EVERY_S)
 
@@ -178,5 +177,5 @@ class Member:
         return "; ".join(problems) or None
 
 
-def _stamps(pushes: Pushes) -> dict[str, Stamp]:
-    return {target: Stamp(push.version, push.id) for target, push in pushes.items()}
+def _ids(pushes: Pushes) -> dict[str, PushId]:
+    return {target: PushId(push.version, push.id) for target, push in pushes.items()}
