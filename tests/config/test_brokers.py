@@ -51,6 +51,7 @@ def test_the_example_acl_lets_the_whole_job_through_and_check_finds_no_fault(sit
 def test_the_example_acl_confines_a_gateway_to_its_own_topics(site, guarded):
     everyone, other = (site.probe(guarded, "#", login=(user, "secret")) for user in ("all", "gw-2"))
     own = ["result/door", "error/door", "status", "device/a", "forward/door"]
+    own += ["event/door", "alert/door", "picture/door/gate"]
     writes = ["offramp/cloud/large/request/{}", *(f"offramp/gateway/{{}}/{topic}" for topic in own)]
     reads = ["offramp/gateway/{}/reply", "offramp/fleet/gateway/{}", "offramp/fleet/canary/{}"]
     common = ["offramp/fleet/all", "offramp/fleet/group/north", "offramp/fleet/bundle/0/0", "offramp/fleet/call"]
