@@ -1,4 +1,4 @@
-"""The chaos run at full length. Exits with 1 on any loss."""
+"""The chaos run at full length. Exits with 1 on any loss or leak."""
 
 import argparse
 import json
@@ -17,7 +17,7 @@ def main() -> None:
     with temporary_site() as site:
         totals = run(site, arguments.samples, arguments.faults, arguments.seed)
     print(json.dumps(totals, indent=1))
-    sys.exit(bool(totals["lost"] or totals["never_final"] or totals["crashes"]))
+    sys.exit(bool(totals["lost"] or totals["never_final"] or totals["leaks"] or totals["crashes"]))
 
 
 if __name__ == "__main__":

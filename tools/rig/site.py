@@ -99,10 +99,14 @@ class Process:
 
     def start(self):
         with self.log.open("ab") as output:
+            self._start_at = output.tell()
             self.child = subprocess.Popen(self.command, stdout=output, stderr=output, env=os.environ | self.environment)
 
     def output(self):
         return self.log.read_text()
+
+    def output_since_start(self):
+        return self.log.read_bytes()[self._start_at :].decode()
 
     def kill(self):
         self.child.kill()
@@ -128,12 +132,12 @@ class Mosquitto(Process):
 
 
 class Probe:
-    """Publishes, and keeps every message on `topic_filter`."""
+    """Publishes, and keeps every message on `topic_filter`. A `persistent` one misses none while it reconnects."""
 
-    def __init__(self, port, topic_filter="offramp/#", login=None):
+    def __init__(self, port, topic_filter="offramp/#", login=None, persistent=False):
         self.messages = []
         subscribed = threading.Event()
-        self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, protocol=mqtt.MQTTv5)
+        self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, secrets.token_hex(8), protocol=mqtt.MQTTv5)
         if login:
             self.client.username_pw_set(*login)
         self.client.reconnect_delay_set(0.05, 0.2)
@@ -142,6 +146,7 @@ class Probe:
         self.client.on_message = lambda _client, _data, message: self.messages.append(message)
         properties = Properties(PacketTypes.CONNECT)
         properties.ReceiveMaximum = 900  # or a busy test falls behind, and the broker drops what it should have seen
+        properties.SessionExpiryInterval = 3600 * persistent
         self.client.connect("127.0.0.1", port, keepalive=3600, properties=properties)
         self.client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client.loop_start()
@@ -213,8 +218,8 @@ class Site:
         self.links.append(Link(broker.port, bytes_per_s, delay_s))
         return self.links[-1]
 
-    def probe(self, broker, topic_filter="offramp/#", login=None):
-        self.probes.append(Probe(broker.port, topic_filter, login))
+    def probe(self, broker, topic_filter="offramp/#", login=None, persistent=False):
+        self.probes.append(Probe(broker.port, topic_filter, login, persistent))
         return self.probes[-1]
 
     def start(self, command, config, name, environment=None, launcher=OFFRAMP):
