@@ -120,6 +120,7 @@ class Pipeline:
             if jobs or items:
                 steps = self._deliver(jobs, zip(items, outcomes, strict=True), classifier, rule)
                 self._loop.call_soon_threadsafe(self._queue, steps)
+                del jobs, items, outcomes, steps  # or each idle lane would hold on to its last frame
 
     @contextmanager
     def _handling(self, jobs: list[Job]) -> Iterator[None]:

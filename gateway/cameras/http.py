@@ -9,7 +9,7 @@ from contextlib import closing
 from gateway.cameras.login import Login
 from gateway.cameras.stream import LARGEST_FRAME_BYTES, PATIENCE_S, CameraError, Feed, Pictures, refusal
 from gateway.errors import BadSample
-from gateway.inputs.image.frame import is_image
+from gateway.inputs.image.formats import is_image
 from gateway.look.picture import EncodedPicture, Picture
 from gateway.settings.camera import CameraSettings
 

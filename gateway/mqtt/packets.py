@@ -4,6 +4,7 @@ paho would hold a message of any size, copy it once for each of its properties, 
 which leaves a persistent session stuck on that message for ever.
 """
 
+import io
 from collections.abc import Iterator
 
 import msgspec
@@ -44,7 +45,7 @@ class Splitter:
     def __init__(self) -> None:
         self._unread = b""  # the start of a header
         self._header = b""  # of the packet whose body is arriving
-        self._pieces: list[bytes] = []
+        self._body = io.BytesIO()  # grows in place, and gives up its bytes without a copy
         self._body_bytes = self._keep_bytes = self._arrived_bytes = 0
 
     @property
@@ -67,12 +68,12 @@ class Splitter:
                 self._header, self._arrived_bytes, at = data[at:start], 0, start
             count = min(self._body_bytes - self._arrived_bytes, len(data) - at)
             if self._arrived_bytes < self._keep_bytes:
-                self._pieces.append(data[at : at + min(count, self._keep_bytes - self._arrived_bytes)])
+                self._body.write(data[at : at + min(count, self._keep_bytes - self._arrived_bytes)])
             self._arrived_bytes += count
             at += count
             if self._arrived_bytes == self._body_bytes:
-                packet = Packet(self._header, b"".join(self._pieces), self._body_bytes - self._keep_bytes)
-                self._header, self._pieces = b"", []
+                packet = Packet(self._header, self._body.getvalue(), self._body_bytes - self._keep_bytes)
+                self._header, self._body = b"", io.BytesIO()
                 yield packet
 
 

@@ -16,11 +16,13 @@ from gateway.errors import OfframpError
 from gateway.model.ladder import Rule
 from gateway.model.route import Route
 from gateway.offload.row import Row
+from gateway.process.memory import reserved
 from gateway.process.state import set_aside
 
 FORMAT = 1
 SPARE_BYTES = 32_000_000  # of the disk, left free: deleting a row needs room too, and so do the broker and the logs
 SHRINK_OVER_BYTES = 32_000_000
+PAYLOAD_COPIES = 3  # that Python and SQLite make between them, as a payload is written or read
 
 # Payloads are written once, in a table of their own: updating a field beside one would rewrite it.
 SCHEMA = f"""
@@ -136,7 +138,8 @@ class Database:
             self._db.execute("INSERT INTO routes VALUES (?, ?)", (route.key, _sealed(msgspec.msgpack.encode(route))))
         self._db.execute("INSERT OR REPLACE INTO rows VALUES (?, ?)", (number, _sealed(row)))
         if data is not None:
-            self._db.execute("INSERT OR REPLACE INTO payloads VALUES (?, ?)", (number, _sealed(data)))
+            with reserved(PAYLOAD_COPIES * len(data)):
+                self._db.execute("INSERT OR REPLACE INTO payloads VALUES (?, ?)", (number, _sealed(data)))
 
     def update(self, number: int, row: bytes) -> bool:
         """Whether the row is here."""
@@ -152,9 +155,12 @@ class Database:
 
     def payload(self, number: int) -> bytes | None:
         """None if it is gone or has changed, which costs only its own sample."""
-        found = self._db.execute("SELECT data FROM payloads WHERE number = ?", (number,)).fetchone()
-        with suppress(sqlite3.DatabaseError):
-            return _unsealed(found and found[0])
+        query = "SELECT {} FROM payloads WHERE number = ?"
+        (size_bytes,) = self._db.execute(query.format("total(length(data))"), (number,)).fetchone()
+        with reserved(PAYLOAD_COPIES * int(size_bytes)):
+            found = self._db.execute(query.format("data"), (number,)).fetchone()
+            with suppress(sqlite3.DatabaseError):
+                return _unsealed(found and found[0])
         return None
 
     def shrink(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 
 from gateway.errors import OfframpError, UsageError
 from gateway.process.logs import configure_logs, log
-from gateway.process.memory import return_freed_memory
+from gateway.process.memory import return_freed_memory, share_freed_memory
 from gateway.process.service import notify, watchdog
 from gateway.settings.daemon import DaemonSettings
 from gateway.settings.load import errors_at, load_settings
@@ -92,6 +92,7 @@ async def _serve(make: Callable[[], Daemon]) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)  # loading a model can hold Python up for minutes, with nothing to drain
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until a daemon that can reload takes it
+    share_freed_memory()
     daemon = make()
     return_freed_memory()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -16,7 +16,7 @@ def scene(width=500, height=375, seed=0):
 
 def saved(image, format="JPEG", **options):
     file = io.BytesIO()
-    image.save(file, format, **({"quality": 95} | options))
+    image.save(file, format, **(options if format == "TIFF" else {"quality": 95} | options))
     return file.getvalue()
 
 

@@ -1,10 +1,9 @@
-"""Pixels become the bytes that cross the uplink. They are rebuilt from an array, so no metadata goes with them."""
+"""Pixels become the bytes that cross the uplink, with no metadata."""
 
 import io
 import math
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from gateway.errors import BadSample
@@ -18,17 +17,21 @@ ENCODERS: dict[str, dict[str, Any]] = {
 }
 ORIGINAL_QUALITY = 92
 SMALLEST_SIDE = 16
+MOST_OPTIMISED_PIXELS = 4_000_000  # optimising a JPEG saves a few bytes in a hundred, and takes 7 bytes a pixel
 
 
 def encode(image: Image.Image, format: str, quality: int) -> bytes:
     if format not in ENCODERS:
         raise BadSample(f"the bundle asks for a copy in {format!r}; this Offramp writes {', '.join(ENCODERS)}")
-    file, pixels, options = io.BytesIO(), Image.fromarray(np.asarray(image)), ENCODERS[format]
+    file, options = io.BytesIO(), ENCODERS[format]
+    if image.width * image.height > MOST_OPTIMISED_PIXELS:
+        options = options | {"optimize": False}
+    image.info.clear()  # Pillow would write the comment and the colour profile that it finds here
     try:
         try:
-            pixels.save(file, format, quality=quality, **options)
+            image.save(file, format, quality=quality, **options)
         except OSError:  # to optimise a JPEG, Pillow allows it one byte a pixel, and a noisy frame takes more
-            pixels.save(file := io.BytesIO(), format, quality=quality, **options | {"optimize": False})
+            image.save(file := io.BytesIO(), format, quality=quality, **options | {"optimize": False})
     except (KeyError, OSError, ValueError) as error:  # a build of Pillow may lack a format
         raise BadSample(f"Pillow cannot write the copy as {format}: {error}") from error
     return file.getvalue()

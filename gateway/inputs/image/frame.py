@@ -1,41 +1,27 @@
-"""An encoded frame: which format it is, whether it is within the limits, and its upright pixels."""
+"""An encoded frame: whether it is within the limits, and the upright pixels of its region."""
 
-import importlib
-import io
 import math
-import re
 import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Literal, NamedTuple
 
-from PIL import ExifTags, Image, ImageFile
+from PIL import Image
 
 from gateway.errors import BadSample, BrokenInput
-from gateway.inputs.image.plain_jpeg import PlainJpeg, plain_jpeg
+from gateway.inputs.image.decoders import MAX_PIXELS, Decoder, JpegDecoder, PillowDecoder
+from gateway.inputs.image.formats import format_of
+from gateway.inputs.image.orientation import REVERSES_X, REVERSES_Y, SWAPS_SIDES, TURNS, Box, stored_box
+from gateway.process import memory
 from gateway.settings.image import Region
 
-MAX_PIXELS = 64_000_000  # above a 50-megapixel phone's
 MAX_SIDE = 2**15
-MAX_SCANS = 256  # a progressive JPEG has about ten, and each is a pass over all its pixels
-SIGNATURE_BYTES = 16
+MAX_COPIED_BYTES = 32_000_000  # the largest message; a larger file comes from a disk
+SHRINK_FACTORS = (1, 2, 4, 8)
+PIXEL_BYTES = 4  # as Pillow holds RGB
+WORKING_PIXEL_BYTES = 17  # the measured peak while a picture is resized or encoded, the picture included
 
-Box = tuple[int, int, int, int]  # left, top, right, bottom
 Mode = Literal["RGB", "L"]
-
-# Each group is named as Pillow names its plugin. Its other decoders are never loaded.
-_SIGNATURE = re.compile(
-    rb"(?P<Jpeg>\xff\xd8\xff)|(?P<Png>\x89PNG)|(?P<WebP>RIFF....WEBP)|(?P<Avif>....ftypavi[fs])"
-    rb"|(?P<Gif>GIF8[79]a)|(?P<Bmp>BM....\0\0\0\0)",
-    re.DOTALL,
-)
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 # Pillow warns of odd metadata, which would put a line in the log for each frame of such a camera.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -49,31 +35,26 @@ class Scale(NamedTuple):
     inside: Box  # the pixels that lie wholly in the region
 
 
-def is_image(data: bytes) -> bool:
-    """Judged by the first `SIGNATURE_BYTES`."""
-    return _SIGNATURE.match(data) is not None
-
-
-def not_an_image(data: bytes) -> BadSample:
-    if not data:
-        return BrokenInput("not an image: it is empty")
-    return BrokenInput(f"not an image: it starts with {ascii(data[:12])[1:]}; use JPEG, PNG, WebP, AVIF, GIF or BMP")
-
-
 class Frame:
-    """Reads the header alone until `pixels` is called, which may be done once. Raises `BadSample`."""
+    """An image file. Only its header is read until `pixels` is called, which may be done once. Raises `BadSample`."""
 
     def __init__(self, data: bytes, region: Region | None = None) -> None:
-        if not (signature := _SIGNATURE.match(data)):
-            raise not_an_image(data)
-        self._format = str(signature.lastgroup)
-        plain = plain_jpeg(data)
-        self._source = plain if plain and _orientation(plain.exif) == 1 else self._opened(data)
-        width, height = self._source.size
+        self._format = format_of(data)
+        try:
+            decoder: Decoder = JpegDecoder(data) if self._format == "Jpeg" else PillowDecoder(self._format, data)
+        except BadSample:
+            raise
+        except Exception as error:  # Pillow's readers raise a dozen unrelated types
+            raise self._damaged(error) from error
+        width, height = decoder.size
         if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
             raise BrokenInput(f"the image is {width}x{height}; the limit is {MAX_PIXELS:,} pixels, {MAX_SIDE:,} a side")
-        self._orientation = 1 if isinstance(self._source, PlainJpeg) else _orientation(self._source.info.get("exif"))
-        self._size = (height, width) if self._orientation >= 5 else (width, height)
+        if width * height > decoder.max_pixels:
+            raise _too_large(decoder, f"is {width}x{height}", f"{decoder.max_pixels:,} pixels")
+        if decoder.max_bytes and len(data) > decoder.max_bytes:
+            raise _too_large(decoder, f"has {len(data):,} bytes", f"{decoder.max_bytes:,}")
+        self._decoder, self._file_bytes = decoder, len(data)
+        self._size = (height, width) if decoder.orientation in SWAPS_SIDES else (width, height)
         left, top, right, bottom = region or (0, 0, 1, 1)
         (x0, x1), (y0, y1) = _inside(left, right, self._size[0]), _inside(top, bottom, self._size[1])
         if x0 >= x1 or y0 >= y1:
@@ -81,13 +62,16 @@ class Frame:
         self.box: Box = (x0, y0, x1, y1)  # the region, in upright pixels
 
     def scale(self, may_shrink: float) -> Scale:
-        """A JPEG can be decoded at a half, a quarter or an eighth of its size, which is quicker."""
+        """The smallest scale that the caller can use, or a smaller one if that would not fit the memory bound."""
         (left, top, right, bottom), (width, height) = self.box, self._size
-        most = min(may_shrink, (right - left) / 2, (bottom - top) / 2) if self._format == "Jpeg" else 1
-        shrunk = next((factor for factor in (8, 4, 2) if factor <= most), 1)
+        most = min(self._decoder.useful_shrink(may_shrink), (right - left) / 2, (bottom - top) / 2)
+        for shrunk in SHRINK_FACTORS:
+            pixel_count = (right - left) * (bottom - top) / shrunk**2
+            if 2 * shrunk > most and self._memory_bytes(shrunk, pixel_count) <= memory.SHARED_BYTES:
+                break
         # A side that does not divide evenly ends in a part pixel, which a flip moves to its start.
-        spare_x = -width % shrunk if self._orientation in (2, 3, 6, 7) else 0
-        spare_y = -height % shrunk if self._orientation in (3, 4, 7, 8) else 0
+        spare_x = -width % shrunk if self._decoder.orientation in REVERSES_X else 0
+        spare_y = -height % shrunk if self._decoder.orientation in REVERSES_Y else 0
         origin = ((left + spare_x) / shrunk, (top + spare_y) / shrunk)
         inside = (
             math.ceil(origin[0]) if left else 0,
@@ -95,48 +79,38 @@ class Frame:
             (right + spare_x) // shrunk if right < width else math.ceil(width / shrunk),
             (bottom + spare_y) // shrunk if bottom < height else math.ceil(height / shrunk),
         )
+        if inside[0] >= inside[2] or inside[1] >= inside[3]:
+            raise BadSample(f"the region is too narrow: this {width}x{height} image is decoded at 1/{shrunk} its size")
         return Scale(shrunk, origin, inside)
 
-    def pixels(self, mode: Mode, scale: Scale, box: Box) -> Image.Image:
-        """`box` is in the scale's pixels. Transparency is dropped, as it is when models are trained."""
-        source, (left, top, right, bottom) = self._source, box
-        try:
-            if isinstance(source, PlainJpeg):
-                return Image.fromarray(source.decode(mode == "L", scale.shrunk, bottom)[top:bottom, left:right])
-            source.draft(mode, (source.width // scale.shrunk, source.height // scale.shrunk))
-            image = source.transpose(_UPRIGHT[self._orientation]) if self._orientation in _UPRIGHT else source
-            image = image.crop(box)
-            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-                image = image.point(lambda value: value / 256).convert("L")
-            return image if image.mode == mode else image.convert(mode)
-        except Exception as error:
-            raise self._damaged(error) from error
+    @contextmanager
+    def pixels(self, mode: Mode, scale: Scale, box: Box) -> Iterator[Image.Image]:
+        """`box` is in the scale's pixels. The picture, and the memory to resize and encode it, last for the block."""
+        size_bytes = self._memory_bytes(scale.shrunk, (box[2] - box[0]) * (box[3] - box[1]))
+        with memory.reserved(int(size_bytes)), closing(self._upright(mode, scale.shrunk, box)) as image:
+            yield image
 
-    def _opened(self, data: bytes) -> ImageFile.ImageFile:
-        plugin = importlib.import_module(f"PIL.{self._format}ImagePlugin")
+    def _upright(self, mode: Mode, shrunk: int, box: Box) -> Image.Image:
+        orientation, size = self._decoder.orientation, (-(-self._size[0] // shrunk), -(-self._size[1] // shrunk))
         try:
-            image: ImageFile.ImageFile = getattr(plugin, f"{self._format}ImageFile")(io.BytesIO(data))
-        except Exception as error:  # Pillow's readers raise a dozen unrelated types
-            raise self._damaged(error) from error
-        if image.info.get("progressive") and data.count(b"\xff\xda") > MAX_SCANS:
-            raise BrokenInput(f"the progressive JPEG has more than the limit of {MAX_SCANS} scans")
-        image.decodermaxblock = len(data)  # in one call, and so with the GIL released throughout
-        return image
+            image = self._decoder.part(mode, shrunk, stored_box(box, size, orientation))
+        except Exception as error:
+            refusal = self._damaged(error)
+        else:
+            return image.transpose(TURNS[orientation]) if orientation in TURNS else image
+        raise refusal  # without its cause, whose traceback would keep the pixels for as long as the refusal lives
+
+    def _memory_bytes(self, shrunk: int, pixel_count: float) -> float:
+        decoding_bytes = self._decoder.memory_bytes(shrunk) + PIXEL_BYTES * pixel_count
+        # A large file leaves less room for its pixels, since the queue and the outbox hold copies of it.
+        return max(decoding_bytes, WORKING_PIXEL_BYTES * pixel_count + 2 * min(self._file_bytes, MAX_COPIED_BYTES))
 
     def _damaged(self, error: Exception) -> BadSample:
         return BrokenInput(f"the {self._format.upper()} image is cut off or damaged: {error}")
 
 
-def _orientation(exif: bytes | None) -> int:
-    if not exif:
-        return 1
-    try:
-        tags = Image.Exif()
-        tags.load(exif)
-        orientation = tags.get(ExifTags.Base.Orientation)
-        return int(orientation) if orientation in _UPRIGHT else 1
-    except Exception:  # broken metadata is no reason to refuse good pixels
-        return 1
+def _too_large(decoder: Decoder, fact: str, limit: str) -> BadSample:
+    return BrokenInput(f"the {decoder.name} image {fact}; its limit is {limit}. Send a smaller one, or a baseline JPEG")
 
 
 def _inside(start: float, end: float, length: int) -> tuple[int, int]:

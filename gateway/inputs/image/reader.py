@@ -9,7 +9,7 @@ from typing import Any
 
 from gateway.errors import BadSample
 from gateway.inputs.fields import field_at, id_at, parse_json, time_at
-from gateway.inputs.image.frame import SIGNATURE_BYTES, is_image, not_an_image
+from gateway.inputs.image.formats import SIGNATURE_BYTES, is_image, not_an_image
 from gateway.inputs.sample import Message, Reader, Refusal, Sample
 from gateway.settings.input import InputSettings
 

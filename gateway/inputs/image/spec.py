@@ -7,6 +7,7 @@ from PIL import Image
 
 from gateway.inputs.image.encoding import encode, encode_within
 from gateway.inputs.image.frame import MAX_SIDE, Frame, Mode
+from gateway.inputs.image.metadata import without_metadata
 from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.view import Fit, axes, resized, uncropped, view
 from gateway.inputs.sample import Copy, Reader, Tensor
@@ -49,13 +50,15 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
         return np.zeros((self.height, self.width, self.channels), np.uint8)
 
     def original(self, data: bytes, limit_bytes: int) -> bytes:
-        if self.region is None and len(data) <= limit_bytes:
-            return data
+        """The camera's own picture without its metadata, or else a JPEG of the region that fits the limit."""
+        if self.region is None and (picture := without_metadata(data, limit_bytes)):
+            return picture
         frame = Frame(data, self.region)
         # A JPEG of this quality holds about four pixels to a byte, so more need not be decoded.
         pixel_count = (frame.box[2] - frame.box[0]) * (frame.box[3] - frame.box[1])
         scale = frame.scale((pixel_count / max(4 * limit_bytes, 1)) ** 0.5)
-        return encode_within(frame.pixels("RGB", scale, scale.inside), limit_bytes)
+        with frame.pixels("RGB", scale, scale.inside) as image:
+            return encode_within(image, limit_bytes)
 
     def shrink(self, data: bytes, copy: Copy) -> bytes:
         pixels = self._view(data)
@@ -74,10 +77,10 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
         frame = Frame(data, self.region)
         left, top, right, bottom = frame.box
         scale = frame.scale(max(right - left, bottom - top) / PREVIEW_SIDE)
-        image = frame.pixels("RGB", scale, scale.inside)
-        share = min(1, PREVIEW_SIDE / max(image.size))
-        size = (max(1, round(image.width * share)), max(1, round(image.height * share)))
-        return Preview(encode(resized(image, size), "jpeg", PREVIEW_QUALITY), "image/jpeg")
+        with frame.pixels("RGB", scale, scale.inside) as image:
+            share = min(1, PREVIEW_SIDE / max(image.size))
+            size = (max(1, round(image.width * share)), max(1, round(image.height * share)))
+            return Preview(encode(resized(image, size), "jpeg", PREVIEW_QUALITY), "image/jpeg")
 
     def _view(self, data: bytes) -> Tensor:
         mode: Mode = "RGB" if self.channels == 3 else "L"

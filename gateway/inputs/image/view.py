@@ -56,8 +56,8 @@ def view(frame: Frame, mode: Mode, size: tuple[int, int], fit: Fit, crop_share: 
     shrunk, origin, inside = scale = frame.scale(MOST_ENLARGED * min(step_x, step_y))
     x0, x1, before_x, wide = _span(origin[0], step_x / shrunk, across, inside[0], inside[2])
     y0, y1, before_y, high = _span(origin[1], step_y / shrunk, down, inside[1], inside[3])
-    image = frame.pixels(mode, scale, (x0, y0, x1, y1))
-    pixels = np.asarray(resized(image, (wide, high))).reshape(high, wide, -1)
+    with frame.pixels(mode, scale, (x0, y0, x1, y1)) as image:
+        pixels = np.asarray(resized(image, (wide, high))).reshape(high, wide, -1)
     return pixels[before_y : before_y + down.kept, before_x : before_x + across.kept]
 
 

@@ -1,6 +1,5 @@
 """A frame's bytes become a model's pixels, and copies for the cloud."""
 
-import contextlib
 import struct
 import zlib
 
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from PIL import ExifTags, Image, ImageOps
 
 from gateway.errors import BadSample
-from gateway.inputs.image.plain_jpeg import plain_jpeg
+from gateway.inputs.image import jpeg
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Copy
 from rig.pictures import gap, opened, saved, scene
@@ -44,13 +43,24 @@ def test_a_jpeg_decoded_at_a_reduced_scale_shows_the_same_view(size):
     assert gap(CROP.decode(data), CROP.decode(saved(opened(data), "BMP"))) < 1.5
 
 
-@pytest.mark.parametrize("options", [{}, {"subsampling": 1, "restart_marker_rows": 1}, {"exif": exif()}])
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 1, "restart_marker_rows": 1}, {"exif": exif(6), "progressive": True}]
+)
 @pytest.mark.parametrize("size", [(64, 9), (500, 375), (641, 483), (1920, 1080)])
-def test_both_jpeg_decoders_give_the_same_pixels(size, options):
+def test_both_jpeg_decoders_give_the_same_pixels(size, options, monkeypatch):
     data = saved(scene(*size), **options)
-    assert plain_jpeg(data) and not plain_jpeg(data + b"\0")
-    for spec in (CROP, SQUASH, ImageInput(40, 40, 1, region=(0.1, 0.1, 0.6, 0.5))):
-        assert gap(spec.decode(data), spec.decode(data + b"\0")) == 0
+    specs = (CROP, SQUASH, ImageInput(40, 40, 1, region=(0.1, 0.1, 0.6, 0.5)))
+    assert jpeg.decode(data, jpeg.read_header(data), grey=False, shrunk=1) is not None
+    quick = [spec.decode(data) for spec in specs]
+    monkeypatch.setattr(jpeg, "decode", lambda *_: None)
+    assert [gap(spec.decode(data), pixels) for spec, pixels in zip(specs, quick, strict=True)] == [0, 0, 0]
+
+
+def test_a_jpeg_with_stray_bytes_as_some_webcams_send_is_read():
+    data = saved(scene())
+    scan = data.index(b"\xff\xda")
+    odd = data[:scan] + b"stray" + data[scan:-2] + bytes(30) + data[-2:] + bytes(100)
+    assert gap(SQUASH.decode(odd), SQUASH.decode(data)) == 0
 
 
 def test_an_image_of_the_models_size_is_passed_as_it_is():
@@ -81,6 +91,9 @@ def test_squash_and_letterbox_keep_the_edges_that_a_crop_drops():
         ("RGBA", "WEBP", {}),
         ("RGB", "AVIF", {}),
         ("P", "GIF", {}),
+        ("RGB", "TIFF", {"compression": "jpeg"}),
+        ("RGBA", "TIFF", {"compression": "tiff_lzw"}),
+        ("L", "TIFF", {}),
     ],
 )
 def test_each_usual_form_gives_the_pictures_colours(mode, format, options):
@@ -94,7 +107,7 @@ def test_sixteen_bit_grey_is_scaled_and_not_clipped():
 
 
 @pytest.mark.parametrize("orientation", range(9))
-@pytest.mark.parametrize("format", ["JPEG", "WEBP"])
+@pytest.mark.parametrize("format", ["JPEG", "WEBP", "PNG", "TIFF"])
 def test_a_region_is_taken_from_the_upright_frame(orientation, format):
     data = saved(scene(403, 301), format, exif=exif(orientation))
     spec = ImageInput(64, 64, region=(0.5, 0.0, 1.0, 0.6))
@@ -121,6 +134,9 @@ def claiming(width, height):
         (saved(SMALL)[:-200], "JPEG image is cut off"),
         (saved(scene())[:-200], "JPEG image is cut off"),
         (saved(SMALL)[:50], "JPEG image is cut off"),
+        (saved(scene())[:9000] + b"\xff\xd9", "JPEG image is cut off or damaged"),
+        (saved(scene())[:9000] + saved(scene())[20_000:] + bytes(9), "JPEG image is cut off or damaged"),
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "the image is HEIC"),
         (saved(SMALL, progressive=True)[:-200], "JPEG image is cut off"),
         (saved(SMALL, "PNG")[:-200], "PNG image is cut off"),
         (saved(SMALL, "WEBP")[:-200], "WEBP image is cut off"),
@@ -135,14 +151,18 @@ def test_a_bad_frame_is_refused_with_its_cause(data, cause):
         CROP.decode(data)
 
 
-ENCODED = [saved(SMALL, format, exif=exif(6)) for format in ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP")]
+ENCODED = [saved(SMALL, format, exif=exif(6)) for format in ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")]
 ENCODED += [saved(scene(64, 16))] * 4
 
 
 @given(st.sampled_from(ENCODED), st.integers(0, 700), st.binary(max_size=4))
-def test_a_damaged_frame_gives_pixels_or_a_refusal(data, at, damage):
-    with contextlib.suppress(BadSample):
-        assert SQUASH.decode(data[:at] + damage + data[at + len(damage) :]).shape == (64, 96, 3)
+def test_a_damaged_frame_is_refused_or_gives_pixels_that_the_worker_can_read_too(data, at, damage):
+    damaged = data[:at] + damage + data[at + len(damage) :]
+    try:
+        assert SQUASH.decode(damaged).shape == (64, 96, 3)
+    except BadSample:
+        return
+    assert SQUASH.decode(SQUASH.original(damaged, 10**6)).shape == (64, 96, 3)
 
 
 @given(
@@ -154,7 +174,7 @@ def test_a_frame_of_any_shape_fills_the_models_input(width, height, spec):
     assert gap(pixels, 114) < 1
 
 
-def test_an_original_that_fits_is_sent_untouched():
+def test_an_original_that_fits_and_has_no_metadata_is_sent_untouched():
     data = saved(SMALL)
     assert CROP.original(data, len(data)) is data
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from gateway.errors import OfframpError
-from gateway.inputs.image.frame import SIGNATURE_BYTES, is_image
+from gateway.inputs.image.formats import SIGNATURE_BYTES, is_image
 from offramp.data.example import Example
 from offramp.data.files import files_under
 from offramp.data.spelling import label_key

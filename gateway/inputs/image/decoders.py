@@ -1,0 +1,158 @@
+"""For each format: its pixel limit, the memory that decoding takes, and the pixels as they are stored."""
+
+import importlib
+import io
+import math
+import sys
+from collections.abc import Iterator
+
+from PIL import ExifTags, Image, ImageFile
+
+from gateway.errors import BrokenInput
+from gateway.inputs.image import jpeg, png
+from gateway.inputs.image.metadata import without_metadata
+from gateway.inputs.image.orientation import TURNS, Box, orientation_in
+from gateway.process.memory import reserved
+
+MAX_PIXELS = 64_000_000  # above a 50-megapixel phone's
+MAX_SCANS = 256  # a progressive JPEG has about ten, and each is a pass over all its pixels
+LARGE_PIXELS = 9_000_000  # above a 4K frame's
+
+# These limits keep each format within the shared bound of `gateway.process.memory`.
+MAX_WHOLE_BYTES = 104_000_000  # of a picture that must be decoded whole
+MAX_BUFFERED_SAMPLES = 60_000_000  # of a progressive JPEG, at two bytes each
+MAX_PROGRESSIVE_BYTES = 16_000_000
+COSTLY_FORMATS = {"WebP": (15, LARGE_PIXELS), "Avif": (12, 13_000_000)}  # bytes for each pixel, and the most pixels
+MAX_COSTLY_BYTES = 8_000_000  # in a file of those formats
+
+OPEN_COPIES = 2  # of a file, that opening it can make
+KEPT_OPEN_BYTES = 2_000_000  # an open file keeps one of them, so a larger one is closed while it waits for its turn
+BAND_PIXELS = 500_000
+READ_AT_ONCE_BYTES = 4_000_000  # the decoder releases the GIL for each such block
+
+
+class Decoder:
+    """Opens a file by reading its header. `part` may be called once."""
+
+    name: str
+    size: tuple[int, int]
+    orientation: int
+    max_pixels = MAX_PIXELS
+    max_bytes: int | None = None
+
+    def useful_shrink(self, allowed: float) -> float:
+        """By how much to shrink the picture while decoding it, if the caller needs only 1/`allowed` of each side."""
+        raise NotImplementedError
+
+    def memory_bytes(self, shrunk: int) -> float:
+        """The most that decoding takes, beside the part that it returns."""
+        raise NotImplementedError
+
+    def part(self, mode: str, shrunk: int, box: Box) -> Image.Image:
+        """`box` is in the pixels of the shrunk picture. Transparency is dropped, as it is when models are trained."""
+        raise NotImplementedError
+
+
+class JpegDecoder(Decoder):
+    """libjpeg can decode at a half, a quarter or an eighth of the size, which is quicker and takes less memory."""
+
+    name = "JPEG"
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._header = data, jpeg.read_header(data)
+        self.size, self.orientation = self._header.size, orientation_in(self._header.exif)
+        if samples := self._header.buffered_samples:
+            self.name = "progressive JPEG"
+            self.max_pixels, self.max_bytes = int(MAX_BUFFERED_SAMPLES / samples), MAX_PROGRESSIVE_BYTES
+            if data.count(b"\xff\xda") > MAX_SCANS:
+                raise BrokenInput(f"the progressive JPEG has more than the limit of {MAX_SCANS} scans")
+
+    def useful_shrink(self, allowed: float) -> float:
+        return allowed
+
+    def memory_bytes(self, shrunk: int) -> float:
+        return math.prod(self.size) * (2 * self._header.buffered_samples + 4 / shrunk**2)
+
+    def part(self, mode: str, shrunk: int, box: Box) -> Image.Image:
+        left, top, right, bottom = box
+        if (pixels := jpeg.decode(self._data, self._header, mode == "L", shrunk)) is not None:
+            return Image.fromarray(pixels[top:bottom, left:right])
+        with _opened("Jpeg", self._data) as source:
+            source.draft(mode, (source.width // shrunk, source.height // shrunk))
+            return _converted(source.crop(box), mode)
+
+
+class PillowDecoder(Decoder):
+    """Every other format is decoded at its full size, and a large picture is then shrunk band by band."""
+
+    def __init__(self, format: str, data: bytes) -> None:
+        self.name, self._format, self._data = format.upper(), format, data
+        with reserved(OPEN_COPIES * len(data)):
+            source = _opened(format, data)
+            self._source = source if len(data) <= KEPT_OPEN_BYTES else None
+            self.size, self.orientation = source.size, orientation_in(source.info.get("exif"))
+            mode, interlaced, copies = source.mode, source.info.get("interlace"), _whole_copies(source)
+            del source
+        self._large = math.prod(self.size) > LARGE_PIXELS
+        self._streamed = format == "Png" and self._large and png.has_bands(data)
+        self._pixel_bytes = 1 if mode in ("1", "L", "P") else 2 if mode.startswith("I;16") else 4
+        if format in COSTLY_FORMATS:
+            (self._pixel_bytes, self.max_pixels), self.max_bytes = COSTLY_FORMATS[format], MAX_COSTLY_BYTES
+        elif self._streamed:
+            self._pixel_bytes = 0
+        else:
+            self.name = "interlaced PNG" if interlaced else self.name
+            self._pixel_bytes *= copies
+            self.max_pixels = MAX_WHOLE_BYTES // self._pixel_bytes
+
+    def useful_shrink(self, allowed: float) -> float:
+        # Averaging whole blocks of pixels is as good as the bicubic filter, if that filter then shrinks by 3 or more.
+        return allowed / 3 if self._large else 1
+
+    def memory_bytes(self, shrunk: int) -> float:
+        return math.prod(self.size) * self._pixel_bytes + (20 * BAND_PIXELS if self._large else 0)
+
+    def part(self, mode: str, shrunk: int, box: Box) -> Image.Image:
+        if shrunk == 1 and not self._large:
+            return _converted(self._take_source().crop(box), mode)
+        left, top, right, bottom = box
+        result, rows = Image.new(mode, (right - left, bottom - top)), max(BAND_PIXELS // self.size[0] // shrunk, 1)
+        for start, band in zip(range(0, bottom, rows), self._bands(rows * shrunk), strict=False):
+            result.paste(_converted(band, mode).reduce(shrunk), (-left, start - top))
+        return result
+
+    def _bands(self, rows: int) -> Iterator[Image.Image]:
+        if self._streamed:
+            return png.bands(self._data, rows)
+        source, (width, height) = self._take_source(), self.size
+        return (source.crop((0, top, width, min(top + rows, height))) for top in range(0, height, rows))
+
+    def _take_source(self) -> Image.Image:
+        """Some of Pillow's decoders keep their buffers for as long as the image object lives."""
+        source, self._source = self._source, None
+        return source or _opened(self._format, self._data)
+
+
+def _opened(format: str, data: bytes) -> ImageFile.ImageFile:
+    if format in ("Png", "Gif"):  # Pillow sets up animations and unpacks text as it opens these, at any size
+        if not (picture := without_metadata(data, sys.maxsize)):
+            raise ValueError("it holds no whole picture")
+        data = picture
+    plugin = importlib.import_module(f"PIL.{format}ImagePlugin")
+    image: ImageFile.ImageFile = getattr(plugin, f"{format}ImageFile")(io.BytesIO(data))
+    image.decodermaxblock = READ_AT_ONCE_BYTES
+    return image
+
+
+def _whole_copies(source: Image.Image) -> int:
+    """How many copies of the picture Pillow holds at once while it decodes."""
+    compressed = source.info.get("compression") not in (None, "raw", 0, 3)
+    if source.format == "TIFF":  # libtiff unpacks a strip of any size, and Pillow turns the picture upright in a copy
+        return 1 + compressed + (source.getexif().get(ExifTags.Base.Orientation) in TURNS)
+    return 4 if source.format == "BMP" and compressed else 1
+
+
+def _converted(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+        image = image.convert("I").point(lambda value: value / 256).convert("L")
+    return image if image.mode == mode else image.convert(mode)
