@@ -45,7 +45,8 @@ class EncodedPicture:
         width, height = self.size
         frame = Frame(self._data, (box.left / width, box.top / height, box.right / width, box.bottom / height))
         scale = frame.scale(min(box.width / size[0], box.height / size[1]))
-        return np.asarray(frame.pixels(mode, scale, scale.inside))
+        with frame.pixels(mode, scale, scale.inside) as image:
+            return np.asarray(image)
 
 
 def resized(pixels: Pixels, size: Size) -> Pixels:
