@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cloud_worker.backlog import Backlog, Request
 from cloud_worker.models import Model, load_models
+from cloud_worker.review import CopySender, copy_for_review
 from gateway import __version__
 from gateway.errors import OfframpError
 from gateway.fleet.push import ALL, FleetTopics
@@ -41,6 +42,7 @@ class Worker:
         will = topics.worker_status(settings.id), last_will(settings.id)
         # A clean session: the broker would go on giving an absent member of a shared subscription its turn.
         self.client = Client("broker", settings.broker, Identity(client_id, will=will), self.alarms)
+        self._copies = CopySender(self.client, self.alarms)
         self._call = FleetTopics(settings.root).call
         self._model_at: dict[str, Model] = {}  # by the start of its request topics
         self._reload_wanted = asyncio.Event()
@@ -169,6 +171,10 @@ class Worker:
         with watched(f"the model {model.runner.manifest.name}"):
             replies = model.answer([each.token for each in batch], [each.data for each in batch])
         self._loop.call_soon_threadsafe(self._answer, batch, replies)
+        for request, reply in zip(batch, replies, strict=True):
+            if self.settings.review and (copy := copy_for_review(request, reply)):
+                topic = self.topics.sample(self.settings.id, request.gateway)
+                self._loop.call_soon_threadsafe(self._copies.send, topic, copy)
         self.backlog.timed(model, (time.perf_counter() - began_s) / len(batch))
 
     def _answer(self, batch: list[Request], replies: list[Reply]) -> None:

@@ -10,6 +10,8 @@ from gateway.inputs.source import Source
 from gateway.settings.image import Region
 from gateway.settings.input import InputSettings
 
+PREVIEW_SIDE = 160
+
 Spec = TypeVar("Spec", bound="InputSpec")
 
 
@@ -80,6 +82,6 @@ class InputSpec(msgspec.Struct, frozen=True, tag_field="kind"):
         """A small copy that `decode` reads as this input's view of `data`. Called on the cloud model's input."""
         raise NotImplementedError
 
-    def preview(self, data: bytes) -> Preview | None:
-        """For the dashboard. It is slow, and raises `BadSample`."""
+    def preview(self, data: bytes, side: int = PREVIEW_SIDE) -> Preview | None:
+        """For the dashboard and the hub, at most `side` pixels long. It is slow, and raises `BadSample`."""
         return None

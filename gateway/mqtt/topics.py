@@ -33,6 +33,9 @@ class Topics:
     def forward(self, id: str, pipeline: str) -> str:
         return f"{self.gateway(id)}/forward/{pipeline}"
 
+    def alert(self, id: str, pipeline: str) -> str:
+        return f"{self.gateway(id)}/alert/{pipeline}"
+
     def status(self, id: str) -> str:
         return f"{self.gateway(id)}/status"
 
@@ -47,6 +50,9 @@ class Topics:
 
     def worker_status(self, id: str) -> str:
         return f"{self.root}/worker/{id}/status"
+
+    def sample(self, worker: str, gateway: str) -> str:
+        return f"{self.root}/worker/{worker}/sample/{gateway}"
 
     @property
     def own(self) -> tuple[str, ...]:

@@ -74,6 +74,7 @@ class WorkerSettings(DaemonSettings):
     id: Name = Field(default_factory=lambda: f"{socket.gethostname()}-{os.getpid()}")
     bundles: OneOrMore[LocalPath] = Field(min_length=1)
     shared: bool = True
+    review: bool = False
     max_batch: int = Field(8, ge=1, le=1024)
     max_wait_s: float = Field(5, gt=0)
     queue_bytes: int = Field(256_000_000, gt=0)

@@ -13,6 +13,7 @@ import tomli
 from gateway.settings.daemon import GatewaySettings
 from gateway.settings.load import overlaid, validated
 from offramp.cli import offramp as cli
+from offramp.hub.settings import HubSettings
 from rig.models import colour_graph, frame
 from rig.packets import CAMERA, CLOUD, PLUG, capture, connection
 from rig.recordings import recording
@@ -31,6 +32,9 @@ def test_settings_in_the_manual_are_accepted(page):
     base = {"id": "gw", "broker": {"url": "mqtt://127.0.0.1"}}
     for text in blocks(page.read_text(), "toml"):
         tables = tomli.loads(text)
+        if text.startswith("# hub.toml"):
+            assert validated(HubSettings, overlaid({"broker": base["broker"]}, tables), ROOT)
+            continue
         if not tables.keys() & GatewaySettings.model_fields.keys():  # a pipeline's own lines
             tables = {"pipelines": {"door": {"bundle": "door.bundle", **tables}}}
         assert validated(GatewaySettings, overlaid(base, tables), ROOT).id

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from cloud_worker.models import load_models
 from gateway.errors import OfframpError, UsageError
@@ -20,6 +20,8 @@ from gateway.settings.broker import BrokerSettings
 from gateway.settings.daemon import GatewaySettings, WorkerSettings
 from gateway.settings.load import errors_at, load_settings, read_toml
 from offramp.channel import open_channel
+from offramp.hub.notifier import destinations_of
+from offramp.hub.settings import HubSettings
 from offramp.losses import losses, shortcomings
 
 WORKER_PATIENCE_S = 5
@@ -36,14 +38,32 @@ async def findings(config: Path) -> AsyncIterator[Finding]:
     """Raises `UsageError` where the daemon would refuse to start."""
     configure_logs("error", "text")
     tables = read_toml(config)
-    is_worker = "bundles" in tables or ("bundle" in tables and "pipelines" not in tables)
-    settings = load_settings(config, WorkerSettings) if is_worker else load_settings(config, GatewaySettings)
-    yield Finding("ok", "settings", f"{config} is a {'worker' if is_worker else 'gateway'}'s file")
+    role, kind = _role_of(config, tables)
+    settings: GatewaySettings | WorkerSettings | HubSettings = load_settings(config, kind)
+    yield Finding("ok", "settings", f"{config} is a {role}'s file")
     with errors_at(f"{config}: ", UsageError):
         if settings.http:
             settings.http.secret()
-        async for finding in _worker(settings) if isinstance(settings, WorkerSettings) else _gateway(settings):
+        if isinstance(settings, HubSettings):
+            checks = _hub(settings)
+        else:
+            checks = _worker(settings) if isinstance(settings, WorkerSettings) else _gateway(settings)
+        async for finding in checks:
             yield finding
+
+
+def _role_of(config: Path, tables: dict[str, Any]) -> tuple[str, type[GatewaySettings | WorkerSettings | HubSettings]]:
+    if "bundles" in tables or ("bundle" in tables and "pipelines" not in tables):
+        return "worker", WorkerSettings
+    if "id" not in tables and (config.stem == "hub" or tables.keys() & {"notify", "review", "alerts"}):
+        return "hub", HubSettings
+    return "gateway", GatewaySettings
+
+
+async def _hub(settings: HubSettings) -> AsyncIterator[Finding]:
+    for destination in destinations_of(settings.notify):
+        yield Finding("ok", f"notify {destination.name}", "Apprise knows its URL; `offramp hub notify` sends a test")
+    yield await _reach("broker", settings.broker, ())
 
 
 async def _worker(settings: WorkerSettings) -> AsyncIterator[Finding]:

@@ -22,11 +22,14 @@ COMMANDS = {
     "replay": "Publish DATA to a topic, as a device would.",
     "watch": "Print the results, errors and status of gateways.",
     "fleet": "Push signed settings and models to gateways, and see their status.",
+    "cloud": "Set up a server for a fleet, and give each gateway its login.",
+    "hub": "Run the hub: the fleet's page, alerts, notifications and review.",
     "trial": "Report on a field trial, or turn its samples into DATA.",
 }
 
 # The extra that brings each optional package.
 EXTRAS = {"torch": "train", "timm": "train", "onnx": "onnx", "amqtt": "demo"}
+EXTRAS |= dict.fromkeys(("apprise", "cryptography", "jinja2"), "hub")
 
 
 class Commands(click.Group):

@@ -134,12 +134,14 @@ class Mosquitto(Process):
 class Probe:
     """Publishes, and keeps every message on `topic_filter`. A `persistent` one misses none while it reconnects."""
 
-    def __init__(self, port, topic_filter="offramp/#", login=None, persistent=False):
+    def __init__(self, port, topic_filter="offramp/#", login=None, persistent=False, ca_file=None):
         self.messages = []
         subscribed = threading.Event()
         self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, secrets.token_hex(8), protocol=mqtt.MQTTv5)
         if login:
             self.client.username_pw_set(*login)
+        if ca_file:
+            self.client.tls_set(str(ca_file))
         self.client.reconnect_delay_set(0.05, 0.2)
         self.client.on_connect = lambda client, *_: client.subscribe(topic_filter, qos=1)
         self.client.on_subscribe = lambda *_: subscribed.set()

@@ -11,12 +11,12 @@ from gateway.inputs.image.metadata import without_metadata
 from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.view import Fit, axes, resized, uncropped, view
 from gateway.inputs.sample import Copy, Reader, Tensor
-from gateway.inputs.spec import InputSpec, Preview
+from gateway.inputs.spec import PREVIEW_SIDE, InputSpec, Preview
 from gateway.settings.image import Region
 from gateway.settings.input import InputSettings
 
 BAR_SHADE = 114  # a letterbox's bars: the grey of YOLO's, and close to ImageNet's mean
-PREVIEW_SIDE, PREVIEW_QUALITY = 160, 92
+PREVIEW_QUALITY = 92
 
 
 class ImageInput(InputSpec, frozen=True, tag="image"):
@@ -73,12 +73,12 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
         size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
         return encode(resized(image, size), copy.format, copy.quality)
 
-    def preview(self, data: bytes) -> Preview:
+    def preview(self, data: bytes, side: int = PREVIEW_SIDE) -> Preview:
         frame = Frame(data, self.region)
         left, top, right, bottom = frame.box
-        scale = frame.scale(max(right - left, bottom - top) / PREVIEW_SIDE)
+        scale = frame.scale(max(right - left, bottom - top) / side)
         with frame.pixels("RGB", scale, scale.inside) as image:
-            share = min(1, PREVIEW_SIDE / max(image.size))
+            share = min(1, side / max(image.size))
             size = (max(1, round(image.width * share)), max(1, round(image.height * share)))
             return Preview(encode(resized(image, size), "jpeg", PREVIEW_QUALITY), "image/jpeg")
 

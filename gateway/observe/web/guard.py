@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",  # or any page could show a camera's thumbnails
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
@@ -36,11 +36,24 @@ def guard(token: str | None = None, hosts: Iterable[str] = ()) -> Middleware:
                 text="Give the token of [http] as the password, with any user name, or as a bearer token.\n",
                 headers={"WWW-Authenticate": 'Basic realm="Offramp", charset="UTF-8"'},
             )
+        if request.method not in ("GET", "HEAD") and not request.match_info.http_exception:
+            _check_write(request)
         response = await handler(request)
         response.headers.update(HEADERS)
         return response
 
     return check
+
+
+def _check_write(request: web.Request) -> None:
+    """A browser sends its saved login with any site's request, so a write must show that it is from our own page."""
+    origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site")
+    # Browsers send the second header only over HTTPS and to localhost. A program sends neither.
+    is_ours = site == "same-origin" if site else origin is None or origin.partition("://")[2] == request.host
+    if not is_ours:
+        raise web.HTTPForbidden(text="A page on another site may not change anything here.\n")
+    if request.content_type != "application/json":  # which no form can send, nor a script on another site
+        raise web.HTTPUnsupportedMediaType(text="Send JSON, with Content-Type: application/json.\n")
 
 
 def _name_in(host: str) -> str:

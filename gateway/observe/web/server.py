@@ -1,4 +1,4 @@
-"""The server that a gateway and a worker share. It answers only GET."""
+"""The HTTP server that the gateway, the worker and the hub share. Only the hub has routes that write."""
 
 import logging
 import os
@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable, Iterable
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 
@@ -18,7 +19,20 @@ IDLE_CONNECTION_S = 75
 STOP_WITHIN_S = 0.3
 
 
+@web.middleware
+async def _log_faults(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (web.HTTPException, ConnectionError):
+        raise
+    except Exception:
+        log.exception("a page failed", path=request.path)
+        raise
+
+
 class Server:
+    """Serves `/metrics`, `/healthz` and a daemon's own routes, behind the guard."""
+
     def __init__(
         self,
         settings: HttpSettings,
@@ -31,7 +45,7 @@ class Server:
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
-        app = web.Application(middlewares=[guard(settings.secret(), settings.hosts)], client_max_size=1024)
+        app = web.Application(middlewares=[guard(settings.secret(), settings.hosts), _log_faults], client_max_size=4096)
         app.add_routes([web.get("/metrics", self._metrics), web.get("/healthz", self._health), *routes])
         logging.getLogger("aiohttp").setLevel(logging.CRITICAL)  # it logs a traceback for each garbled request
         self._runner = web.AppRunner(

@@ -170,7 +170,13 @@ def test_a_secret_that_the_service_cannot_read_comes_from_its_credentials(tmp_pa
 
 @pytest.mark.parametrize(
     ("unit", "drop_ins", "most"),
-    [("offramp-gateway", [], 2.0), ("offramp-worker@", [], 2.0), ("offramp-gateway", ["gpu", "capture"], 3.0)],
+    [
+        ("offramp-gateway", [], 2.0),
+        ("offramp-worker@", [], 2.0),
+        ("offramp-hub", [], 2.0),
+        ("offramp-broker", [], 2.0),
+        ("offramp-gateway", ["gpu", "capture"], 3.0),
+    ],
 )
 def test_the_units_are_valid_and_hardened(tmp_path, unit, drop_ins, most):
     path = tmp_path / f"{unit}.service"
