@@ -18,7 +18,8 @@ from gateway.model.ladder import normal_rule
 from gateway.model.runner import Answer, Runner
 from gateway.settings.pipeline import PipelineSettings
 from offramp.kinds import read_data
-from offramp.kinds.sensor.data import read_rows, recording_files
+from offramp.kinds.sensor.data import recording_files
+from offramp.kinds.sensor.rows import read_rows
 from rig.site import offramp, temporary_site
 
 DEVICES = 200
@@ -71,7 +72,7 @@ def _shares(right: NDArray[np.bool_]) -> str:
 def _readings(bundle: Path, recording: Path) -> tuple[SensorInput, list[list[float]]]:
     spec = open_bundle(bundle).manifest.input
     assert isinstance(spec, SensorInput)
-    return spec, next(read_rows(recording, spec)).readings.astype(str).astype(float).tolist()
+    return spec, next(read_rows(recording, spec)).readings.tolist()
 
 
 def _whole(spec: SensorInput, rows: Sequence[list[float]], first: int) -> bytes:

@@ -1,8 +1,10 @@
 """The sensors that a pipeline has heard: a bounded table, and what the status says about it."""
 
+import math
 from collections import OrderedDict
 
 from gateway.errors import BadSample
+from gateway.inputs.sensor.mixing import Sender
 from gateway.inputs.sensor.rounds import Round
 from gateway.inputs.sensor.windows import Stream, Windowing
 
@@ -12,12 +14,14 @@ NAMES_IN_STATUS = 20
 
 
 class Sensor:
-    __slots__ = ("fault", "heard_s", "in_bursts", "pause_s", "round", "stream", "topic")
+    __slots__ = ("fault", "heard_s", "in_bursts", "pause_s", "relative_s", "round", "sender", "stream", "topic")
 
     def __init__(self, stream: Stream, topic: str, now_s: float) -> None:
         self.stream, self.topic, self.heard_s = stream, topic, now_s
         self.pause_s = 0.0  # its longest recent pause between messages
         self.round: Round | None = None
+        self.sender: Sender | None = None  # as its last message named it
+        self.relative_s = -math.inf  # the time given to its last reading with a relative time
         self.in_bursts = False  # whether its last message held several readings, and was no whole sample
         self.fault: str | None = None  # why its last window or reading was refused
 

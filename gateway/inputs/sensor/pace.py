@@ -28,12 +28,12 @@ class Pace:
         "_in_seconds",
         "_period_s",
         "_stamped",
-        "_tick_s",
         "_times",
         "_together",
         "_usual_s",
         "off_hz",
         "refuses",
+        "tick_s",
     )
 
     def __init__(self, rate_hz: float | None, gap_s: float | None = None) -> None:
@@ -41,7 +41,7 @@ class Pace:
         self._gap_s = gap_s
         self._at = math.nan
         self._stamped = False
-        self._tick_s = 1.0
+        self.tick_s = 1.0  # the unit of the device's times
         self._in_seconds = False  # whether the last step was an ordinary one, read as seconds
         self._together = 0  # how many readings share the last time: a burst's, or those within a coarse clock's tick
         self._usual_s = 0.0  # the longest recent step, for a model with no rate
@@ -68,7 +68,7 @@ class Pace:
             self.forget()
         elif gap := self._is_gap(step, count if count > together else together):
             self.forget()
-            self._gaps.append(abs(step) * self._tick_s)
+            self._gaps.append(abs(step) * self.tick_s)
         if self._period_s:
             self._times.append(at)
             self._counts.append(count)
@@ -78,14 +78,14 @@ class Pace:
         # A lost burst doubles the step. Among single readings, a few lost or late ones do no harm.
         allowed_s = (1.5 * count + 3.5) * self._period_s
         if self._stamped and allowed_s:
-            if self._tick_s == 1:
+            if self.tick_s == 1:
                 if step > allowed_s and not self._in_seconds:
-                    self._tick_s = self._tick_of(step, count)
+                    self.tick_s = self._tick_of(step, count)
                 self._in_seconds = 0 < step <= allowed_s
             elif 0 < step < 10 * count * self._period_s:  # what looked like milliseconds was a gap in seconds
-                self._tick_s, self._in_seconds = 1.0, True
+                self.tick_s, self._in_seconds = 1.0, True
                 return True
-            step *= self._tick_s
+            step *= self.tick_s
         if self._gap_s:
             allowed_s = self._gap_s + (count - 1) * self._period_s
         else:
@@ -123,7 +123,7 @@ class Pace:
         times, counts = self._times, self._counts
         if len(times) < 2 or (total := sum(counts)) < READINGS_FOR_A_RATE:
             return
-        elapsed_s, largest = (times[-1] - times[0]) * self._tick_s, max(counts)
+        elapsed_s, largest = (times[-1] - times[0]) * self.tick_s, max(counts)
         if largest < length and 8 * largest > total and len(times) < 4:
             return
         # A burst may carry the time of its start or of its end, and the first and last ticks may be seen in part.

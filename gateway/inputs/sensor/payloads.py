@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import msgspec
@@ -14,6 +14,8 @@ from gateway.inputs.fields import field_at, id_at, not_a_time, parse_json, secon
 from gateway.inputs.sample import Message
 from gateway.inputs.sensor import senml
 from gateway.inputs.sensor.channels import ABSENT, Channels
+from gateway.inputs.sensor.mixing import MOST_RELAYS, SENDER_FIELDS, Sender, check_one_sensor, is_chosen, sender_of
+from gateway.inputs.sensor.repeats import SLOW_PERIOD_S
 from gateway.inputs.sensor.settings import SensorSettings
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.inputs.sensor.values import numbers
@@ -34,6 +36,10 @@ class Piece(msgspec.Struct, gc=False):
     times: list[float] | None = None  # of each reading of a burst
     rate_hz: float | None = None  # as the device states it
     by_topic: bool = False  # its other channels come on other topics
+    sender: Sender | None = None  # the fields that name its sender, if it has any
+    # For a relative time: how long before the message it was taken, and how long after the reading before it.
+    age_s: float | None = None
+    step_s: float = 0.0
 
 
 class Payloads:
@@ -42,6 +48,9 @@ class Payloads:
         self._width, self._length = len(spec.channels), spec.length
         self._settings = settings
         self._field, self._time_field, self._device_field = settings.field, settings.time_field, settings.device_field
+        self._only, self._rate_hz = settings.only, spec.rate_hz
+        known = (*self.channels.paths, *TIME_NAMES, settings.time_field, settings.id_field, settings.device_field)
+        self._known_fields = frozenset(filter(None, known))
         self._packed = settings.packed and np.dtype(settings.packed.removesuffix("be"))
         if self._packed:
             self._packed = self._packed.newbyteorder(">" if str(settings.packed).endswith("be") else "<")
@@ -72,9 +81,11 @@ class Payloads:
                 raise BadSample('this looks like Sparkplug B, which is not supported; or set "packed"') from None
             raise BadSample(f'{error}; for binary bursts, set "packed"') from None
 
-    def pieces(self, topic: str, document: Any) -> Sequence[Piece]:
-        """Raises `BadSample`."""
+    def pieces(self, topic: str, document: Any, now_s: float) -> Sequence[Piece]:
+        """`now_s` is when the message arrived, in seconds since 1970. Raises `BadSample`."""
         channels, body = self.channels, document
+        if self._only and not self._chosen(document):
+            return ()
         if self._field and not self._packed and (body := field_at(document, self._field, ABSENT)) is ABSENT:
             raise BadSample(f'the message has no field "{self._field}"')
         if channels.by_topic:
@@ -89,7 +100,7 @@ class Payloads:
         if isinstance(body, np.ndarray):
             return [Piece(topic, burst=body)]
         if isinstance(body, list):
-            return self._array(topic, document, body)
+            return self._array(topic, document, body, now_s)
         if self._width == 1:
             return [Piece(self._device(topic, document), (body,), at=self._time(document))]
         device, found = channels.named_in(topic)
@@ -102,19 +113,47 @@ class Payloads:
         device = self._device(topic, document) if self._device_field else topic
         values = self.channels.in_object(body)
         if type(values[0]) is not list:
-            return Piece(device, values, None, self._time(document))
+            piece = Piece(device, values, None, self._time(document))
+            if self._length > 1 and not SENDER_FIELDS.isdisjoint(body):
+                piece.sender = self._sender(body)
+            return piece
         if ABSENT in values:
             raise self.missing([at for at, value in enumerate(values) if value is ABSENT])
         for name, value in zip(self.channels.names, values, strict=True):
             if not isinstance(value, list) or len(value) != len(values[0]):
                 raise BadSample(f"{name} is not an array of {len(values[0])} values, as {self.channels.names[0]} is")
-        return self._in_columns(device, document, values)
+        piece = self._in_columns(device, document, values)
+        piece.sender = self._sender(body)
+        self._check_is_burst(piece, self.channels.paths[0])
+        return piece
 
-    def _array(self, topic: str, document: Any, body: list[Any]) -> list[Piece]:
+    def _chosen(self, document: Any) -> bool:
+        """Whether a message passes the setting `only`. An array's rows are chosen one by one, later."""
+        body = field_at(document, self._field) if self._field else document
+        has_rows = isinstance(body, list) and bool(body) and isinstance(body[0], dict)
+        return has_rows or is_chosen(body, document, self._only)
+
+    def _sender(self, body: dict[str, Any]) -> Sender | None:
+        return None if self._device_field else sender_of(body, self._known_fields)
+
+    def _check_is_burst(self, piece: Piece, path: str) -> None:
+        """Tasmota sends an array with a value for each relay or phase, which looks like a short burst."""
+        count = 0 if piece.burst is None else len(piece.burst)
+        if not 1 < count <= MOST_RELAYS or count == self._length or piece.times or piece.rate_hz:
+            return
+        slow = self._rate_hz <= 1 / SLOW_PERIOD_S if self._rate_hz else "." in path or self._length == 1
+        if slow and not self._settings.bursts:
+            name = self.channels.names[0]
+            raise BadSample(
+                f"{path} has {count} values, perhaps one for each relay or phase; choose one with "
+                f'channels.{name} = "{path}.0", or set "bursts = true" if they are readings one after another'
+            )
+
+    def _array(self, topic: str, document: Any, body: list[Any], now_s: float) -> list[Piece]:
         if not body:
             raise BadSample("the array is empty")
         if senml.is_senml(body):
-            return self._readings(topic, document, senml.readings(body))
+            return self._senml(topic, document, senml.readings(body, now_s))
         if all(isinstance(row, dict) for row in body):
             return self._readings(topic, document, [(self._time(row), row) for row in body])
         width, found = self._width, f"{len(body)} values"
@@ -128,11 +167,34 @@ class Payloads:
             found = f"{len(body)} rows of {len(body[0])} values"
         if table is None:
             raise BadSample(f"the array has {found}, and a reading has {width}: {', '.join(self.channels.names[:12])}")
-        return [self._burst(self._device(topic, document), document, table)]
+        piece = self._burst(self._device(topic, document), document, table)
+        if self._field and width == 1 and not isinstance(body[0], list):
+            self._check_is_burst(piece, self._field)
+        return [piece]
 
-    def _readings(self, topic: str, document: Any, rows: list[tuple[float | None, dict[str, Any]]]) -> list[Piece]:
+    def _senml(self, topic: str, document: Any, rows: list[tuple[float, dict[str, Any]]]) -> list[Piece]:
+        pieces = self._readings(topic, document, rows)
+        if not rows or rows[0][0] >= senml.FIRST_ABSOLUTE_S:
+            return pieces
+        # No reading is from the future, so times above zero only give the spacing.
+        newest_s = max(rows[-1][0], 0)
+        times = sorted({at for at, _ in rows})
+        usual_s = (times[-1] - times[0]) / max(len(times) - 1, 1)
+        steps_s = {later: later - earlier for earlier, later in pairwise(times)}
+        for piece in pieces:
+            at, piece.at, piece.times = piece.at or 0, None, None
+            if piece.burst is None:
+                piece.age_s, piece.step_s = newest_s - at, steps_s.get(at, usual_s)
+            elif usual_s:
+                piece.rate_hz = 1 / usual_s
+        return pieces
+
+    def _readings(self, topic: str, document: Any, rows: Sequence[tuple[float | None, dict[str, Any]]]) -> list[Piece]:
         """A piece for each row, unless together they are one window of one device, and so may be a whole sample."""
+        if self._only:
+            rows = [(at, row) for at, row in rows if is_chosen(row, document, self._only)]
         pieces = [Piece(self._device(topic, row, document), self.channels.in_object(row), at=at) for at, row in rows]
+        self._check_rows(pieces, [row for _, row in rows])
         if not 1 < len(pieces) == self._length or self._settings.partial:
             return pieces
         device = pieces[0].device
@@ -142,6 +204,19 @@ class Payloads:
         if len(times := [piece.at for piece in pieces if piece.at is not None]) == len(pieces):
             whole.times, whole.at = times, times[-1]
         return [whole]
+
+    def _check_rows(self, pieces: list[Piece], rows: list[dict[str, Any]]) -> None:
+        """Rows that lack a channel are parts of readings, or other news, and may differ."""
+        by_device: dict[str, list[int]] = {}
+        for at, piece in enumerate(pieces):
+            if ABSENT not in piece.values:
+                by_device.setdefault(piece.device, []).append(at)
+        for first, *others in by_device.values():
+            if others:
+                its = [first, *others]
+                check_one_sensor([rows[at] for at in its], [pieces[at].at for at in its], self._known_fields)
+            if self._length > 1:
+                pieces[first].sender = self._sender(rows[first])
 
     def _in_columns(self, device: str, document: Any, columns: Sequence[Sequence[Any]]) -> Piece:
         table = [numbers(column, name) for name, column in zip(self.channels.names, columns, strict=True)]

@@ -14,6 +14,7 @@ from gateway.inputs.fields import id_at, iso_time
 from gateway.inputs.sample import Message, Reader, Refusal, Sample
 from gateway.inputs.sensor.channels import ABSENT, for_each_channel
 from gateway.inputs.sensor.devices import Sensor, Sensors
+from gateway.inputs.sensor.mixing import Sender, check_same_sender
 from gateway.inputs.sensor.payloads import Payloads, Piece
 from gateway.inputs.sensor.rounds import Round
 from gateway.inputs.sensor.settings import SensorSettings
@@ -58,7 +59,7 @@ class SensorReader(Reader):
             document = self._payloads.parse(message)
             if id is None and self._id_field:
                 id = id_at(document, self._id_field)
-            pieces = self._payloads.pieces(message.topic, document)
+            pieces = self._payloads.pieces(message.topic, document, message.received)
             if len(pieces) > self._longest_burst:
                 raise self._too_long()
             for piece in pieces:
@@ -115,6 +116,8 @@ class SensorReader(Reader):
         if not apart:
             device = self._devices.heard(piece.device, message.topic, now_s, self._length > 1)
             self._whole, device.in_bursts = self._length == 1, in_burst
+            if piece.sender:
+                self._check_sender(device, piece.sender)
             return self._add(device, piece, piece.values, message.topic, now_s, id)
         # Numbers are what is held, so a device cannot fill memory with anything else.
         values = [v if v is ABSENT else number(v, name) for v, name in zip(piece.values, self._names, strict=True)]
@@ -135,8 +138,25 @@ class SensorReader(Reader):
             device.stream.restart()
             device.fault = str(error)
             return [Refusal(error, topic, id)]
-        windows = device.stream.add(data, now_s, False) if piece.at is None else device.stream.add(data, piece.at)
+        if piece.age_s is not None:
+            # A pack that arrives early follows on from the last, and is no step back in time.
+            now_s = device.relative_s = max(now_s - piece.age_s, device.relative_s + piece.step_s)
+        if id is not None and self._length == 1:  # the sender waits for this sample's result, even if it is a repeat
+            windows = device.stream.add(data, None)
+        else:
+            windows = device.stream.add(data, now_s, False) if piece.at is None else device.stream.add(data, piece.at)
         return self._outcomes(windows, device, piece, topic, id) if windows else ()
+
+    def _check_sender(self, device: Sensor, sender: Sender) -> None:
+        """A new sender begins a new window, so two that take turns never share one."""
+        earlier, device.sender = device.sender, sender
+        if earlier and earlier != sender:
+            try:
+                check_same_sender(earlier, sender)
+            except BadSample as error:
+                device.stream.restart()
+                device.fault = str(error)
+                raise
 
     def _packed(self, values: Sequence[Any], piece: Piece) -> bytes:
         try:
@@ -163,6 +183,8 @@ class SensorReader(Reader):
         device = self._devices.heard(piece.device, message.topic, message.running_s, count != self._length)
         # Among bursts of many lengths, one may be as long as a window by chance.
         whole = count == self._length and (id is not None or not device.in_bursts)
+        if piece.sender and not whole:
+            self._check_sender(device, piece.sender)
         device.in_bursts = count not in (1, self._length)
         self._whole = whole or self._length == 1
         with np.errstate(over="ignore", invalid="ignore"):

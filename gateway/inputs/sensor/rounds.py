@@ -17,10 +17,17 @@ class Round:
         self._fresh: set[int] = set()
         self.began_s = math.inf
 
+    def would_repeat(self, values: Sequence[object]) -> bool:
+        """Whether one of these channels has reported already, so that `update` first closes the open reading."""
+        for at in self._fresh:  # noqa: SIM110 - any() is slower, and this runs for each message
+            if values[at] is not ABSENT:
+                return True
+        return False
+
     def update(self, values: Sequence[object], now_s: float, hold_s: float, at_once: bool) -> list[tuple[object, ...]]:
         """The readings that these values complete. With `at_once`, each update does, once all channels are known."""
         sent = [at for at, value in enumerate(values) if value is not ABSENT]
-        readings = [] if self._fresh.isdisjoint(sent) else [self.close(now_s, hold_s)]
+        readings = [self.close(now_s, hold_s)] if self.would_repeat(values) else []
         for at in sent:
             self.values[at], self._heard_s[at] = values[at], now_s
         self._fresh.update(sent)

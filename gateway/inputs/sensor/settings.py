@@ -23,11 +23,13 @@ class SensorSettings(InputSettings):
     samples_name = "sensors"
     pushable = frozenset(
         {"channels", "device_field", "partial", "packed", "scale", "step", "gap_s", "hold_s", "silent_s"}
-        | {"max_sensors", "check_rate", "check_units"}
+        | {"only", "bursts", "max_sensors", "check_rate", "check_units"}
     )
 
     channels: dict[str, Annotated[ChannelPlace, BeforeValidator(_spelt_out)]] = Field(default_factory=dict)
     device_field: str | None = None
+    only: dict[str, str | int | bool] = Field(default_factory=dict)
+    bursts: bool = False
     partial: bool = False
     packed: Literal["int16", "float32", "int16be", "float32be"] | None = None
     scale: float | dict[str, float] = 1.0

@@ -26,6 +26,14 @@ class Vector(msgspec.Struct, frozen=True):
     length: float
 
 
+class ColumnNames(msgspec.Struct, frozen=True):
+    """The columns of a recording that the user named in training. None: found by itself. Empty: there is none."""
+
+    time: str | None = None
+    label: str | None = None
+    group: str | None = None
+
+
 class SensorInput(InputSpec, frozen=True, tag="sensor"):
     """The tensor is float32: [channels, window], or [channels] where the model has no time axis.
 
@@ -42,6 +50,7 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
     rate_hz: float | None = None
     ranges: tuple[tuple[float, float], ...] | None = None  # each channel's lowest and highest value
     vectors: tuple[Vector, ...] = ()
+    columns: ColumnNames = ColumnNames()  # so that other commands read recordings as `train` did
 
     def __post_init__(self) -> None:
         if not self.channels or not 1 <= self.length <= MAX_WINDOW or self.stride < 1:

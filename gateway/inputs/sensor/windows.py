@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from gateway.inputs.sensor.pace import RATE_TOLERANCE, UPTIME_TICKS_S, Pace
+from gateway.inputs.sensor.repeats import SLOW_PERIOD_S, Bunches, Duplicates
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.inputs.sensor.units import Units
 
@@ -60,13 +61,16 @@ class Windowing:
 
 
 class Stream:
-    __slots__ = ("_held", "_shape", "_skip_bytes", "pace")
+    __slots__ = ("_bunches", "_duplicates", "_held", "_shape", "_skip_bytes", "pace")
 
     def __init__(self, shape: Windowing) -> None:
         self._shape = shape
         self._held = bytearray()
         self._skip_bytes = 0  # where the step is longer than the window
         self.pace = Pace(shape.spec.rate_hz, shape.gap_s)
+        period_s = 1 / shape.spec.rate_hz if shape.spec.rate_hz else 0.0
+        slow = period_s >= SLOW_PERIOD_S and shape.length > 1
+        self._bunches, self._duplicates = Bunches(period_s) if slow else None, Duplicates(period_s)
 
     def add(
         self, data: bytes, at: float | None, stamped: bool = True, rate_hz: float | None = None
@@ -75,6 +79,18 @@ class Stream:
 
         `at` is the device's own time if `stamped`, and else that of arrival. `rate_hz` is the rate that it states.
         """
+        if at is None or len(data) != self._shape.reading_bytes:
+            return self._append(data, at, stamped, rate_hz)
+        if self._bunches is None:
+            if stamped and self._duplicates.is_repeat(data, at):
+                return ()
+            return self._append(data, at, stamped, rate_hz)
+        newer, readings = self._bunches.add(data, at, stamped, self.pace.tick_s)
+        if newer and self._held:
+            self._held[-len(newer) :] = newer
+        return [window for values, time in readings for window in self._append(values, time, stamped, rate_hz)]
+
+    def _append(self, data: bytes, at: float | None, stamped: bool, rate_hz: float | None) -> Sequence[Window]:
         shape, held = self._shape, self._held
         count = len(data) // shape.reading_bytes
         gap = at is not None and shape.length > 1 and self.pace.gap_before(at, count, stamped)
@@ -93,6 +109,8 @@ class Stream:
         self._held.clear()
         self._skip_bytes = 0
         self.pace.forget()
+        if self._bunches:
+            self._bunches.discard()
 
     def _cut(self, rate_hz: float | None) -> list[Window]:
         shape, held, pace = self._shape, self._held, self.pace

@@ -66,3 +66,22 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path, rows, delimiter):
         csv.writer(file, delimiter=delimiter).writerows([("x", "label"), *rows])
     blocks = read_blocks(tmp_path / "t.csv", ["x", "label"], 3)
     assert [row for table in blocks for row in zip(table.numbers("x"), table.text("label"), strict=True)] == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"x","label"\n"a",1.5,"u"\n"b",2,"v"\n"c",3,"w"\n',
+        '"x" "label"\n"1" 1.5 "u"\n"2" 2 "v"\n"3" 3 "w"\n',
+        "x,label\n1,1.5,u\n2,2,v\n7,3,w\n",
+        "# x,label\n1.5,u\n2,v\n3,w\n",
+    ],
+)
+def test_tables_from_r_and_numpy_are_read(tmp_path, text):
+    table = read_table(saved(tmp_path, text), ["label"])
+    assert (table.numbers("x").tolist(), table.text("label")) == ([1.5, 2, 3], ["u", "v", "w"])
+
+
+def test_unquoted_decimal_commas_are_not_taken_for_row_names(tmp_path):
+    with pytest.raises(OfframpError, match="3 cells"):
+        read_table(saved(tmp_path, "x,label\n21,5,u\n21,7,v\n22,0,w\n"))

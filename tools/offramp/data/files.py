@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DECISIONS_FILE = "decisions.csv"  # `trial export` writes it beside the samples
+SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}  # folders that name no class
 # Left by macOS and Synology, and full of thumbnails.
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir"}
 

@@ -4,9 +4,9 @@ import csv
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,14 @@ from gateway.inputs.fields import NO_VALUE, plain_name
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 50
+INFLUX_ANNOTATIONS = ("#group", "#datatype", "#default")  # rows that InfluxDB writes above each header
 FORMULA_STARTS = ("=", "+", "-", "@")
 _GUARDED = {f"'{start}" for start in FORMULA_STARTS}
 # The comma is a thousands mark in some countries and a decimal one in others.
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 # A space, or in Switzerland an apostrophe, can only be a thousands mark.
 THOUSANDS_MARK = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
+NUMBER = re.compile(rf"[-+\N{{MINUS SIGN}}]?(?:[\d.,]|{THOUSANDS_MARK.pattern})*\d\.?(?:[eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,16 @@ class Table:
         cells = [row[at].strip() for row in self.rows]
         return [cell[1:] if cell[:2] in _GUARDED else cell for cell in cells]
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
-        """A column, with NaN for a cell that is empty, infinite, or says that there is no value."""
+    def numbers(self, name: str, words: Mapping[str, float] | None = None) -> NDArray[np.float64]:
+        """A column, with NaN for a cell that is empty, infinite, or says that there is no value.
+
+        `words` gives the values of any words that the cells may hold, in lower case.
+        """
         at = self._index(name)
         try:
             values = np.array([row[at] for row in self.rows], np.float64)
         except ValueError:
-            values = self._spelt_numbers(name)
+            values = self._spelt_numbers(name, words or {})
         values[~np.isfinite(values)] = np.nan
         return values
 
@@ -68,7 +73,7 @@ class Table:
             raise OfframpError(f'{self.path}: {len(found)} columns are named "{name}"; rename or remove the others')
         return found[0]
 
-    def _spelt_numbers(self, name: str) -> NDArray[np.float64]:
+    def _spelt_numbers(self, name: str, words: Mapping[str, float]) -> NDArray[np.float64]:
         cells = [THOUSANDS_MARK.sub("", cell) for cell in self.text(name)]
         if commas := [row for row, cell in enumerate(cells) if "," in cell]:
             unclear = self.delimiter != ";" and all(MAYBE_THOUSANDS.fullmatch(cells[row]) for row in commas)
@@ -80,9 +85,9 @@ class Table:
             try:
                 values.append(float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")))
             except ValueError:
-                if cell.lower() not in NO_VALUE:
+                if cell.lower() not in NO_VALUE and cell.lower() not in words:
                     raise self.fault(row, f'{name} is "{cell[:40]}", which is not a number') from None
-                values.append(math.nan)
+                values.append(words.get(cell.lower(), math.nan))
         return np.array(values)
 
 
@@ -97,16 +102,19 @@ def read_blocks(path: Path, expected: Sequence[str] = (), block_rows: int | None
         encoding = json.detect_encoding(start.read(4))
     try:
         with path.open(encoding=encoding, newline="") as file:
-            skipped, delimiter = _find_header(path, list(islice(file, HEADER_WITHIN_LINES)), expected)
+            first_lines = list(islice(file, HEADER_WITHIN_LINES))
+            skipped, delimiter = _find_header(path, first_lines, expected)
             file.seek(0)
             reader = csv.reader(islice(file, skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True)
             header = next(reader)
-            names = tuple(name.strip() for name in header)
+            names = (header[0].removeprefix("# ").strip(), *(name.strip() for name in header[1:]))  # NumPy writes "# "
+            if _has_row_names(first_lines[skipped + 1 :], delimiter, len(names)):
+                names = ("", *names)
             table = Table(path, names, [], [], delimiter)
             for row in reader:
                 if not (row and row[0].strip()) and not "".join(row).strip():
                     continue
-                if row == header:  # files that were joined end to end
+                if row == header or row[0] in INFLUX_ANNOTATIONS:  # files that were joined end to end
                     continue
                 if len(table.rows) == block_rows:
                     yield table
@@ -134,6 +142,21 @@ def _find_header(path: Path, lines: list[str], expected: Sequence[str]) -> tuple
     def likeness(candidate: tuple[int, str]) -> tuple[int, int]:
         cells = next(csv.reader([lines[candidate[0]]], delimiter=candidate[1], skipinitialspace=True), [])
         names = [plain_name(cell) for cell in cells]
-        return len(wanted.intersection(names)), sum(name[:1].isalpha() for name in names)
+        return len(wanted.intersection(names)), sum(name.lstrip("#_")[:1].isalpha() for name in names)
 
-    return max(((at, mark) for at, line in enumerate(lines) if line.strip() for mark in DELIMITERS), key=likeness)
+    lines_with_text = [at for at, line in enumerate(lines) if line.strip()]
+    starts = [at for at in lines_with_text if not lines[at].startswith(INFLUX_ANNOTATIONS)] or lines_with_text
+    # R separates with spaces, and then puts each heading in quotes.
+    return max(((at, mark) for at in starts for mark in DELIMITERS + " " * ('" "' in lines[at])), key=likeness)
+
+
+def _has_row_names(lines: list[str], delimiter: str, headings: int) -> bool:
+    """Whether each row begins with its own name or number, under no heading, as in R's tables."""
+    rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if row]
+    if len(rows) < 3 or any(len(row) != headings + 1 for row in rows) or not any(row[-1].strip() for row in rows):
+        return False
+    names = [row[0] for row in rows]
+    if all(name.isdecimal() for name in names) and not lines[0].startswith('"'):
+        # An unquoted decimal comma also gives one more cell, but its whole parts do not count up like this.
+        return all(int(earlier) < int(later) for earlier, later in pairwise(names))
+    return lines[0].startswith('"') and len(set(names)) == len(names)

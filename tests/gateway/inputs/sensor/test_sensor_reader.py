@@ -335,7 +335,9 @@ def test_a_full_table_keeps_its_devices_until_one_is_silent():
     assert feed.status()["devices"] == 2
 
 
-KEYS = st.sampled_from(["a", "b", "time", "n", "v", "bn", "bt", "bv", "t", "sample_rate"])
+KEYS = st.sampled_from(
+    ["a", "b", "time", "n", "v", "bn", "bt", "bv", "t", "sample_rate", "bs", "s", "u", "bver", "name", "id"]
+)
 JSON = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=4) | KEYS,
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=5),
@@ -352,3 +354,121 @@ def test_any_message_gives_finite_samples_or_refusals(settings, payloads):
     feed = Feed(SensorInput(("a", "b"), 2, rate_hz=1), **settings).send(*payloads)
     assert np.isfinite(feed.values).all()
     assert all(feed.errors)
+
+
+ROOM = SensorInput(("a", "b"), 4, rate_hz=1 / 60)
+
+
+@pytest.mark.parametrize("copies", [2, 3, 12])
+@pytest.mark.parametrize("stamp", [lambda n, copy: 1.8e9 + 60 * n, lambda n, copy: 1.8e9 + 60 * n + copy, None])
+def test_a_report_in_several_messages_counts_once_with_its_latest_values(copies, stamp):
+    feed = Feed(ROOM).send({"a": -1, "b": copies - 1, "time": stamp and stamp(-1, 0)})
+    for n in range(23):
+        for copy in range(copies):
+            feed.send({"a": n, "b": copy, "time": stamp and stamp(n, copy)}, after=0.01 if copy else 60)
+    assert (feed.starts, feed.errors) == (list(range(-1, 21, 2)), [])
+    assert feed.values[-1] == [[19, 20, 21, 22], [copies - 1] * 3 + [0]]
+
+
+@pytest.mark.parametrize(
+    ("rate_hz", "stamp", "arrival"),
+    [
+        (1 / 60, None, lambda n: 0.001),
+        (1 / 60, None, lambda n: (180, 0, 0)[n % 3]),
+        (1 / 15, lambda n: 1.8e9 + n // 4 * 60, lambda n: 15),
+        (1 / 60, lambda n: 0, lambda n: 60),
+        (1 / 60, lambda n: 60_000 * n, lambda n: 60),
+    ],
+    ids=["a replay", "a backlog", "times to the minute", "a stuck clock", "milliseconds"],
+)
+def test_real_readings_that_come_together_all_count(rate_hz, stamp, arrival):
+    feed = Feed(SensorInput(("a", "b"), 4, rate_hz=rate_hz))
+    for n in range(40):
+        feed.send(*counting([n], time=stamp and stamp(n)), after=arrival(n))
+    assert (feed.starts, feed.errors) == (list(range(0, 37, 2)), [])
+
+
+def test_a_device_that_is_really_too_fast_for_a_slow_model_is_still_refused():
+    feed = Feed(ROOM).send(*[{"a": 0, "b": 0, "time": 1.8e9 + n} for n in range(60)])
+    assert "the sample rate is 1 Hz" in feed.errors[0]
+
+
+@pytest.mark.parametrize(("rate_hz", "step_s"), [(10, 0.1), (None, 37)])
+def test_a_reading_that_is_sent_twice_gets_one_result_unless_it_has_an_id(rate_hz, step_s):
+    readings = [{"a": n, "b": 0, "time": 1.8e9 + n * step_s} for n in (0, 1, 1, 2, 2)]
+    spec = SensorInput(("a", "b"), rate_hz=rate_hz)
+    assert [a for a, _ in Feed(spec).send(*readings).values] == [0, 1, 2]
+    assert len(Feed(spec).send(*readings, id="x").samples) == 5
+
+
+@pytest.mark.parametrize(
+    ("field", "names", "timed"),
+    [("name", ("acc", "gyro"), True), ("what", ("acc", "gyro"), True), ("id", (0, 1), False), ("phase", "AB", False)],
+)
+def test_rows_of_two_sensors_are_refused_until_they_are_chosen_or_kept_apart(field, names, timed):
+    rows = [row for at in (0, 1) for n in range(4) for row in counting([n + 10 * at], time=n if timed else None)]
+    rows = [row | {field: names[at // 4]} for at, row in enumerate(rows)]
+    mixed = Feed(FOUR).send(rows)
+    assert not mixed.samples
+    assert f'only = {{{field} = "{names[0]}"}}' in mixed.errors[0]
+    assert Feed(FOUR, only={field: str(names[1])}).send([*rows, {field: "gps"}]).starts == [10]
+    assert Feed(FOUR, device_field=field).send(rows).starts == [0, 10]
+
+
+def test_rows_that_each_have_an_id_or_a_remark_are_one_sensors():
+    rows = [{"a": n, "b": 0, "id": 100 + n, "time": n, "status": "ab"[n % 2]} for n in range(6)]
+    assert Feed(FOUR).send(rows).starts == [0, 2]
+
+
+def test_devices_that_share_a_topic_never_share_a_window():
+    reports = [row for n in range(4) for id in (7, 9) for row in counting([n + id], model="TH", id=id)]
+    mixed = Feed(FOUR).send(*reports)
+    assert (mixed.samples, 'device_field = "id"' in mixed.errors[0]) == ([], True)
+    chosen = Feed(FOUR, only={"id": 9}).send(*reports)
+    assert (chosen.starts, chosen.errors) == ([9], [])
+
+
+@pytest.mark.parametrize("rate_hz", [None, 0.1])
+def test_an_array_with_a_value_for_each_relay_is_not_a_burst(rate_hz):
+    spec, message = SensorInput(("power",), rate_hz=rate_hz), {"ENERGY": {"Power": [5, 900]}}
+    feed = Feed(spec, channels={"power": "ENERGY.Power"}).send(message)
+    assert (feed.samples, 'channels.power = "ENERGY.Power.0"' in feed.errors[0]) == ([], True)
+    assert Feed(spec, channels={"power": "ENERGY.Power.1"}).send(message).values == [[900]]
+    assert Feed(spec, channels={"power": "ENERGY.Power"}, bursts=True).send(message).values == [[5], [900]]
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        [{"bver": 10}, {"n": "a", "v": 1.5}, {"n": "b", "v": 1}],
+        [{"bv": 1}, {"n": "a", "v": 0.5}, {"n": "b"}],
+        [{"bs": 1, "bu": "J"}, {"n": "a", "s": 0.5}, {"n": "b", "v": 1, "note": "ignored"}],
+        [{"bn": "urn:dev:1", "u": "a", "v": 1.5}, {"u": "b", "v": 1}],
+        [{"n": "a", "v": 1.5}, {"n": "b", "v": 1, "t": 1.8e9}],
+    ],
+)
+def test_senml_base_fields_are_applied(pack):
+    assert Feed(ONE).send(pack, after=1.8e9).values == [[1.5, 1]]
+
+
+@pytest.mark.parametrize(
+    ("pack", "words"),
+    [
+        ([{"bver": 42, "n": "a", "v": 1}], "version 42"),
+        ([{"n": "a", "v": 1, "scale_": 10}], "'scale_' must be understood"),
+        ([{"n": "relay/0/a", "v": 1}, {"n": "relay/1/a", "v": 2}], "lacks a"),
+        ([{"bn": "one:", "n": "a", "v": 1}, {"bn": "two:", "n": "a", "v": 2}], 'device_field = "bn"'),
+    ],
+)
+def test_a_senml_pack_that_could_be_misread_is_refused(pack, words):
+    feed = Feed(SensorInput(("a",))).send(pack)
+    assert (feed.samples, words in feed.errors[0]) == ([], True)
+
+
+@pytest.mark.parametrize("first_s", [-0.9, 0, 5000])
+@pytest.mark.parametrize(("pause_s", "starts"), [(0.001, [0, 10]), (1.3, [0, 10]), (30, [])])
+def test_senml_times_below_2_to_the_28_count_from_arrival(first_s, pause_s, starts):
+    feed = Feed(SensorInput(("a",), 20, rate_hz=10))
+    for pack in range(3):
+        feed.send([{"n": "a", "t": first_s + n / 10, "v": 10 * pack + n} for n in range(10)], after=pause_s)
+    assert (feed.starts, feed.errors) == (starts, [])

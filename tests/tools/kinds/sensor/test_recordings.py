@@ -7,9 +7,10 @@ import torch
 from gateway.errors import OfframpError
 from gateway.inputs.sensor.spec import SensorInput, numbered_channels
 from offramp.kinds import kind_for, read_data
-from offramp.kinds.sensor.data import read_recording, read_rows
+from offramp.kinds.sensor.data import read_recording
 from offramp.kinds.sensor.measure import axes
 from offramp.kinds.sensor.recipe import recipe
+from offramp.kinds.sensor.rows import read_rows
 from offramp.train.recipe import Options
 from offramp.train.run import export
 from rig.recordings import recording
@@ -73,7 +74,7 @@ def test_a_spreadsheets_file_gives_the_clean_files_windows(tmp_path):
         (lambda text: text.replace("acc_y", "other"), 'no "acc_y" column'),
         (lambda text: re.sub(r",(0\.9|1\.0)\d+", ",9.81", text), "units"),
         (lambda text: re.sub(r"(?m)^[\d.]+", lambda time: f"{2 * float(time[0]):.2f}", text), "25 Hz"),
-        (lambda text: text.replace("0.00,", "01/02/2027,"), "line 2.*ISO 8601"),
+        (lambda text: text.replace("0.00,", "01/02/2027,"), "line 2: time is .01/02/2027"),
     ],
 )
 def test_data_that_the_model_cannot_take_is_refused_with_its_cause(tmp_path, change, words):
@@ -82,7 +83,7 @@ def test_data_that_the_model_cannot_take_is_refused_with_its_cause(tmp_path, cha
 
 
 def test_the_bundle_records_the_rate_the_ranges_and_gravity(tmp_path):
-    file = edited(recording(tmp_path / "a.csv"), lambda text: text.replace("label", "label,notes"))
+    file = edited(recording(tmp_path / "a.csv", rows=800), lambda text: text.replace("label", "label,notes"))
     spec = planned(file, window=None).input
     assert (spec.channels, spec.rate_hz, spec.window) == (SPEC.channels, 50, 128)
     assert spec.ranges[2] == pytest.approx((0.94, 1.06), abs=0.03)

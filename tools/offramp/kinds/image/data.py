@@ -7,13 +7,12 @@ from pathlib import Path
 from gateway.errors import OfframpError
 from gateway.inputs.image.formats import SIGNATURE_BYTES, is_image
 from offramp.data.example import Example
-from offramp.data.files import files_under
+from offramp.data.files import SPLITS, files_under
 from offramp.data.spelling import label_key
 from offramp.data.table import Table, read_table
 
 MAX_FILE_BYTES = 128_000_000
 MOST_NAMED = 20
-SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def read_images(path: Path) -> list[Example]:

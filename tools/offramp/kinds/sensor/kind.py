@@ -13,6 +13,7 @@ from gateway.inputs.sensor.spec import SensorInput
 from offramp.data.example import Example
 from offramp.kinds.base import Kind, ReadFile
 from offramp.kinds.sensor.data import read_recording, read_recordings
+from offramp.kinds.sensor.times import UNITS_S
 
 if TYPE_CHECKING:
     from offramp.export.importer import Importer
@@ -34,6 +35,11 @@ def _channels(_context: click.Context, _option: click.Parameter, text: str | Non
 class SensorKind(Kind):
     train_options = (
         click.Option(["--window"], type=click.IntRange(1), metavar="N", help="Sensors: the readings in one sample."),
+        click.Option(["--channels"], callback=_channels, metavar="A,B...", help="Sensors: the columns to learn from."),
+        click.Option(["--time-column"], metavar="NAME", help='Sensors: the column of times, or "" for none.'),
+        click.Option(["--time-unit"], type=click.Choice(list(UNITS_S)), help="Sensors: the unit of that column."),
+        click.Option(["--label-column"], metavar="NAME", help='Sensors: the column of classes, or "" to use paths.'),
+        click.Option(["--group-column"], metavar="NAME", help='Sensors: the column of people or machines, or "".'),
     )
     import_options = (
         click.Option(

@@ -10,15 +10,16 @@ import torch
 
 from gateway.errors import UsageError
 from gateway.inputs.sample import Tensor
-from gateway.inputs.sensor.spec import MAX_WINDOW, SensorInput
+from gateway.inputs.sensor.spec import ColumnNames, SensorInput
 from offramp.calibration.progress import note
 from offramp.data.example import Example
-from offramp.kinds.sensor.data import labelled_windows, read_rows, recording_files
-from offramp.kinds.sensor.measure import axes, rate_hz, usual_window, with_units
+from offramp.kinds.sensor.columns import Wanted
+from offramp.kinds.sensor.measure import SHORTEST_WAVEFORM, axes
 from offramp.kinds.sensor.networks import NETWORKS
+from offramp.kinds.sensor.training_data import read_for_training
 from offramp.train.recipe import Options, Recipe, Schedule
 
-SHORTEST_WAVEFORM, SHORTEST_SPECTRAL_BY_DEFAULT = 16, 512  # readings
+SHORTEST_SPECTRAL_BY_DEFAULT = 512  # readings
 WINDOWS_SEEN = 200_000  # in all, within the bounds on epochs
 TIME_BLOCKS = 5
 LARGEST_SPARE_FILE = 0.4  # of a class: training would miss a larger file too much
@@ -26,8 +27,18 @@ TILT_DEGREES = 6  # no two people, or fitters, place a sensor alike
 STRETCH, SHIFT, GAIN = 0.12, 0.1, 0.15
 
 
-def recipe(options: Options, window: int | None = None) -> Recipe:
-    spec, examples = _read(options, window)
+def recipe(
+    options: Options,
+    window: int | None = None,
+    channels: tuple[str, ...] | None = None,
+    time_column: str | None = None,
+    time_unit: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+) -> Recipe:
+    teacher = options.teacher_input if isinstance(options.teacher_input, SensorInput) else None
+    wanted = Wanted(ColumnNames(time_column, label_column, group_column), channels, time_unit)
+    spec, examples = read_for_training(options.data, wanted, window, teacher)
     usual = "dense" if spec.length < SHORTEST_WAVEFORM else "waveform"
     name = options.network or ("spectral" if spec.length >= SHORTEST_SPECTRAL_BY_DEFAULT else usual)
     if name not in NETWORKS:
@@ -46,27 +57,6 @@ def recipe(options: Options, window: int | None = None) -> Recipe:
         augment=partial(varied, axes=axes(spec.channels)) if name.startswith("waveform") else lambda batch: batch,
         groups=partial(kept_together, length=spec.length, share=options.hold_out),
     )
-
-
-def _read(options: Options, chosen_window: int | None) -> tuple[SensorInput, list[Example]]:
-    """A sample's bytes name no channels, so a student must lay them out as its teacher does."""
-    teacher = options.teacher_input if isinstance(options.teacher_input, SensorInput) else None
-    window = teacher.length if teacher else chosen_window
-    if chosen_window not in (None, window):
-        raise UsageError(f"--window: the teacher takes windows of {window}, and its student must too")
-    first, *others = recording_files(options.data)
-    files = [list(read_rows(first, teacher))]
-    channels = files[0][0].channels
-    files += [list(read_rows(file, SensorInput(channels))) for file in others]
-    rate = rate_hz([block for blocks in files for block in blocks])
-    if window is None and rate is None:
-        raise UsageError("--window: say how many readings make a sample; DATA has no regular `time` column to go by")
-    length = window or usual_window(rate or 0)
-    if length > MAX_WINDOW:
-        raise UsageError(f"--window: at most {MAX_WINDOW} readings")
-    spec = SensorInput(channels, length if length > 1 else None, rate_hz=rate)
-    examples = labelled_windows(files, spec, options.data)
-    return with_units(spec, examples), examples
 
 
 def kept_together(examples: Sequence[Example], _tensors: Tensor, length: int, share: float) -> Sequence[Hashable]:

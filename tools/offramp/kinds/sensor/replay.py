@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from offramp.kinds.sensor.data import SUFFIXES, read_rows, recording_files
+from offramp.kinds.sensor.data import SUFFIXES, recording_files
+from offramp.kinds.sensor.rows import read_rows
 from offramp.replay.publish import Replayed
 
 READINGS_PER_S = 1000  # at its own pace, a recording would take hours or days
@@ -24,8 +25,7 @@ def readings(data: Path) -> Iterator[Replayed]:
     """A message for each row. The row's time goes with it, so the gateway finds the same gaps at any speed."""
     for file in recording_files(data):
         for block in read_rows(file):
-            rows = block.readings.astype(str).astype(float).tolist()  # 0.1, and not 0.10000000149
-            for at, (row, group) in enumerate(zip(rows, block.groups, strict=True)):
+            for at, (row, group) in enumerate(zip(block.readings.tolist(), block.groups, strict=True)):
                 fields: dict[str, object] = {} if block.times is None else {"time": float(block.times[at])}
                 fields.update(zip(block.channels, row, strict=True))
                 payload = msgspec.json.encode(fields | {"group": group} if group else fields)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gateway.inputs.sensor.spec import SensorInput
-from offramp.kinds.sensor.data import WEIGHT_COLUMN
+from offramp.kinds.sensor.columns import WEIGHT_COLUMN
 from offramp.trial.export import Exported, assign_groups, kept_chances, write_csv
 from offramp.trial.record import Seen
 

@@ -1,0 +1,90 @@
+"""Counts a report once, though a device sends it several times or in several messages.
+
+rtl_433 passes on each radio transmission of a report, and Zigbee2MQTT publishes once for each attribute.
+"""
+
+import math
+from collections.abc import Sequence
+
+SLOW_PERIOD_S = 1.0  # between faster readings, a network's own delays make bunches
+LONGEST_BUNCH_S = 10.0
+MOST_IN_A_BUNCH = 16
+LONGEST_BACKLOG = 5  # periods; after a longer pause, a new window begins anyway
+
+Reading = tuple[bytes, float]  # its values, and its time
+
+
+def bunch_s(period_s: float) -> float:
+    """Readings this close together may be one report."""
+    return min(period_s / 4, LONGEST_BUNCH_S)
+
+
+class Bunches:
+    """Sorts one slow device's readings into reports.
+
+    A report's first reading is passed on at once. Those close behind it are held back until it is clear what they
+    are: the same report again, or real readings from a fast device, a coarse clock or a backlog.
+    """
+
+    __slots__ = ("_began", "_count", "_free", "_held", "_last", "_period_s")
+
+    def __init__(self, period_s: float) -> None:
+        self._period_s = period_s
+        self._began = self._last = math.nan  # the times of this bunch's first and last readings
+        self._count = 0  # of this bunch's readings
+        self._free = 0.0  # how many of them are passed on at once
+        self._held: list[Reading] = []
+
+    def add(self, data: bytes, at: float, stamped: bool, tick_s: float) -> tuple[bytes | None, Sequence[Reading]]:
+        """Newer values for the last reading that was passed on, if there are any, and the readings to pass on now.
+
+        `tick_s` is the unit of `at`.
+        """
+        pause_s, span_s = abs(at - self._last) * tick_s, abs(at - self._began) * tick_s
+        self._last = at
+        if pause_s <= bunch_s(self._period_s):
+            self._count += 1
+            if self._count > MOST_IN_A_BUNCH or span_s > self._period_s / 2:
+                self._free = math.inf
+            self._held.append((data, at))
+            return None, self._release() if self._count <= self._free else ()
+
+        periods, count = span_s / self._period_s, self._count
+        self._began, self._count = at, 1
+        if stamped:
+            coarse_clock = count > 1 and 0.75 <= periods / count <= 1.25
+            self._free = math.inf if coarse_clock else 1
+        else:
+            # Each report that was due during the pause may arrive now. With no earlier report, this may be a replay.
+            coarse_clock, self._free = False, round(periods) if periods <= LONGEST_BACKLOG else math.inf
+        held = self._release()
+        if coarse_clock or not held:
+            return None, [*held, (data, at)]
+        return held[-1][0], [(data, at)]
+
+    def discard(self) -> None:
+        self._held.clear()
+
+    def _release(self) -> list[Reading]:
+        held, self._held = self._held, []
+        return held
+
+
+class Duplicates:
+    """Finds a reading that has the same time and the same values as the one before it."""
+
+    __slots__ = ("_at", "_data", "_period_s", "_step_s")
+
+    def __init__(self, period_s: float) -> None:
+        self._period_s = period_s  # 0 if it is not known
+        self._at, self._step_s, self._data = math.nan, math.nan, b""
+
+    def is_repeat(self, data: bytes, at: float) -> bool:
+        if at != self._at:
+            self._at, self._step_s, self._data = at, at - self._at, data
+            return False
+        same, self._data = data == self._data, data
+        # With a clock that ticks more slowly than readings come, a sensor at rest gives equal readings that all count.
+        if self._period_s:
+            return same and self._period_s / 2 <= self._step_s <= 1.5 * self._period_s
+        return same and self._step_s >= 2 * SLOW_PERIOD_S

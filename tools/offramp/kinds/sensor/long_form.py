@@ -1,0 +1,101 @@
+"""Tables with one row for each value, as Home Assistant and InfluxDB export them, get a column for each channel."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gateway.errors import OfframpError
+from gateway.inputs.fields import plain_name
+from gateway.inputs.sensor.channels import ABSENT
+from gateway.inputs.sensor.rounds import Round
+from offramp.data.table import Table
+from offramp.kinds.sensor.columns import Layout, Wanted, separates, stream_names
+
+VALUE_NAMES = ("_value", "state", "value", "reading", "val")
+EXPORT_NAMES = ("entity_id", "_field")  # these always name a channel
+CHANNEL_NAMES = (
+    *EXPORT_NAMES,
+    *("_measurement", "measurement", "metric", "field", "variable", "parameter", "channel"),
+    *("sensor", "sensor_name", "sensor_id", "name", "key", "type", "tag", "topic"),
+)
+MOST_CHANNELS = 256
+
+
+def may_be_long_form(table: Table) -> bool:
+    """By its headings alone: the first rows of a file that is sorted by channel hold only one channel."""
+    return any(name in table for name in VALUE_NAMES) and any(name in table for name in CHANNEL_NAMES)
+
+
+def long_form_columns(table: Table, layout: Layout, wanted: Wanted) -> tuple[str, str] | None:
+    """The column that names each row's channel and the column of its value; None for an ordinary table."""
+    value = next(name for name in VALUE_NAMES if name in table)
+    if wanted.channels and all(name in table for name in wanted.channels):
+        return None
+    taken = {plain_name(name or "") for name in (wanted.names.group, layout.label)}
+    known = [name for name in CHANNEL_NAMES if name in table and name not in taken]
+    exported = [name for name in known if name in EXPORT_NAMES]
+    if not exported and any(plain_name(name) not in (value, *known) for name in layout.numbers):
+        return None
+    varying = [name for name in known if len(set(table.text(name))) > 1]
+    listed = [name for name in known if plain_name(table.text(name)[0]) in map(plain_name, wanted.channels or ())]
+    if names := listed or varying or exported:
+        return names[0], value
+    return None
+
+
+def widened(table: Table, layout: Layout, name_column: str, value_column: str) -> tuple[Table, tuple[str, ...]]:
+    """The whole table with a column for each channel, and the columns that tell its streams apart.
+
+    Values become readings as they do in a gateway that gets each channel on its own topic.
+    """
+    if layout.clock is None:
+        raise OfframpError(f'{table.path}: each row has one value, named by "{name_column}", so it needs a time column')
+    times, names, values = layout.clock.read(table), table.text(name_column), table.text(value_column)
+    places = {name: at for at, name in enumerate(dict.fromkeys(filter(None, names)))}
+    if len(places) > MOST_CHANNELS:
+        raise OfframpError(f'{table.path}: "{name_column}" names over {MOST_CHANNELS} channels; export fewer')
+    groups: list[str] = []
+    for name in layout.groups:
+        if name_column != plain_name(name) and _holds_whole_readings(table, name, names):
+            groups.append(name)
+    for name in layout.others:
+        if separates(table, name, [name_column, *groups], times):
+            groups.append(name)
+
+    # A coarse clock gives one channel several values at one time, so their order counts too.
+    moments: dict[tuple[str, float, int], list[int]] = defaultdict(list)
+    seen: Counter[tuple[str, float, str]] = Counter()
+    for row, (stream, time, name) in enumerate(zip(stream_names(table, groups), times.tolist(), names, strict=True)):
+        if name and not math.isnan(time):
+            moments[stream, time, seen[stream, time, name]].append(row)
+            seen[stream, time, name] += 1
+
+    kept = [name for name in (*layout.clock.columns, layout.label, *groups) if name]
+    cells = list(zip(*map(table.text, kept), strict=True))
+    wide = replace(table, names=(*kept, *places), rows=[], lines=[])
+    rounds: dict[str, Round] = defaultdict(lambda: Round(len(places)))
+    last_row: dict[str, int] = {}
+
+    def add(reading: Sequence[object], row: int) -> None:
+        wide.rows.append([*cells[row], *("" if value is ABSENT else str(value) for value in reading)])
+        wide.lines.append(table.lines[row])
+
+    for (stream, *_), rows in sorted(moments.items()):
+        sent = [ABSENT] * len(places)
+        for row in rows:
+            sent[places[names[row]]] = values[row]
+        if rounds[stream].would_repeat(sent):
+            add(rounds[stream].close(0, math.inf), last_row[stream])
+        for reading in rounds[stream].update(sent, 0, math.inf, at_once=False):
+            add(reading, rows[-1])
+        last_row[stream] = rows[-1]
+    for stream, unfinished in rounds.items():
+        if unfinished.began_s < math.inf:
+            add(unfinished.close(0, math.inf), last_row[stream])
+    return wide, tuple(groups)
+
+
+def _holds_whole_readings(table: Table, column: str, names: list[str]) -> bool:
+    """False for a column that only goes with the channel, such as its unit: no channel has two of its values."""
+    return len(set(zip(table.text(column), names, strict=True))) > len(set(names)) or plain_name(column) == "group"

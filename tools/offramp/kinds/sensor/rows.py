@@ -1,0 +1,96 @@
+"""One CSV file's rows, as blocks of readings with their times, labels and groups."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gateway.errors import OfframpError
+from gateway.inputs.fields import plain_name
+from gateway.inputs.sensor.spec import SensorInput
+from gateway.inputs.sensor.values import STATES
+from offramp.data.table import Table, read_blocks, read_table
+from offramp.kinds.sensor.columns import WEIGHT_COLUMN, Layout, Wanted, channels_in, find_layout, holds, stream_names
+from offramp.kinds.sensor.long_form import long_form_columns, may_be_long_form, widened
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of one file. A reading or time that is missing is NaN, and a label or group is empty."""
+
+    file: Path
+    first_row: int
+    channels: tuple[str, ...]
+    readings: NDArray[np.float64]  # [rows, channels]; float32 would hide the steps of a large counter
+    times: NDArray[np.float64] | None
+    labels: list[str] | None
+    groups: list[str]
+    weights: NDArray[np.float64] | None
+    layout: Layout
+
+
+def read_rows(file: Path, spec: SensorInput | None = None) -> Iterator[Block]:
+    """The columns for `spec`, or with none, every column of numbers."""
+    if spec is None:
+        return read_columns(file, Wanted())
+    channels = None if spec.numbered else spec.channels
+    return read_columns(file, Wanted(spec.columns, channels, rate_hz=spec.rate_hz), len(spec.channels))
+
+
+def read_columns(file: Path, wanted: Wanted, count: int | None = None) -> Iterator[Block]:
+    """`count` is how many channels a model takes."""
+    first, others, layout = _open(file, wanted)
+    channels = wanted.channels
+    if channels is None:
+        by_number = count and "0" in first
+        channels = tuple(map(str, range(count or 0))) if by_number else channels_in(first, layout, count)
+    first_row = 0
+    for table in chain([first], others):
+        readings = np.stack([table.numbers(name, STATES) for name in channels], axis=1)
+        times = layout.clock.read(table) if layout.clock else None
+        labels = table.text(layout.label) if layout.label else None
+        groups = stream_names(table, layout.groups)
+        yield Block(file, first_row, channels, readings, times, labels, groups, _weights(table), layout)
+        first_row += len(table)
+
+
+def _open(file: Path, wanted: Wanted) -> tuple[Table, Iterable[Table], Layout]:
+    """The first block of rows, the others, and their layout. A file that must be reordered is read whole."""
+    blocks = read_blocks(file, wanted.headings())
+    first = next(blocks)
+    if not len(first):
+        raise OfframpError(f"{file}: it has a header and no rows")
+    if may_be_long_form(first):
+        whole = read_table(file, wanted.headings())
+        layout = find_layout(whole, wanted)
+        if columns := long_form_columns(whole, layout, wanted):
+            return _from_long_form(whole, layout, *columns)
+    layout = find_layout(first, wanted)
+    if layout.clock:
+        steps = np.diff(layout.clock.read(first))
+        if (steps < 0).sum() > max(4 * (steps > 0).sum(), 2):  # the newest row is first
+            whole = read_table(file, wanted.headings())
+            return replace(whole, rows=whole.rows[::-1], lines=whole.lines[::-1]), (), layout
+    return first, blocks, layout
+
+
+def _from_long_form(table: Table, layout: Layout, name: str, value: str) -> tuple[Table, Iterable[Table], Layout]:
+    wide, groups = widened(table, layout, name, value)
+    found = {channel: holds(wide, channel) for channel in dict.fromkeys(filter(None, table.text(name)))}
+    unused = layout.others | dict.fromkeys((*layout.numbers, *layout.groups), "not a value")
+    others = {column: what for column, what in unused.items() if plain_name(column) not in (name, value)}
+    others = {column: what for column, what in (others | found).items() if what != "numbers" and column not in groups}
+    numbers = tuple(channel for channel, what in found.items() if what == "numbers")
+    return wide, (), replace(layout, groups=groups, numbers=numbers, others=others)
+
+
+def _weights(table: Table) -> NDArray[np.float64] | None:
+    if WEIGHT_COLUMN not in table:
+        return None
+    weights = np.nan_to_num(table.numbers(WEIGHT_COLUMN), nan=1)
+    for row in np.flatnonzero(weights <= 0).tolist():
+        raise table.fault(row, f"{WEIGHT_COLUMN} is {weights[row]:g}, and must be above zero")
+    return weights
