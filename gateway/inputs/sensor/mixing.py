@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gateway.errors import BadSample
-from gateway.inputs.fields import field_at
+from gateway.inputs.fields import MAX_ID_CHARACTERS, field_at
 
 # Fields that name a message's sender. rtl_433 names it by "model" and "id" together.
 SENDER_FIELDS = frozenset(
@@ -14,7 +14,7 @@ SENDER_FIELDS = frozenset(
 ROW_FIELDS = SENDER_FIELDS | {"type", "channel", "relay", "phase", "address"}
 MOST_RELAYS = 8
 
-Sender = dict[str, str]
+Sender = dict[str, Any]  # the fields that name it
 
 
 def is_chosen(row: Any, outer: Any, only: Mapping[str, object]) -> bool:
@@ -22,17 +22,25 @@ def is_chosen(row: Any, outer: Any, only: Mapping[str, object]) -> bool:
     return all(str(field_at(row, path, field_at(outer, path))) == str(value) for path, value in only.items())
 
 
-def sender_of(document: dict[str, Any], ignored: frozenset[str]) -> Sender:
-    fields = [*sorted(SENDER_FIELDS.intersection(document)), *["id"] * ("model" in document)]
-    values = {field: document.get(field) for field in fields if field not in ignored}
-    return {field: _short(value) for field, value in values.items() if value != "" and isinstance(value, str | int)}
+def sender_of(document: dict[str, Any], fields: frozenset[str]) -> Sender:
+    sender = {field: document[field] for field in fields.intersection(document)}
+    if "model" in sender and "id" in document:
+        sender["id"] = document["id"]
+    return sender
 
 
-def check_same_sender(earlier: Sender, sender: Sender) -> None:
-    """Raises `BadSample`."""
-    for field, value in sender.items():
-        if earlier.get(field, value) != value:
-            raise _mixed("messages", field, earlier[field], value)
+def remembered(sender: Sender) -> Sender:
+    """Only short names and numbers, so that devices cannot fill memory."""
+    return {
+        field: value
+        for field, value in sender.items()
+        if isinstance(value, str | int) and 0 < len(str(value)) <= MAX_ID_CHARACTERS
+    }
+
+
+def mixed_senders(earlier: Sender, later: Sender) -> BadSample | None:
+    field = next((field for field in sorted(later) if earlier.get(field, later[field]) != later[field]), None)
+    return None if field is None else _mixed("messages", field, earlier[field], later[field])
 
 
 def check_one_sensor(rows: Sequence[dict[str, Any]], times: Sequence[float | None], ignored: frozenset[str]) -> None:
@@ -52,10 +60,6 @@ def check_one_sensor(rows: Sequence[dict[str, Any]], times: Sequence[float | Non
             mixed = field in ROW_FIELDS or len(set(zip(values, times, strict=True))) == len(rows) >= 2 * distinct
         if mixed:
             raise _mixed("rows", field, values[0], next(value for value in values if value != values[0]))
-
-
-def _short(value: str | int) -> str:
-    return str(value)[:64]
 
 
 def _mixed(what: str, field: str, one: object, other: object) -> BadSample:

@@ -51,6 +51,9 @@ class Payloads:
         self._only, self._rate_hz = settings.only, spec.rate_hz
         known = (*self.channels.paths, *TIME_NAMES, settings.time_field, settings.id_field, settings.device_field)
         self._known_fields = frozenset(filter(None, known))
+        # A single reading is mixed with no other, and `device_field` already says who the sender is.
+        mixable = spec.length > 1 and not settings.device_field
+        self._sender_fields = SENDER_FIELDS - self._known_fields if mixable else frozenset[str]()
         self._packed = settings.packed and np.dtype(settings.packed.removesuffix("be"))
         if self._packed:
             self._packed = self._packed.newbyteorder(">" if str(settings.packed).endswith("be") else "<")
@@ -113,17 +116,15 @@ class Payloads:
         device = self._device(topic, document) if self._device_field else topic
         values = self.channels.in_object(body)
         if type(values[0]) is not list:
-            piece = Piece(device, values, None, self._time(document))
-            if self._length > 1 and not SENDER_FIELDS.isdisjoint(body):
-                piece.sender = self._sender(body)
-            return piece
+            sender = None if self._sender_fields.isdisjoint(body) else sender_of(body, self._sender_fields)
+            return Piece(device, values, None, self._time(document), sender=sender)
         if ABSENT in values:
             raise self.missing([at for at, value in enumerate(values) if value is ABSENT])
         for name, value in zip(self.channels.names, values, strict=True):
             if not isinstance(value, list) or len(value) != len(values[0]):
                 raise BadSample(f"{name} is not an array of {len(values[0])} values, as {self.channels.names[0]} is")
         piece = self._in_columns(device, document, values)
-        piece.sender = self._sender(body)
+        piece.sender = sender_of(body, self._sender_fields)
         self._check_is_burst(piece, self.channels.paths[0])
         return piece
 
@@ -132,9 +133,6 @@ class Payloads:
         body = field_at(document, self._field) if self._field else document
         has_rows = isinstance(body, list) and bool(body) and isinstance(body[0], dict)
         return has_rows or is_chosen(body, document, self._only)
-
-    def _sender(self, body: dict[str, Any]) -> Sender | None:
-        return None if self._device_field else sender_of(body, self._known_fields)
 
     def _check_is_burst(self, piece: Piece, path: str) -> None:
         """Tasmota sends an array with a value for each relay or phase, which looks like a short burst."""
@@ -176,6 +174,10 @@ class Payloads:
         pieces = self._readings(topic, document, rows)
         if not rows or rows[0][0] >= senml.FIRST_ABSOLUTE_S:
             return pieces
+        if rows[0][0] == rows[-1][0] == 0:  # no times
+            for piece in pieces:
+                piece.at = piece.times = None
+            return pieces
         # No reading is from the future, so times above zero only give the spacing.
         newest_s = max(rows[-1][0], 0)
         times = sorted({at for at, _ in rows})
@@ -215,8 +217,7 @@ class Payloads:
             if others:
                 its = [first, *others]
                 check_one_sensor([rows[at] for at in its], [pieces[at].at for at in its], self._known_fields)
-            if self._length > 1:
-                pieces[first].sender = self._sender(rows[first])
+            pieces[first].sender = sender_of(rows[first], self._sender_fields)
 
     def _in_columns(self, device: str, document: Any, columns: Sequence[Sequence[Any]]) -> Piece:
         table = [numbers(column, name) for name, column in zip(self.channels.names, columns, strict=True)]

@@ -14,7 +14,7 @@ from gateway.inputs.fields import id_at, iso_time
 from gateway.inputs.sample import Message, Reader, Refusal, Sample
 from gateway.inputs.sensor.channels import ABSENT, for_each_channel
 from gateway.inputs.sensor.devices import Sensor, Sensors
-from gateway.inputs.sensor.mixing import Sender, check_same_sender
+from gateway.inputs.sensor.mixing import Sender, mixed_senders, remembered
 from gateway.inputs.sensor.payloads import Payloads, Piece
 from gateway.inputs.sensor.rounds import Round
 from gateway.inputs.sensor.settings import SensorSettings
@@ -116,7 +116,7 @@ class SensorReader(Reader):
         if not apart:
             device = self._devices.heard(piece.device, message.topic, now_s, self._length > 1)
             self._whole, device.in_bursts = self._length == 1, in_burst
-            if piece.sender:
+            if piece.sender and piece.sender != device.sender:
                 self._check_sender(device, piece.sender)
             return self._add(device, piece, piece.values, message.topic, now_s, id)
         # Numbers are what is held, so a device cannot fill memory with anything else.
@@ -149,14 +149,11 @@ class SensorReader(Reader):
 
     def _check_sender(self, device: Sensor, sender: Sender) -> None:
         """A new sender begins a new window, so two that take turns never share one."""
-        earlier, device.sender = device.sender, sender
-        if earlier and earlier != sender:
-            try:
-                check_same_sender(earlier, sender)
-            except BadSample as error:
-                device.stream.restart()
-                device.fault = str(error)
-                raise
+        earlier, device.sender = device.sender, remembered(sender)
+        if earlier and (error := mixed_senders(earlier, device.sender)):
+            device.stream.restart()
+            device.fault = str(error)
+            raise error
 
     def _packed(self, values: Sequence[Any], piece: Piece) -> bytes:
         try:

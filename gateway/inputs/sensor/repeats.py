@@ -70,21 +70,9 @@ class Bunches:
         return held
 
 
-class Duplicates:
-    """Finds a reading that has the same time and the same values as the one before it."""
+def ticks_for_each_reading(step_s: float, period_s: float) -> bool:
+    """Whether a clock whose last step was this long gives each reading its own time. `period_s` is 0 if unknown.
 
-    __slots__ = ("_at", "_data", "_period_s", "_step_s")
-
-    def __init__(self, period_s: float) -> None:
-        self._period_s = period_s  # 0 if it is not known
-        self._at, self._step_s, self._data = math.nan, math.nan, b""
-
-    def is_repeat(self, data: bytes, at: float) -> bool:
-        if at != self._at:
-            self._at, self._step_s, self._data = at, at - self._at, data
-            return False
-        same, self._data = data == self._data, data
-        # With a clock that ticks more slowly than readings come, a sensor at rest gives equal readings that all count.
-        if self._period_s:
-            return same and self._period_s / 2 <= self._step_s <= 1.5 * self._period_s
-        return same and self._step_s >= 2 * SLOW_PERIOD_S
+    Only then is a reading with the same time and values a repeat. With a coarser clock, it is a sensor at rest.
+    """
+    return period_s / 2 <= step_s <= 1.5 * period_s if period_s else step_s >= 2 * SLOW_PERIOD_S

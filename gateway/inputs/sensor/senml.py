@@ -1,8 +1,9 @@
 """SenML packs in JSON (RFC 8428)."""
 
 import re
-from collections import defaultdict
-from typing import Any, NamedTuple
+from collections import Counter
+from functools import lru_cache
+from typing import Any
 
 from gateway.errors import BadSample
 from gateway.inputs.fields import MAX_ID_CHARACTERS
@@ -12,18 +13,13 @@ FIRST_ABSOLUTE_S = 2**28  # a smaller time is relative to now
 
 _BASE = {"bn": "", "bt": 0, "bu": "", "bv": None, "bs": None, "bver": VERSION}
 _VALUES = ("v", "vb", "vs", "s")
+_USUAL_FIELDS = {"n", "u", "t", *_VALUES}
 _SEPARATOR = re.compile(r"[:/]")
 
 
-class _Record(NamedTuple):
-    """A record with its base fields applied."""
-
-    base_name: str  # empty where it is the whole name
-    own_name: str
-    name: str
-    unit: str
-    at: float
-    value: Any
+_Measurement = tuple[str, str, str]  # the base name, the record's own name, and the unit
+_Record = tuple[_Measurement, float, Any]  # with its base fields applied: what was measured, when, and the value
+_FEW_MEASUREMENTS = 64  # for packs up to this size, the keys are remembered
 
 
 def is_senml(records: list[Any]) -> bool:
@@ -43,18 +39,20 @@ def readings(pack: list[Any], now_s: float) -> list[tuple[float, dict[str, Any]]
     The times are either all relative, or all since 1970. `bn` in each object holds the base name.
     """
     records = _resolved(pack)
-    if any(record.at >= FIRST_ABSOLUTE_S for record in records):
-        records = [
-            record._replace(at=now_s + record.at) if record.at < FIRST_ABSOLUTE_S else record for record in records
-        ]
-    keys = _keys(records)
+    if not records:
+        return []
+    measurements, times, _ = zip(*records, strict=True)
+    if min(times) < FIRST_ABSOLUTE_S <= max(times):
+        records = [(what, now_s + at if at < FIRST_ABSOLUTE_S else at, value) for what, at, value in records]
+    distinct = frozenset(measurements)
+    keys = _remembered_keys(distinct) if len(distinct) <= _FEW_MEASUREMENTS else _keys(distinct)
     moments: dict[float, list[dict[str, Any]]] = {}
     by_base: dict[tuple[str, float], dict[str, Any]] = {}
-    for base_name, _, name, unit, at, value in records:
-        its_keys = keys[base_name, name, unit]
-        reading = by_base.get((base_name, at))
+    for measurement, at, value in records:
+        device, its_keys = keys[measurement]
+        reading = by_base.get((device, at))
         if reading is None or its_keys[0] in reading:
-            reading = by_base[base_name, at] = {"bn": base_name}
+            reading = by_base[device, at] = {"bn": device}
             moments.setdefault(at, []).append(reading)
         for key in its_keys:
             reading[key] = value
@@ -66,47 +64,51 @@ def _resolved(pack: list[Any]) -> list[_Record]:
     records = []
     for position, record in enumerate(pack):
         try:
-            for field in record.keys():  # noqa: SIM118 - this refuses a record that is no object
-                if field in base:
-                    base[field] = record[field]
-                elif field[-1:] == "_":
-                    raise BadSample(f"the SenML field {field!a:.40} must be understood, and Offramp does not know it")
-            if "bver" in record and (type(base["bver"]) is not int or not 0 < base["bver"] <= VERSION):
-                raise BadSample(f"the SenML pack has version {base['bver']!a:.20}, and Offramp reads up to {VERSION}")
+            if not record.keys() <= _USUAL_FIELDS:
+                _take_base_fields(record, base)
             own = record.get("n", "")
-            key = next((key for key in _VALUES if key in record), None)
+            key = "v" if "v" in record else next((key for key in _VALUES if key in record), None)
             if key is None and own and base["bv"] is not None:  # a missing value is zero
                 key = "v"
             if key is None:
                 continue
-            value, offset = record.get(key, 0), base.get(f"b{key}")
+            value, offset = record.get(key, 0), base.get("b" + key)
             if offset and value is not None:
                 value = float(value) + offset
-            name, at = base["bn"] + own, float(base["bt"]) + float(record.get("t", 0))
-            if len(name) > MAX_ID_CHARACTERS or not abs(at) < 1e19 or not isinstance(name, str):
-                raise ValueError(name)
-            records.append(_Record(base["bn"] if own else "", own, name, str(record.get("u", base["bu"])), at, value))
+            unit, at = record.get("u") or base["bu"], float(base["bt"]) + float(record.get("t", 0))
+            if len("" + base["bn"] + own + unit) > MAX_ID_CHARACTERS or not abs(at) < 1e19:  # all three must be text
+                raise ValueError(own)
+            records.append(((base["bn"], own, unit), at, value))
         except (AttributeError, TypeError, ValueError, OverflowError):
             raise BadSample(f"record {position} of the SenML pack is not valid") from None
     return records
 
 
-def _keys(records: list[_Record]) -> dict[tuple[str, str, str], list[str]]:
-    """The keys under which each measurement is found.
+def _take_base_fields(record: dict[str, Any], base: dict[str, Any]) -> None:
+    for field in record:
+        if field in base:
+            base[field] = record[field]
+        elif field.endswith("_"):
+            raise BadSample(f"the SenML field {field!a:.40} must be understood, and Offramp does not know it")
+    if type(base["bver"]) is not int or not 0 < base["bver"] <= VERSION:
+        raise BadSample(f"the SenML pack has version {base['bver']!a:.20}, and Offramp reads up to {VERSION}")
 
-    They are its whole name, `n`, what follows the name's last colon or slash, and its unit. A key that would stand
-    for two measurements, as "power" would for relay/0/power and relay/1/power, is left out.
+
+def _keys(measurements: frozenset[_Measurement]) -> dict[_Measurement, tuple[str, list[str]]]:
+    """Each measurement's device, and the keys under which its value is found. The first key is its own alone.
+
+    The others are its whole name, `n`, what follows the name's last colon or slash, and its unit. A key that would
+    stand for two measurements, as "power" would for relay/0/power and relay/1/power, is left out.
     """
     offered = {
-        (base_name, name, unit): dict.fromkeys([name, own, _SEPARATOR.split(name)[-1], unit])
-        for base_name, own, name, unit in {record[:4] for record in records}
+        (base, own, unit): (base if own else "", {base + own, own, _SEPARATOR.split(base + own)[-1], unit})
+        for base, own, unit in measurements
     }
-    meanings: dict[tuple[str, str], int] = defaultdict(int)
-    for (base_name, _, _), keys in offered.items():
-        for key in keys:
-            meanings[base_name, key] += 1
-    # The first key is always the measurement's own.
+    meanings = Counter((device, key) for device, keys in offered.values() for key in keys)
     return {
-        (base_name, name, unit): [f"{name} {unit}", *(key for key in keys if meanings[base_name, key] == 1)]
-        for (base_name, name, unit), keys in offered.items()
+        measurement: (device, [" ".join(measurement), *sorted(key for key in keys if meanings[device, key] == 1)])
+        for measurement, (device, keys) in offered.items()
     }
+
+
+_remembered_keys = lru_cache(maxsize=128)(_keys)

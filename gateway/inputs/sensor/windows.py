@@ -1,11 +1,12 @@
 """One device's readings become sliding windows. Live streams and files both come through here."""
 
+import math
 from collections.abc import Sequence
 
 import msgspec
 
 from gateway.inputs.sensor.pace import RATE_TOLERANCE, UPTIME_TICKS_S, Pace
-from gateway.inputs.sensor.repeats import SLOW_PERIOD_S, Bunches, Duplicates
+from gateway.inputs.sensor.repeats import SLOW_PERIOD_S, Bunches, ticks_for_each_reading
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.inputs.sensor.units import Units
 
@@ -27,6 +28,7 @@ class Windowing:
         check_units: bool = True,
     ) -> None:
         self.spec, self.gap_s, self.length = spec, gap_s, spec.length
+        self.period_s = 1 / spec.rate_hz if spec.rate_hz else 0.0
         self.step = step or spec.stride
         self.reading_bytes = 4 * len(spec.channels)
         self.window_bytes = self.reading_bytes * spec.length
@@ -61,38 +63,37 @@ class Windowing:
 
 
 class Stream:
-    __slots__ = ("_bunches", "_duplicates", "_held", "_shape", "_skip_bytes", "pace")
+    __slots__ = ("_at", "_bunches", "_held", "_last", "_shape", "_skip_bytes", "_step_s", "pace")
 
     def __init__(self, shape: Windowing) -> None:
         self._shape = shape
         self._held = bytearray()
         self._skip_bytes = 0  # where the step is longer than the window
         self.pace = Pace(shape.spec.rate_hz, shape.gap_s)
-        period_s = 1 / shape.spec.rate_hz if shape.spec.rate_hz else 0.0
-        slow = period_s >= SLOW_PERIOD_S and shape.length > 1
-        self._bunches, self._duplicates = Bunches(period_s) if slow else None, Duplicates(period_s)
+        slow = shape.period_s >= SLOW_PERIOD_S and shape.length > 1
+        self._bunches = Bunches(shape.period_s) if slow else None
+        self._last, self._at, self._step_s = b"", math.nan, math.nan  # the last reading, its time, and the step to it
 
     def add(
-        self, data: bytes, at: float | None, stamped: bool = True, rate_hz: float | None = None
+        self, data: bytes, at: float | None, stamped: bool = True, rate_hz: float | None = None, released: bool = False
     ) -> Sequence[Window]:
         """Take whole readings, and give the windows that they complete.
 
         `at` is the device's own time if `stamped`, and else that of arrival. `rate_hz` is the rate that it states.
+        `released` is for readings that `Bunches` has passed on.
         """
-        if at is None or len(data) != self._shape.reading_bytes:
-            return self._append(data, at, stamped, rate_hz)
-        if self._bunches is None:
-            if stamped and self._duplicates.is_repeat(data, at):
-                return ()
-            return self._append(data, at, stamped, rate_hz)
-        newer, readings = self._bunches.add(data, at, stamped, self.pace.tick_s)
-        if newer and self._held:
-            self._held[-len(newer) :] = newer
-        return [window for values, time in readings for window in self._append(values, time, stamped, rate_hz)]
-
-    def _append(self, data: bytes, at: float | None, stamped: bool, rate_hz: float | None) -> Sequence[Window]:
         shape, held = self._shape, self._held
         count = len(data) // shape.reading_bytes
+        if count == 1 and at is not None:
+            if self._bunches is not None:
+                if not released:
+                    return self._add_to_bunch(self._bunches, data, at, stamped)
+            elif stamped:
+                if at != self._at:
+                    self._at, self._step_s = at, at - self._at
+                elif data == self._last and ticks_for_each_reading(self._step_s, shape.period_s):
+                    return ()
+                self._last = data
         gap = at is not None and shape.length > 1 and self.pace.gap_before(at, count, stamped)
         if gap:
             held.clear()
@@ -103,6 +104,12 @@ class Stream:
         if gap and (gap_s := self.pace.starved()) is not None:
             return [Window(b"", self._starved(gap_s))]
         return ()
+
+    def _add_to_bunch(self, bunches: Bunches, data: bytes, at: float, stamped: bool) -> list[Window]:
+        newer, readings = bunches.add(data, at, stamped, self.pace.tick_s)
+        if newer and self._held:
+            self._held[-len(newer) :] = newer
+        return [window for values, time in readings for window in self.add(values, time, stamped, released=True)]
 
     def restart(self) -> None:
         """Readings were lost, so the next ones begin a new window."""

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -42,6 +42,9 @@ class Table:
 
     def __contains__(self, name: str) -> bool:
         return plain_name(name) in map(plain_name, self.names)
+
+    def part(self, rows: slice) -> "Table":
+        return replace(self, rows=self.rows[rows], lines=self.lines[rows])
 
     def text(self, name: str) -> list[str]:
         """A column, with no space around its cells, nor the apostrophe that keeps one from being a formula."""

@@ -79,7 +79,7 @@ def find_layout(table: Table, wanted: Wanted) -> Layout:
     rest = {name: holds(table, name) for name in free.values() if not clock or name not in clock.columns}
 
     groups = [group] if group else []
-    if wanted.names.group != "":
+    if wanted.names.group != "" and {"ids", "text"} & set(rest.values()):
         groups = _with_sources(table, groups, rest, clock.read(table) if clock else None)
     others = {name: what for name, what in rest.items() if what != "numbers" and name not in groups}
     numbers = tuple(name for name in rest if name not in others and name not in groups)

@@ -15,6 +15,7 @@ from gateway.inputs.sensor.values import STATES
 from offramp.data.table import Table, read_blocks, read_table
 from offramp.kinds.sensor.columns import WEIGHT_COLUMN, Layout, Wanted, channels_in, find_layout, holds, stream_names
 from offramp.kinds.sensor.long_form import long_form_columns, may_be_long_form, widened
+from offramp.kinds.sensor.times import FIRST_ROWS
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,9 @@ def _open(file: Path, wanted: Wanted) -> tuple[Table, Iterable[Table], Layout]:
             return _from_long_form(whole, layout, *columns)
     layout = find_layout(first, wanted)
     if layout.clock:
-        steps = np.diff(layout.clock.read(first))
+        steps = np.diff(layout.clock.read(first.part(FIRST_ROWS)))
         if (steps < 0).sum() > max(4 * (steps > 0).sum(), 2):  # the newest row is first
-            whole = read_table(file, wanted.headings())
-            return replace(whole, rows=whole.rows[::-1], lines=whole.lines[::-1]), (), layout
+            return read_table(file, wanted.headings()).part(slice(None, None, -1)), (), layout
     return first, blocks, layout
 
 

@@ -35,6 +35,7 @@ PLAIN_TIME_NAME = re.compile(r"(?:time|timestamp|ts)_?[(\[]?(s|ms|us|ns)?[)\]]?"
 FIRST_EPOCH_S, LAST_EPOCH_S = 1e9, 4.1e9  # 2001 to 2100
 EXCEL_1970, EXCEL_2100 = 25_569, 73_051  # Excel counts days from 1900
 CELLS_LOOKED_AT = 200
+FIRST_ROWS = slice(3000)  # enough to tell what kind of clock a column is
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def find_clock(
 
     `unit` is the user's choice, and `rate_hz` is the rate that a model expects, which can show the unit.
     """
+    table = table.part(FIRST_ROWS)
     clocks = [clock for name in names if (clock := _clock_in(table, name, chosen, unit, rate_hz))]
     text = {clock.columns[0]: some_cells(table, clock.columns[0]) for clock in clocks if clock.dates}
     hours = [name for name, cells in text.items() if _is_dotted_time(name, cells) or not DATE.search(cells[0])]
@@ -95,7 +97,10 @@ def find_clock(
 
 def some_cells(table: Table, name: str) -> list[str]:
     """Cells that have a value, from all through a column."""
-    cells = [cell for cell in table.text(name) if cell.lower() not in NO_VALUE]
+    for part in (table.part(slice(0, None, 1 + len(table) // CELLS_LOOKED_AT)), table):
+        cells = [cell for cell in part.text(name) if cell.lower() not in NO_VALUE]
+        if 2 * len(cells) >= CELLS_LOOKED_AT:
+            break
     return cells[:: 1 + len(cells) // CELLS_LOOKED_AT]
 
 
