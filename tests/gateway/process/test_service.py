@@ -175,7 +175,7 @@ def test_a_secret_that_the_service_cannot_read_comes_from_its_credentials(tmp_pa
         ("offramp-worker@", [], 2.0),
         ("offramp-hub", [], 2.0),
         ("offramp-broker", [], 2.0),
-        ("offramp-gateway", ["gpu", "capture"], 3.0),
+        ("offramp-gateway", ["gpu", "capture", "camera"], 3.0),
     ],
 )
 def test_the_units_are_valid_and_hardened(tmp_path, unit, drop_ins, most):

@@ -51,6 +51,11 @@ def open_to_read(folder: Path) -> sqlite3.Connection:
     return _connect(folder / FILE, "PRAGMA query_only = ON")
 
 
+def open_to_write(folder: Path) -> sqlite3.Connection:
+    (folder / FILE).touch(mode=0o600)
+    return _connect(folder / FILE, WRITER_PRAGMAS)
+
+
 def empty_log(db: sqlite3.Connection) -> None:
     """SQLite's write-ahead log still holds what has been deleted."""
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
@@ -83,14 +88,14 @@ class Database:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = os.open(folder, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            (folder / FILE).touch(mode=0o600)
+            self._writer = open_to_write(folder)
         except BlockingIOError:
             raise OfframpError(f"{folder}: another hub is using this folder; give each its own") from None
         except OSError as error:
             raise UsageError(f"state_dir: {folder}: {error.strerror}") from None
         self._alarms = alarms
-        self._writer, self._writing = _connect(folder / FILE, WRITER_PRAGMAS), ThreadPoolExecutor(1, "write")
-        self._reader, self._reading = open_to_read(folder), ThreadPoolExecutor(1, "read")
+        self._reader = open_to_read(folder)
+        self._writing, self._reading = ThreadPoolExecutor(1, "write"), ThreadPoolExecutor(1, "read")
 
     async def read(self, work: Work[Outcome]) -> Outcome:
         return await asyncio.get_running_loop().run_in_executor(self._reading, work, self._reader)

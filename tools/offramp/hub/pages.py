@@ -82,7 +82,9 @@ class Pages:
 
         common = {"page": page, "query": request.query, "link": link, "now_s": time.time()}
         text = self._templates.get_template(f"{page}.html").render(values | common, alarms=self._alarms.active)
-        return web.Response(text=text, content_type="text/html")
+        response = web.Response(text=text, content_type="text/html")
+        response.enable_compression()  # a phone fetches the page again every few seconds
+        return response
 
     async def _fleet_page(self, request: web.Request) -> web.Response:
         now_s, words, skipped = time.time(), request.query.get("find", "").casefold().split(), _number(request, "skip")
