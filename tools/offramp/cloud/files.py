@@ -21,18 +21,29 @@ def filled(template: str, **values: object) -> str:
     return Template((files(__package__) / "templates" / template).read_text("utf-8")).substitute(values)
 
 
+def make_folder(path: Path, mode: int = 0o755) -> None:
+    if not path.is_dir():
+        path.mkdir(mode, parents=True, exist_ok=True)
+        path.chmod(mode)
+        _give_to_owner_of(path.parent, path)
+
+
 def write(path: Path, content: str | bytes, mode: int) -> None:
-    """The file belongs to its folder's owner, so that the broker can still read what root has written."""
-    path.parent.mkdir(mode=0o700, exist_ok=True)
+    make_folder(path.parent, 0o700)
     descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".")
     with os.fdopen(descriptor, "wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
         os.fchmod(descriptor, mode)
-        if os.geteuid() == 0:
-            os.fchown(descriptor, path.parent.stat().st_uid, path.parent.stat().st_gid)
+        _give_to_owner_of(path.parent, Path(partial))
         os.fsync(descriptor)
     Path(partial).replace(path)
+
+
+def _give_to_owner_of(folder: Path, path: Path) -> None:
+    """After sudo, the broker can still read its logins, and a user can copy a gateway's folder from their home."""
+    if os.geteuid() == 0:
+        os.chown(path, folder.stat().st_uid, folder.stat().st_gid, follow_symlinks=False)
 
 
 def write_once(path: Path, content: str | bytes, mode: int) -> bytes:

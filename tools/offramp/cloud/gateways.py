@@ -8,7 +8,7 @@ from gateway.errors import UsageError
 from gateway.settings.fleet import MOST_GROUPS
 from gateway.settings.load import read_toml
 from gateway.settings.table import is_a_name
-from offramp.cloud.files import PUBLIC, SECRET, filled, locked, new_secret, write, write_once
+from offramp.cloud.files import PUBLIC, SECRET, filled, locked, make_folder, new_secret, write, write_once
 from offramp.cloud.logins import SERVER_LOGINS, Logins
 from offramp.cloud.server import broker_of, url_of
 
@@ -32,7 +32,7 @@ def enrol(cloud: Path, id: str, groups: Sequence[str], folder: Path) -> bool:
                 f"{id} is enrolled already, and {folder} does not have its password. "
                 f"To replace its login, first run: offramp cloud revoke {cloud} {id}"
             )
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         for name in SHARED_FILES:
             write_once(folder / name, (cloud / name).read_bytes(), PUBLIC)
         url, listed = url_of(broker.host, broker.port), json.dumps(list(groups), ensure_ascii=False)

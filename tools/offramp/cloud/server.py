@@ -10,7 +10,7 @@ from gateway.errors import UsageError
 from gateway.settings.broker import BrokerSettings
 from gateway.settings.load import read_toml
 from offramp.cloud import certificates
-from offramp.cloud.files import PUBLIC, SECRET, filled, locked, new_secret, write, write_once
+from offramp.cloud.files import PUBLIC, SECRET, filled, locked, make_folder, new_secret, write, write_once
 from offramp.cloud.logins import SERVER_LOGINS, Logins
 from offramp.fleet.key import generate
 
@@ -36,7 +36,7 @@ def init(host: str, port: int | None, folder: Path, keep_samples_days: int | Non
     host, folder = _checked_host(host), folder.absolute()
     if not str(folder).isprintable():
         raise UsageError("-o: Mosquitto cannot read a path that has a control character in it")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     with locked(folder):
         port = _port_for(folder, host, port)
         url = url_of(host, port)
@@ -45,7 +45,7 @@ def init(host: str, port: int | None, folder: Path, keep_samples_days: int | Non
         if not (folder / "fleet.key.pub").exists():  # the private half may have moved to the operator's computer
             generate(folder / "fleet.key").chmod(PUBLIC)
         write_once(folder / "secrets/http.token", new_secret() + "\n", SECRET)
-        (folder / "models").mkdir(exist_ok=True)
+        make_folder(folder / "models")
         review = filled("review.toml", days=keep_samples_days or 30)
         if not keep_samples_days:
             review = re.sub(r"(?m)^(?=.)", "# ", review)
