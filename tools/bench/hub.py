@@ -43,16 +43,18 @@ def picture() -> bytes:
     return encode(Image.effect_noise((64, 36), 60).resize((320, 180), Image.Resampling.BICUBIC), "jpeg", 60)
 
 
-def random_alert(id: object, gateway: str, jpeg: bytes, at_s: float | None = None) -> Any:
-    return alert(id, gateway, random.choice(LABELS), random.choice(CAMERAS), at_s, jpeg)
+def random_alert(id: object, gateway: str, jpeg: bytes, at_s: float | None = None) -> tuple[str, str]:
+    topic, payload = alert(id, gateway, random.choice(LABELS), random.choice(CAMERAS), at_s, jpeg)
+    return topic, payload
 
 
-def random_status(id: str) -> Any:
+def random_status(id: str) -> tuple[str, str]:
     pipeline = {"model": "yard@3fa9c2d1", "plan": "normal", "cameras": dict.fromkeys(CAMERAS, 0)}
     budget = {"bytes": 200_000_000, "spent_bytes": random.randrange(200_000_000), "period": "day"}
     alarms = {"camera barn": "it sends only black frames; check its lens"} if random.random() < 0.05 else {}
     battery = {"percent": random.randrange(10, 101), "plugged": False}
-    return status(id, pipelines={"yard": pipeline}, budget=budget, battery=battery, alarms=alarms, config_version=7)
+    topic, payload = status(id, pipelines={"yard": pipeline}, budget=budget, battery=battery, alarms=alarms)
+    return topic, payload
 
 
 def fill(folder: Path, ids: list[str], count: int, jpeg: bytes) -> None:
@@ -62,7 +64,8 @@ def fill(folder: Path, ids: list[str], count: int, jpeg: bytes) -> None:
         now_s = time.time()
         for n in range(count):
             gateway, at_s = ids[n % len(ids)], now_s - 20 * 86400 * (1 - n / count)
-            store_alert(db, gateway, "yard", decode_alert(random_alert(f"old-{n}", gateway, jpeg, at_s)[1]), at_s + 1)
+            _, payload = random_alert(f"old-{n}", gateway, jpeg, at_s)
+            store_alert(db, gateway, "yard", decode_alert(payload.encode()), at_s + 1)
             if n % 10 == 0:
                 store_sample(db, gateway, decode_sample(sample(jpeg, confidence=random.random())[1]), at_s)
 
