@@ -1,6 +1,9 @@
 """The bundles that a worker serves."""
 
 import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from gateway.errors import BadSample, UsageError
 from gateway.model.bundle import open_bundle
@@ -8,7 +11,7 @@ from gateway.model.condensed import condense
 from gateway.model.manifest import labels_hash
 from gateway.model.runner import Runner
 from gateway.mqtt.requests import Reply
-from gateway.process.logs import log
+from gateway.process.faults import run_batch
 from gateway.settings.daemon import WorkerSettings
 from gateway.settings.load import errors_at
 
@@ -24,16 +27,16 @@ class Model:
 
     def answer(self, tokens: list[bytes], samples: list[bytes]) -> list[Reply]:
         """The last rung's raw scores: the gateway applies its own temperature."""
-        try:
-            scores = [condense(row).pack() for row in self.runner.logits(samples)[-1]]
-        except Exception as error:
-            if len(samples) > 1:  # one bad sample must not spoil its batch
-                return [self.answer([token], [data])[0] for token, data in zip(tokens, samples, strict=True)]
-            if not isinstance(error, BadSample):
-                self.runner.try_out()  # if the model itself has failed, the process ends and other workers take over
-                log.exception("a sample set off a fault", model=self.runner.model)
-            return [Reply(tokens[0], self.runner.hash, self._labels_hash, error=str(error)[:300])]
-        return [Reply(t, self.runner.hash, self._labels_hash, each) for t, each in zip(tokens, scores, strict=True)]
+        outcomes = run_batch(self._scores, samples, self.runner.try_out)
+        return [
+            replace(self.reply(token), error=str(each)[:300])
+            if isinstance(each, BadSample)
+            else replace(self.reply(token), scores=each)
+            for token, each in zip(tokens, outcomes, strict=True)
+        ]
+
+    def _scores(self, samples: Sequence[bytes]) -> list[bytes]:
+        return [condense(row).pack() for row in self.runner.logits(samples)[-1]]
 
     def sample_s(self) -> float:
         """A first estimate of one sample's time."""

@@ -67,10 +67,7 @@ class FleetClient:
         self._reload_wanted = True
         self._work_to_do.set()
 
-    def status(self) -> dict[str, object]:
-        return {"config_version": self._layers.version, "fleet": self._report()}
-
-    def _report(self) -> Report:
+    def report(self) -> Report:
         record, inbox = self._layers.record, self._inbox
         in_force = {target: push for target, push in record.layers.items() if self._is_settled(target)}
         return Report(
@@ -156,7 +153,7 @@ class FleetClient:
             await asyncio.sleep(ANSWER_EVERY_S)
 
     def _changed(self) -> None:
-        report = self._report()
+        report = self.report()
         for target in self._targets.values():
             refusal = report.refused.get(target)
             problem = f"version {refusal.version} is refused: {refusal.problem}" if refusal else None

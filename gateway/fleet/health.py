@@ -1,7 +1,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from gateway.model.decision import Refused
+from gateway.model.decision import Listener, Refused
 from gateway.observe.counts import Tally
 
 FEWEST_ERRORS = 5  # fewer may be chance
@@ -9,7 +9,7 @@ ERROR_JUMP = 0.25  # as a share of a pipeline's samples
 CLOUD_FAULTS = ("other_labels", "worker_failed", "uplink_refused")  # the `reason`s that a wrong setting can cause
 
 
-class ErrorMonitor:
+class ErrorMonitor(Listener):
     """Tells whether errors have jumped since a change of settings or model. Broken input is not counted."""
 
     def __init__(self, tally: Tally) -> None:
@@ -50,6 +50,6 @@ class ErrorMonitor:
         return errors - errors_then, samples - samples_then
 
     def _totals(self, name: str) -> tuple[int, int]:
-        counts = self._tally.pipelines[name]
+        counts = self._tally.of(name)
         errors = counts.errors - self._broken[name]
         return errors + sum(counts.reasons[reason] for reason in CLOUD_FAULTS), errors + counts.samples

@@ -1,7 +1,7 @@
 """Messages, the samples that they hold, and the reader that turns the first into the second."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gateway.inputs.spec import InputSpec
 
 Tensor = NDArray[Any]
+Order = Literal["any", "source", "pipeline"]
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):
@@ -24,10 +25,24 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     id: str | None = None  # the MQTT 5 user property `id`
 
 
+class Unencoded(Protocol):
+    """A sample's content as it lies in memory, such as pixels. It becomes bytes only if it is stored or sent."""
+
+    @property
+    def size_bytes(self) -> int:
+        """Of its encoding if it has one yet, and otherwise of its memory."""
+
+    def decode(self, spec: "InputSpec") -> Tensor:
+        """What `spec.decode` would give for its bytes."""
+
+    def encode(self) -> bytes:
+        """Slow the first time, so never called on the event loop before a lane has called it."""
+
+
 class Sample(msgspec.Struct, frozen=True, gc=False):
     """One thing to classify: a frame, a window or a flow."""
 
-    data: bytes  # complete in itself: what `InputSpec.decode` reads, the outbox stores and a worker is sent
+    content: bytes | Unencoded
     topic: str = ""
     id: str | None = None  # the publisher's, if any
     time: str | None = None  # the publisher's, if any, in ISO 8601
@@ -35,6 +50,16 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     row: int | None = None  # of a window from a file: its first data row
     address: str | None = None  # of a flow: its device's IP address
     midstream: bool = False  # of a TCP flow: its start was not seen, so these are not its first packets
+    file: str | None = None  # of a sample that `classify` read
+
+    @property
+    def data(self) -> bytes:
+        """Complete in itself: what `InputSpec.decode` reads, the outbox stores and a worker is sent."""
+        return self.content if isinstance(self.content, bytes) else self.content.encode()
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.size_bytes
 
 
 class Refusal(msgspec.Struct, frozen=True):
@@ -56,26 +81,29 @@ class Copy(msgspec.Struct, frozen=True):
 class Reader:
     """Turns one pipeline's messages into samples, off the event loop.
 
-    An `ordered` reader keeps state: one thread calls it, in arrival order, with as many messages as are waiting.
-    Any other is called from several threads at once.
+    Its `order` says what state it may keep:
+
+    - "any": none. Several lanes call it at once.
+    - "source": some for each topic or camera. Each one's messages are read in order, by one lane at a time.
+    - "pipeline": any. One lane calls it, in arrival order, with as many messages as are waiting.
     """
 
-    ordered = False
+    order: Order = "any"
 
     def read(self, message: Message) -> Iterable[Sample | Refusal]:
         """The samples that this message is or completes. Raising `BadSample` refuses what is left of it."""
         raise NotImplementedError
 
     def buffers(self, message: Message, samples: int) -> bool:
-        """Whether the message was only a piece of samples, and so is acknowledged without waiting for any result."""
+        """Whether the message was only a part of some sample, and so is acknowledged without waiting for any result."""
         return False
 
     def expire(self, running_s: float) -> Iterable[Sample | Refusal]:
-        """The samples that time alone has completed. Called about once a second, on an ordered reader only."""
+        """The samples that time alone has completed. Called about once a second, unless `order` is "any"."""
         return ()
 
     def interrupt(self) -> None:
-        """Messages may have been lost since the last one that was read. Called on an ordered reader only."""
+        """Messages may have been lost since the last one that was read. Called if `order` is "pipeline"."""
 
     def suits(self, spec: "InputSpec") -> bool:
         """Whether it can go on, with what it holds, for another model that has this input."""

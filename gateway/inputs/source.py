@@ -1,20 +1,46 @@
-"""Where a pipeline's messages come from."""
+"""Where a pipeline's messages come from: MQTT topics, a capture or a camera."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+
+from gateway.inputs.intake import Intake
+from gateway.process.alarms import Alarms
+from gateway.settings.pipeline import PipelineSettings
 
 
 class Source:
-    """`pieces` blocks, so it runs in a thread of its own. It raises `OSError` if the source fails."""
+    """It puts jobs in a pipeline's intake until it is closed. Its methods are called on the event loop.
 
-    name: str  # stands where a topic would
-    again = False  # whether there may be more after an end or a failure
+    When the pipeline is behind, a source either waits, in `Intake.feed` or `hold_back`, or has its jobs dropped. Each
+    job says which, in `droppable`.
+    """
 
-    def pieces(self) -> Iterator[bytes]:
+    def start(self, pipeline: str, intake: Intake, alarms: Alarms) -> None:
         raise NotImplementedError
 
-    def is_read_once_with(self, other: "Source") -> bool:
-        """Whether both read one stream, which cannot be taken up again in its middle."""
+    async def close(self) -> None:
+        """It reads nothing after this, and its alarms are cleared."""
+        raise NotImplementedError
+
+    def hold_back(self, held: bool) -> None:
+        """Stop or resume taking input, because the intake is full or the pipeline is stopping."""
+
+    def follow(self, settings: PipelineSettings) -> None:
+        """The pipeline's settings have changed, in a way that does not need a new source."""
+
+    def shares_a_stream_with(self, other: "Source") -> bool:
+        """Whether both read one stream that cannot be taken up again in its middle."""
         return False
 
+    @property
+    def missing_connection(self) -> str | None:
+        """The name of a connection that it needs, and lacks at present."""
+        return None
+
+    @property
+    def backlog_s(self) -> float:
+        """For how long input has been piling up before it reaches the gateway."""
+        return 0
+
     def status(self) -> Mapping[str, object]:
+        """Fields for the pipeline's part of the status."""
         return {}

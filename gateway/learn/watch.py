@@ -14,7 +14,7 @@ from gateway.learn.fitting import Seen
 from gateway.learn.learner import Learner
 from gateway.learn.site import Site
 from gateway.model.classifier import Classifier
-from gateway.model.decision import Audit, Decision
+from gateway.model.decision import Audit, Completion, Decision, Listener
 from gateway.model.ladder import Probabilities
 from gateway.model.manifest import Plan
 from gateway.process.alarms import Alarms
@@ -30,6 +30,11 @@ SAVED_EVERY_S = 600  # an update, that is; adopting and abandoning a site are sa
 class Learning(Protocol):
     classifier: Classifier
     site: Site | None
+
+
+class DriftStatus(msgspec.Struct, frozen=True):
+    agreement: bool
+    confidence: bool
 
 
 class _Saved(msgspec.Struct, frozen=True):
@@ -69,13 +74,13 @@ class _Student:
         if len(self._awaited) > MOST_AWAITED:
             self._awaited.popitem(last=False)
 
-    def on_closing(self, decision: Decision) -> None:
-        if (base := self._awaited.pop(decision.key, None)) is not None:
-            self.study(Seen(base, True, decision.probabilities))
+    def on_completion(self, completion: Completion) -> None:
+        if (base := self._awaited.pop(completion.key, None)) is not None:
+            self.study(Seen(base, True, completion.probabilities))
 
     def on_audit(self, audit: Audit) -> None:
-        if (base := audit.decision.probabilities) is not None:
-            self.study(Seen(base.copy(), audit.decision.result.exit == self._last_exit, audit.probabilities))
+        decision = audit.decision
+        self.study(Seen(decision.probabilities.copy(), decision.result.exit == self._last_exit, audit.probabilities))
 
     def study(self, seen: Seen) -> None:
         self._unstudied.append(seen)
@@ -117,7 +122,7 @@ class _Drift:
         self.confidence = ConfidenceDrift(calibration.confidence_quantiles, calibration.samples)
 
 
-class Watch:
+class Watch(Listener):
     def __init__(
         self,
         pipelines: Mapping[str, Learning],
@@ -152,10 +157,7 @@ class Watch:
 
     def on_decision(self, decision: Decision) -> None:
         student, drift = self._students.get(decision.pipeline), self._drifts.get(decision.pipeline)
-        if decision.provisional:
-            if student:
-                student.on_closing(decision)
-        elif drift and decision.probabilities is not None and self._is_current(decision):
+        if drift and self._is_current(decision):
             if student:
                 student.on_local(decision, decision.probabilities)
             if decision.first_confidence is not None:
@@ -163,6 +165,10 @@ class Watch:
                 drift.confidence.sample(decision.first_confidence)
                 if drift.confidence.alarmed != was_alarmed:
                     self._report(decision.pipeline)
+
+    def on_completion(self, completion: Completion) -> None:
+        if student := self._students.get(completion.pipeline):
+            student.on_completion(completion)
 
     def on_audit(self, audit: Audit) -> None:
         name = audit.decision.pipeline
@@ -176,14 +182,15 @@ class Watch:
             drift.agreement.audit(audit.agrees, plan.agreement, confident)
             self._report(name)
 
-    def status(self, name: str) -> dict[str, object]:
-        status: dict[str, object] = {}
-        if drift := self._drifts.get(name):
-            status["drift"] = {"agreement": drift.agreement.alarmed, "confidence": drift.confidence.alarmed}
-        if student := self._students.get(name):
-            site = student.learner.site
-            status["learning"] = {"adopted": site is not None, **(site.summary() if site else {})}
-        return status
+    def drift_status(self, name: str) -> DriftStatus | None:
+        drift = self._drifts.get(name)
+        return DriftStatus(drift.agreement.alarmed, drift.confidence.alarmed) if drift else None
+
+    def learning_status(self, name: str) -> dict[str, object] | None:
+        if not (student := self._students.get(name)):
+            return None
+        site = student.learner.site
+        return {"adopted": site is not None, **(site.summary() if site else {})}
 
     def _is_current(self, decision: Decision) -> bool:
         return decision.result.model == self._pipelines[decision.pipeline].classifier.runner.model

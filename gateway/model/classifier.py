@@ -4,12 +4,13 @@ import difflib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from gateway.errors import UsageError
 from gateway.inputs.sample import Reader
-from gateway.inputs.source import Source
 from gateway.inputs.spec import InputSpec, InventoryOptions
 from gateway.model.bundle import open_bundle
+from gateway.model.decision import Decision
 from gateway.model.ladder import Rule, fixed_rule, normal_rule
 from gateway.model.manifest import Manifest
 from gateway.model.route import Route, route_to
@@ -22,13 +23,13 @@ from gateway.settings.runtime import RuntimeSettings
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
+    """What one pipeline runs. A change of settings makes a new one."""
+
     settings: PipelineSettings
-    filters: tuple[str, ...]
     reader: Reader
     runner: Runner
     rule: Rule  # the normal plan, or the fixed threshold
     route: Route | None  # None: nothing leaves the gateway
-    source: Source | None = None  # in place of topics
     forwarding: Route | None = None  # None: no result is forwarded
     file_stamp: tuple[int, ...] = ()
 
@@ -36,9 +37,22 @@ class Classifier:
     def inventory(self) -> InventoryOptions | None:
         return self.runner.input.inventory(self.settings)
 
+    def may_store(self, decision: Decision) -> bool:
+        """Whether the decision's sample could go into the outbox."""
+        if self.route and not decision.sure:
+            return True
+        return self.settings.forward_sample and decision.result.label in self.settings.forward
+
     def is_stale(self) -> bool:
         """Whether the bundle's file has changed since it was loaded."""
         return _stamp(self.settings.bundle) != self.file_stamp
+
+
+class Running(Protocol):
+    """A running pipeline, as the parts below it see it."""
+
+    classifier: Classifier
+    rule: Rule  # the plan in force
 
 
 def load_classifier(
@@ -57,9 +71,9 @@ def load_classifier(
         _check_keys(settings, runner.input)
         rule, route, forwarding = _rule(settings, manifest), _route(settings, manifest), _forwarding(settings, manifest)
         reader = runner.input.open_reader(settings)
-        source = runner.input.open_source(settings)
-        filters = () if source else _filters(settings)
-        return Classifier(settings, filters, reader, runner, rule, route, source, forwarding, stamp)
+        if runner.input.open_source(settings) is None:
+            _check_topics(settings)
+        return Classifier(settings, reader, runner, rule, route, forwarding, stamp)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -99,10 +113,10 @@ def _check_keys(settings: PipelineSettings, spec: InputSpec) -> None:
             raise UsageError(f"{given[0]} is for {kind.samples_name}, and this bundle takes {spec.kind} input")
 
 
-def _filters(settings: PipelineSettings) -> tuple[str, ...]:
+def _check_topics(settings: PipelineSettings) -> None:
     if not settings.topics:
         raise UsageError('topics is missing; name what to classify, such as topics = ["cameras/+/frame"]')
-    return distinct_filters(settings.topics)
+    distinct_filters(settings.topics)
 
 
 def _route(settings: PipelineSettings, manifest: Manifest) -> Route | None:

@@ -1,8 +1,8 @@
-"""Frozen records of what the gateway decided, for whatever wants to watch."""
+"""Frozen records of what the gateway decided, and the listeners that hear of them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, replace
+
+import msgspec
 
 from gateway.inputs.sample import Sample
 from gateway.model.ladder import Probabilities
@@ -12,21 +12,39 @@ from gateway.process.logs import log
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """One for each result. A sample has a local one, and if that is not final, a closing one with the same `key`."""
+    """The gateway's own answer to a sample. If its result is not final, a `Completion` with the same key follows."""
 
     pipeline: str
     key: str  # unique to the sample, where its id is the publisher's and may not be
     result: Result
+    sample: Sample
+    probabilities: Probabilities  # the model's, before any learning
+    sure: bool  # whether the plan let it leave
+    arrived_s: float  # `time.monotonic()`; lanes may deliver samples out of order
+    latency_s: float
+    first_confidence: float | None = None
+    learnt: bool = False  # only learning let it leave, or gave it its label
+
+    @property
+    def rung(self) -> int:
+        return self.result.exit - 1
+
+    def kept_local(self, reason: str) -> "Decision":
+        """The same answer as a final one, for an uncertain sample that cannot go to the cloud."""
+        return replace(self, result=msgspec.structs.replace(self.result, final=True, reason=reason))
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """The final result of a sample that waited for the cloud."""
+
+    pipeline: str
+    key: str
+    result: Result
+    probabilities: Probabilities | None  # the cloud's; None if it was given up
+    rung: int  # whose answer this is, from 0
     latency_s: float  # since the sample arrived, in running time
-    rung: int  # the rung whose answer this is, from 0
-    probabilities: Probabilities | None  # the base model's or the cloud's; None on a closing one with no reply
-    sample: Sample | None = None  # on a local one
-    sure: bool = True  # on a local one: whether the plan let it leave
-    first_confidence: float | None = None  # on a local one
-    learnt: bool = False  # on a local one: only site learning let it leave, or gave it its label
-    arrived_s: float = 0.0  # on a local one, in running time; lanes may deliver samples out of order
-    provisional: Result | None = None  # on a closing one: the result that it replaces
-    sent_bytes: int = 0  # on a closing one: all that was sent for it
+    sent_bytes: int  # all that was sent for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,26 +62,34 @@ class Audit:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
+    """A sample that got an error in place of a result."""
+
     pipeline: str
     error: Error
     broken_input: bool = False  # the sender is at fault, whatever the settings and the model
 
 
-Record = TypeVar("Record")
+class Listener:
+    """Something that watches the gateway's decisions. It is called on the event loop, so it must be quick."""
+
+    def on_decision(self, decision: Decision) -> None: ...
+
+    def on_completion(self, completion: Completion) -> None: ...
+
+    def on_audit(self, audit: Audit) -> None: ...
+
+    def on_refusal(self, refused: Refused) -> None: ...
 
 
-class Listeners(Generic[Record]):
-    """Called on the event loop, so each must be quick. One listener's failure stays its own."""
+_METHODS = {Decision: "on_decision", Completion: "on_completion", Audit: "on_audit", Refused: "on_refusal"}
 
-    def __init__(self) -> None:
-        self._listeners: list[Callable[[Record], None]] = []
 
-    def add(self, listener: Callable[[Record], None]) -> None:
-        self._listeners.append(listener)
-
-    def tell(self, record: Record) -> None:
-        for listener in self._listeners:
+class Listeners(list[Listener]):
+    def tell(self, record: Decision | Completion | Audit | Refused) -> None:
+        """One listener's failure does not affect the others."""
+        method = _METHODS[type(record)]
+        for listener in self:
             try:
-                listener(record)
+                getattr(listener, method)(record)
             except Exception:
-                log.exception("a listener failed", listener=getattr(listener, "__qualname__", ""))
+                log.exception("a listener failed", listener=type(listener).__name__)

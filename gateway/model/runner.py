@@ -11,7 +11,7 @@ import onnxruntime as ort
 
 from gateway.errors import BadBundle, BadSample, UsageError
 from gateway.inputs.kinds import Input
-from gateway.inputs.sample import Tensor
+from gateway.inputs.sample import Tensor, Unencoded
 from gateway.model.bundle import Bundle
 from gateway.model.graph import check_self_contained
 from gateway.model.ladder import Logits, Probabilities, Rule, calibrated, confidence
@@ -56,7 +56,7 @@ class Runner:
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             raise BadBundle(f"the model {self.manifest.name} cannot run: {' '.join(str(error).split())}") from error
 
-    def climb(self, samples: Sequence[bytes], rule: Rule) -> list[Answer | BadSample]:
+    def climb(self, samples: Sequence[bytes | Unencoded], rule: Rule) -> list[Answer | BadSample]:
         """Each sample's answer, or why it has none. A sample that leaves early does not run the later rungs."""
         outcomes: dict[int, Answer | BadSample] = {}
         rows, probabilities = list(range(len(samples))), None
@@ -121,12 +121,13 @@ class Runner:
 
 
 def _decode(
-    spec: Input, samples: Sequence[bytes], rows: list[int], outcomes: dict[int, Answer | BadSample]
+    spec: Input, samples: Sequence[bytes | Unencoded], rows: list[int], outcomes: dict[int, Answer | BadSample]
 ) -> dict[int, Tensor]:
     tensors = {}
     for row in rows:
         try:
-            tensors[row] = spec.decode(samples[row])
+            content = samples[row]
+            tensors[row] = spec.decode(content) if isinstance(content, bytes) else content.decode(spec)
         except BadSample as error:
             outcomes[row] = error
     return tensors

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import ssl
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,7 +11,7 @@ from contextlib import suppress
 from paho.mqtt.reasoncodes import ReasonCode
 
 from gateway.errors import UsageError
-from gateway.mqtt.connection import Connection, ConnectionLost, Delivery, Identity, Traffic
+from gateway.mqtt.connection import Connection, ConnectionLost, ConnectionRefused, Delivery, Identity, Traffic
 from gateway.mqtt.outgoing import Outgoing, Publication
 from gateway.mqtt.outgoing import Receipt as Receipt
 from gateway.process.alarms import Alarms
@@ -22,6 +23,7 @@ from gateway.settings.load import errors_at
 CONNECT_TIMEOUT_S = 20  # DNS, TCP, TLS and CONNACK, on a satellite link
 FIRST_RETRY_S = 0.2
 LONGEST_RETRY_S = 15
+LOCAL_RETRY_S = 0.5  # while `[broker]` is away: once it is back, it may drop input until the gateway subscribes
 STABLE_AFTER_S = 10  # a connection that ends sooner does not reset the backoff
 RESUBSCRIBE_EVERY_S = 15  # after a refusal, so that a corrected ACL needs no restart
 PACKET_OVERHEAD_BYTES = 10  # of a PUBLISH, beside its topic and payload
@@ -46,7 +48,7 @@ def _acknowledge(deliveries: list[Delivery]) -> None:
 
 
 class Client:
-    """Those who publish bound what they have outstanding; the client itself drops nothing."""
+    """One named connection to a broker. It drops nothing, so each caller limits what it has outstanding."""
 
     def __init__(self, name: str, broker: BrokerSettings, identity: Identity, alarms: Alarms) -> None:
         self.name, self.broker, self.identity = name, broker, identity
@@ -92,7 +94,7 @@ class Client:
     def publish(
         self, topic: str, payload: bytes, retain: bool = False, id: str | None = None
     ) -> asyncio.Future[Receipt]:
-        """At QoS 1, in order within a topic. Cancelling the receipt withdraws a message that is not on its way yet."""
+        """At QoS 1, in order within a topic. A message whose receipt is done before it is sent is withdrawn."""
         publication = Publication(topic, payload, retain, asyncio.get_running_loop().create_future(), id)
         self._outgoing.put(publication)
         self._send()
@@ -127,6 +129,7 @@ class Client:
         delay_s = FIRST_RETRY_S
         while True:
             connection = Connection(self.traffic, self._deliver, self._on_puback, self.message_limit_bytes)
+            away = False
             try:
                 await asyncio.wait_for(connection.open(self.broker, self.identity, self._version_5), CONNECT_TIMEOUT_S)
                 began_s = time.monotonic()
@@ -134,9 +137,10 @@ class Client:
                 if time.monotonic() - began_s > STABLE_AFTER_S:
                     delay_s = FIRST_RETRY_S
             except asyncio.TimeoutError:
-                problem = "the broker did not answer"
+                problem, away = "the broker did not answer", True
             except (OSError, ConnectionLost, UsageError) as error:
                 problem = str(error) or type(error).__name__
+                away = not isinstance(error, ConnectionRefused | ssl.SSLError | UsageError)
                 if self._version_5 and NO_SUCH_VERSION in problem:
                     self._version_5 = False
                     continue
@@ -145,6 +149,8 @@ class Client:
             if self._stopping:
                 return
             self._alarms.set(self.name, f"{self.broker.address}: {problem}")
+            if away and not isinstance(self.broker, UplinkSettings):
+                delay_s = min(delay_s, LOCAL_RETRY_S)
             await asyncio.sleep(jittered(delay_s))
             delay_s = min(2 * delay_s, LONGEST_RETRY_S)
 
@@ -218,7 +224,7 @@ class Client:
         if not (connection and self.connected) or connection.closed.done() or self._stopping:
             return
         while publication := self._outgoing.peek(connection.window):
-            if publication.receipt.cancelled():
+            if publication.receipt.done():
                 self._outgoing.skip(ACCEPTED)
             elif len(publication.payload) > self.room_bytes(publication.topic):
                 refusal = f"it is over the broker's packet limit of {self.max_packet_bytes} bytes"

@@ -16,7 +16,7 @@ from gateway.mqtt.packets import PUBLISH, Malformed, Publish, Splitter, read_pub
 from gateway.mqtt.wire import Engine, Wire
 from gateway.settings.broker import BrokerSettings
 
-PINGREQ = b"\xc0\x00"
+PINGREQ, PINGRESP = b"\xc0\x00", b"\xd0\x00"
 # Wide enough to take a burst off the broker, and below the 1,000 packets at which Mosquitto starts to drop them.
 RECEIVE_MAXIMUM = 512
 SEND_WINDOW = 20  # where the broker states none; the least that common brokers allow on MQTT 3.1.1
@@ -26,6 +26,10 @@ SHORTEST_TCP_TIMEOUT_S = 30
 
 class ConnectionLost(Exception):
     pass
+
+
+class ConnectionRefused(ConnectionLost):
+    """The broker is there, and says no."""
 
 
 @dataclass(frozen=True)
@@ -84,11 +88,12 @@ class Connection(asyncio.Protocol):
         self._outgoing: list[bytes] = []
         self._unacknowledged: deque[Delivery] = deque()
         self._pubacks: list[tuple[int, ReasonCode]] = []
-        self._answers: dict[int | str, asyncio.Future[Any]] = {}  # by packet id, or "connack" or "bytes"
+        self._answers: dict[int | str, asyncio.Future[Any]] = {}  # by packet id, or "connack", "pingresp" or "bytes"
         self._sent_s = self._heard_s = self.busy_s = time.monotonic()  # busy: input was arriving, or held back
         self._pinged_s: float | None = None
         self._paused = False
         self.closed: asyncio.Future[str] = self._loop.create_future()  # with the reason
+        self.acknowledged = self.most_unacknowledged = 0
         self.session_present = False
         self.hung_up = False  # the other side ended it
         self.window = SEND_WINDOW
@@ -115,7 +120,7 @@ class Connection(asyncio.Protocol):
         self._version_5, self._greeted = version_5, True
         flags, code, properties = await self._answer("connack")
         if code.is_failure:
-            raise ConnectionLost(f"the broker refused the connection: {code}")
+            raise ConnectionRefused(f"the broker refused the connection: {code}")
         self.session_present, self.properties = flags.session_present, properties
         self.keepalive_s: int = getattr(properties, "ServerKeepAlive", 0) or broker.keepalive_s
         self.window = min(getattr(properties, "ReceiveMaximum", SEND_WINDOW), RECEIVE_MAXIMUM)
@@ -149,6 +154,15 @@ class Connection(asyncio.Protocol):
         self._write(PINGREQ)
         await self._answer("bytes")
 
+    def send_ping(self) -> asyncio.Future[None]:
+        """The future is done when the broker answers a ping, which may be never."""
+        self._write(PINGREQ)
+        return self._answers.setdefault("pingresp", self._loop.create_future())
+
+    @property
+    def unacknowledged(self) -> int:
+        return len(self._unacknowledged)
+
     def publish(self, topic: str, payload: bytes, retain: bool, id: str | None = None, qos: int = 1) -> int:
         """Returns the packet id that the PUBACK will carry. Only MQTT 5 can carry a sample's `id`."""
         properties = None
@@ -160,6 +174,7 @@ class Connection(asyncio.Protocol):
     def release(self) -> None:
         while self._unacknowledged and self._unacknowledged[0].done and not self.closed.done():
             self._engine.ack(self._unacknowledged.popleft().packet_id, 1)
+            self.acknowledged += 1
 
     def pause(self, paused: bool) -> None:
         if paused != self._paused and self._transport and not self.closed.done():
@@ -224,6 +239,7 @@ class Connection(asyncio.Protocol):
         if deliveries:
             self.busy_s = self._heard_s
             self._unacknowledged.extend(delivery for delivery in deliveries if delivery.qos)
+            self.most_unacknowledged = max(self.most_unacknowledged, len(self._unacknowledged))
             self._on_messages(deliveries)
 
     def _read(self, data: bytes) -> list[Delivery]:
@@ -233,6 +249,8 @@ class Connection(asyncio.Protocol):
         for packet in self._splitter.split(data, self._limit_bytes()):
             if packet.header[0] >> 4 == PUBLISH:
                 deliveries.append(Delivery(read_publish(packet, self._version_5), self))
+            elif packet.header == PINGRESP:
+                self._answered("pingresp", None)
             elif packet.skipped_bytes:
                 raise Malformed("a packet is too large")
             else:

@@ -55,7 +55,7 @@ class LabelFields(TypedDict):
     confidence: float
 
 
-def verdict(probabilities: NDArray[np.float32], labels: Sequence[str]) -> LabelFields:
+def label_fields(probabilities: NDArray[np.float32], labels: Sequence[str]) -> LabelFields:
     """The fields of a result that one row of probabilities decides."""
     index = int(probabilities.argmax())
     return {"label": labels[index], "index": index, "confidence": round(float(probabilities[index]), 4)}

@@ -20,7 +20,7 @@ def last_will(id: str, **fields: object) -> bytes:
 
 
 class StatusPublisher:
-    """A change of the `headline` goes out at once, and any other change at most once in `interval_s`."""
+    """Publishes a status. A new `headline` goes out at once, and any other change at most once in `interval_s`."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class StatusPublisher:
         topic: str,
         status: Callable[[], Status],
         interval_s: float = 0,
-        headline: Callable[[Status], object] = lambda _: None,
+        headline: Callable[[], object] = lambda: None,
     ) -> None:
         self._client, self._topic, self._status = client, topic, status
         self._interval_s, self._headline = interval_s, headline
@@ -53,8 +53,7 @@ class StatusPublisher:
     def refresh(self) -> None:
         if not (self._task and self._client.connected) or (self._receipt and not self._receipt.done()):
             return
-        status = self._status()
-        payload, headline = msgspec.json.encode(status), msgspec.json.encode(self._headline(status))
+        payload, headline = msgspec.json.encode(self._status()), msgspec.json.encode(self._headline())
         due = time.monotonic() - self._published_s >= self._interval_s
         if not self._published or self._published[1] != headline or (due and self._published[0] != payload):
             self._published, self._published_s = (payload, headline), time.monotonic()

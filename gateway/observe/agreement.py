@@ -1,12 +1,14 @@
 """How often the cloud agrees with a confident answer, from audits."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import lru_cache
 
+import msgspec
 import numpy as np
 
-from gateway.model.decision import Audit
+from gateway.model.classifier import Running
+from gateway.model.decision import Audit, Listener
 
 EACH_TAIL = 0.025
 HALVINGS = 24
@@ -33,33 +35,33 @@ def _highest(hits: int, tries: int) -> float:
     return high
 
 
-@dataclass
-class _Score:
-    count: int = 0
-    agreed: int = 0
-    sent_bytes: int = 0
+class AuditStatus(msgspec.Struct, frozen=True):
+    count: int
+    agreed: int
+    sent_bytes: int
+    agreement: float | None
+    low: float
+    high: float
 
 
-class Agreement:
-    """Counted for each model apart, so a new one starts afresh, and a late audit of the old one is not its."""
+class Agreement(Listener):
+    """Counts the audits of each pipeline's present model, so a new model starts afresh."""
 
-    def __init__(self) -> None:
-        self._scores: dict[str, dict[str, _Score]] = {}
+    def __init__(self, pipelines: Mapping[str, Running]) -> None:
+        self._pipelines = pipelines
+        self._totals: dict[str, tuple[str, int, int, int]] = {}  # the model, its audits, those that agreed, bytes
 
     def on_audit(self, audit: Audit) -> None:
-        by_model = self._scores.setdefault(audit.decision.pipeline, {})
-        score = by_model.setdefault(audit.decision.result.model, _Score())
-        score.count += 1
-        score.agreed += audit.agrees
-        score.sent_bytes += audit.sent_bytes
+        name, model = audit.decision.pipeline, audit.decision.result.model
+        if name in self._pipelines and self._pipelines[name].classifier.runner.model == model:
+            count, agreed, sent_bytes = self._totals_of(name, model)
+            self._totals[name] = model, count + 1, agreed + audit.agrees, sent_bytes + audit.sent_bytes
 
-    def status(self, pipeline: str, model: str) -> dict[str, object]:
-        score = self._scores.get(pipeline, {}).get(model) or _Score()
-        self._scores[pipeline] = {model: score}
-        low, high = interval(score.agreed, score.count)
-        return {
-            **vars(score),
-            "agreement": round(score.agreed / score.count, 4) if score.count else None,
-            "low": math.floor(low * 1e4) / 1e4,
-            "high": math.ceil(high * 1e4) / 1e4,
-        }
+    def status(self, pipeline: str, model: str) -> AuditStatus:
+        count, agreed, sent_bytes = self._totals_of(pipeline, model)
+        (low, high), share = interval(agreed, count), round(agreed / count, 4) if count else None
+        return AuditStatus(count, agreed, sent_bytes, share, math.floor(low * 1e4) / 1e4, math.ceil(high * 1e4) / 1e4)
+
+    def _totals_of(self, pipeline: str, model: str) -> tuple[int, int, int]:
+        totals = self._totals.get(pipeline)
+        return totals[1:] if totals and totals[0] == model else (0, 0, 0)

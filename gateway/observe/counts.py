@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from gateway.model.decision import Decision, Refused
+from gateway.model.decision import Completion, Decision, Listener, Refused
 
 
 @dataclass
@@ -15,21 +15,31 @@ class Counts:
     rungs: Counter[int] = field(default_factory=Counter)  # final results, by the rung that gave them, from 1
     reasons: Counter[str] = field(default_factory=Counter)
 
+    def add_final(self, final: Decision | Completion) -> None:
+        self.rungs[final.rung + 1] += 1
+        if final.result.reason:
+            self.reasons[final.result.reason] += 1
 
-class Tally:
+
+class Tally(Listener):
     def __init__(self) -> None:
-        self.pipelines: defaultdict[str, Counts] = defaultdict(Counts)
+        self._counts: defaultdict[str, Counts] = defaultdict(Counts)
+
+    def of(self, pipeline: str) -> Counts:
+        return self._counts.get(pipeline) or Counts()
 
     def on_decision(self, decision: Decision) -> None:
-        counts, result = self.pipelines[decision.pipeline], decision.result
-        counts.samples += decision.provisional is None
-        counts.sent_bytes += decision.sent_bytes
-        if not result.final:
-            counts.offloaded += 1
+        counts = self._counts[decision.pipeline]
+        counts.samples += 1
+        if decision.result.final:
+            counts.add_final(decision)
         else:
-            counts.rungs[decision.rung + 1] += 1
-        if result.reason:
-            counts.reasons[result.reason] += 1
+            counts.offloaded += 1
+
+    def on_completion(self, completion: Completion) -> None:
+        counts = self._counts[completion.pipeline]
+        counts.sent_bytes += completion.sent_bytes
+        counts.add_final(completion)
 
     def on_refusal(self, refused: Refused) -> None:
-        self.pipelines[refused.pipeline].errors += 1
+        self._counts[refused.pipeline].errors += 1

@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 
 from gateway import __version__
-from gateway.model.decision import Decision
+from gateway.model.decision import Completion, Decision, Listener
 from gateway.mqtt.client import Client
 from gateway.mqtt.messages import Result
-from gateway.mqtt.status import Status
 from gateway.mqtt.topics import Topics
+from gateway.observe.status import GatewayStatus
 from gateway.observe.watched import Watched
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, wait
@@ -23,8 +23,10 @@ from gateway.process.state import StateFolder
 from gateway.settings.observe import HomeAssistantSettings
 
 TICK_S = 1  # a new label goes out at once, and a new confidence alone within this
+RETRY_S = 15  # so that a corrected ACL needs no restart
 LONGEST_STATE = 255
 LONGEST_NAME = 100
+TOO_MANY = "home assistant sources"  # an alarm
 
 Config = dict[str, Any]
 
@@ -48,7 +50,7 @@ def slug(text: str) -> str:
     return f"{re.sub('[^A-Za-z0-9-]+', '_', text)[:40]}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
-class HomeAssistant:
+class HomeAssistant(Listener):
     def __init__(
         self,
         settings: HomeAssistantSettings,
@@ -56,7 +58,7 @@ class HomeAssistant:
         topics: Topics,
         client: Client,
         pipelines: Mapping[str, Watched],
-        status: Callable[[], Status],
+        status: Callable[[], GatewayStatus],
         state: StateFolder,
         alarms: Alarms,
     ) -> None:
@@ -66,6 +68,7 @@ class HomeAssistant:
         self._sources: dict[tuple[str, str], _Newest | None] = dict.fromkeys(self._saved.sources)
         self._changed: set[tuple[str, str]] = set()
         self._announced: object = None
+        self._retry_s = float("inf")  # when to announce again, after a refusal
         self._news: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         client.on_change.append(self._begin_again)  # a broker that restarts may have lost what was retained
 
@@ -79,21 +82,23 @@ class HomeAssistant:
         result, pipeline = decision.result, self._pipelines.get(decision.pipeline)
         if pipeline is None or pipeline.classifier.inventory:
             return
-        source = decision.pipeline, result.device or result.topic or ""
+        source = _source_of(decision)
         newest = self._sources.get(source)
-        if decision.provisional is not None:
-            if newest is None or newest.key != decision.key:
-                return  # a late answer, to a sample that is no longer the newest
-            self._sources[source] = _Newest(newest.key, newest.arrived_s, result)
-        elif newest and decision.arrived_s < newest.arrived_s:
+        if newest and decision.arrived_s < newest.arrived_s:
             return  # overtaken in another lane
-        elif source in self._sources or len(self._sources) < self._settings.max_sources:
-            self._sources[source] = _Newest(decision.key, decision.arrived_s, result)
-        else:
-            self._alarms.set("home assistant sources", "there are more cameras and sensors than `max_sources`")
+        if source not in self._sources and len(self._sources) >= self._settings.max_sources:
+            self._alarms.set_for_a_while(TOO_MANY, "there are more cameras and sensors than `max_sources`")
             return
+        self._sources[source] = _Newest(decision.key, decision.arrived_s, result)
         self._changed.add(source)
-        if newest is None or newest.result.label != result.label or decision.provisional is not None:
+        if newest is None or newest.result.label != result.label:
+            self._wake()
+
+    def on_completion(self, completion: Completion) -> None:
+        newest = self._sources.get(source := _source_of(completion))
+        if newest and newest.key == completion.key:  # else it is a late answer, and the source has moved on
+            newest.result = completion.result
+            self._changed.add(source)
             self._wake()
 
     def _wake(self) -> None:
@@ -111,6 +116,9 @@ class HomeAssistant:
             self._news = asyncio.get_running_loop().create_future()
             if not self._client.connected:
                 continue
+            if time.monotonic() > self._retry_s:
+                self._retry_s = float("inf")
+                self._begin_again()
             if time.monotonic() - looked_s >= TICK_S or len(self._sources) != len(self._saved.sources):
                 looked_s = time.monotonic()
                 await self._announce()
@@ -126,6 +134,8 @@ class HomeAssistant:
             for source, newest in self._sources.items()
             if source[0] in self._pipelines and self._settings.enabled
         }
+        if len(self._sources) < self._settings.max_sources:
+            self._alarms.set(TOO_MANY, None)
         names = {topic.split("/")[-2] for topic in self._saved.topics}
         diagnostics = list(_diagnostics(status, names)) if self._settings.enabled else []
         sources, before = list(self._sources), self._announced
@@ -146,7 +156,12 @@ class HomeAssistant:
         receipts = await asyncio.gather(*(self._client.publish(*each, retain=True) for each in payloads.items()))
         for topic, receipt in zip(payloads, receipts, strict=True):
             kind = "discovery" if topic.endswith("/config") else "state"
-            self._alarms.set(f"home assistant {kind}", receipt.refusal and f"a message was lost: {receipt.refusal}")
+            if receipt.refusal:
+                self._alarms.set_for_a_while(f"home assistant {kind}", f"a message was lost: {receipt.refusal}")
+                if kind == "discovery":
+                    self._retry_s = time.monotonic() + RETRY_S
+            else:
+                self._alarms.set(f"home assistant {kind}", None)
 
     def _state_topic(self, pipeline: str, source: str) -> str:
         return f"{self._topics.gateway(self._gateway)}/state/{pipeline}/{slug(source)}"
@@ -183,12 +198,16 @@ class HomeAssistant:
             yield entity("sensor", f"{name}_confidence", {"state_topic": topic, **confidence})
 
 
+def _source_of(answer: Decision | Completion) -> tuple[str, str]:
+    return answer.pipeline, answer.result.device or answer.result.topic or ""
+
+
 def _state(result: Result) -> Config:
     fields = {name: getattr(result, name) for name in ("confidence", "decided_by", "final", "id", "time")}
     return {"label": result.label[:LONGEST_STATE], **fields}
 
 
-def _diagnostics(status: Status, before: set[str]) -> Iterator[tuple[str, str, Config]]:
+def _diagnostics(status: GatewayStatus, before: set[str]) -> Iterator[tuple[str, str, Config]]:
     """Each is a component, a name and a config. The last will has none of these fields, so each may be absent.
 
     `before` names those that were there. A reading that is slow to come after a restart must not remove its entity.
@@ -204,13 +223,13 @@ def _diagnostics(status: Status, before: set[str]) -> Iterator[tuple[str, str, C
     yield "binary_sensor", "problem", {"name": "Problem", "device_class": "problem", "value_template": problem}
     yield "sensor", "outbox", _measure("Outbox", at("outbox"), "samples")
     yield "sensor", "link", {"name": "Link", "value_template": f"{{{{ {at('link', 'quality')} }}}}"}
-    if status["battery"] or "battery" in before:
+    if status.battery or "battery" in before:
         yield "sensor", "battery", _measure("Battery", at("battery", "percent"), "%", "battery")
-    if status["heat"] or "temperature" in before:
+    if status.heat or "temperature" in before:
         yield "sensor", "temperature", _measure("Temperature", at("heat", "celsius"), "°C", "temperature")
-    if status["budget"]:
+    if status.budget:
         yield "sensor", "budget", _measure("Budget spent", at("budget", "spent_bytes"), "B", "data_size")
-    for name in status["pipelines"]:
+    for name in status.pipelines:
         template = f"{{{{ {at('pipelines', name, 'plan')} }}}}"
         yield "sensor", f"{slug(name)}_plan", {"name": f"{name} plan", "value_template": template}
 

@@ -3,14 +3,15 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
 import msgspec
 import numpy as np
 
-from gateway.model.decision import Decision
+from gateway.model.classifier import Running
+from gateway.model.decision import Completion, Decision, Listener
 from gateway.model.evidence import Evidence, usual_address
 from gateway.mqtt.client import Client
 from gateway.mqtt.messages import Device
@@ -41,8 +42,8 @@ class _Saved(msgspec.Struct):
     entries: list[tuple[str, int, str, str | None, str | None, int, bytes]]
 
 
-class Inventory:
-    """It outlasts a restart: a device may not introduce itself again for days."""
+class Inventory(Listener):
+    """The devices that have been seen. It outlasts a restart: a device may not introduce itself again for days."""
 
     def __init__(self, client: Client, topic: Callable[[str], str], state: StateFolder, alarms: Alarms) -> None:
         self._client, self._topic, self._state, self._alarms = client, topic, state, alarms
@@ -65,12 +66,17 @@ class Inventory:
             msgspec.structs.replace(entry.published, flows=entry.evidence.flows) for entry in entries if entry.published
         ]
 
-    def follow(self, pipeline: str, labels: tuple[str, ...], max_devices: int) -> None:
-        """Take this pipeline's decisions, from now on with these labels."""
-        self._labels[pipeline], self._limit = labels, max(self._limit, max_devices)
+    def follow(self, pipelines: Mapping[str, Running]) -> None:
+        """Take the decisions of those that list devices, from now on with their present labels and limit."""
+        classifiers = {name: each.classifier for name, each in pipelines.items()}
+        self._labels = {name: each.runner.manifest.labels for name, each in classifiers.items() if each.inventory}
+        if not self._labels:
+            return
+        self._limit = max(each.inventory.max_devices for each in classifiers.values() if each.inventory)
         if self._task is None:
             self._restore()
             self._task = spawn(self._keep_published())
+        self._trim()
 
     async def stop(self) -> None:
         if self._task:
@@ -78,25 +84,31 @@ class Inventory:
             await asyncio.gather(self._save(), until(lambda: not (self._changed or self._client.outstanding), 1))
 
     def on_decision(self, decision: Decision) -> None:
+        if entry := self._add(decision):
+            entry.model, entry.last_seen = decision.result.model, decision.result.time
+            entry.ip = usual_address(entry.ip, decision.sample.address)
+
+    def on_completion(self, completion: Completion) -> None:
         """The cloud's answer for a flow counts beside the gateway's own."""
-        labels, device, probabilities = (
-            self._labels.get(decision.pipeline),
-            decision.result.device,
-            decision.probabilities,
-        )
+        self._add(completion)
+
+    def _add(self, answer: Decision | Completion) -> _Entry | None:
+        labels, device, probabilities = self._labels.get(answer.pipeline), answer.result.device, answer.probabilities
         if labels is None or device is None or probabilities is None or len(probabilities) != len(labels):
-            return
+            return None
         entry = self._entries.get(device)
         if entry is None or entry.labels != labels:
             entry = self._entries[device] = _Entry(Evidence(len(labels)), labels)
         entry.evidence.add(probabilities)
-        if decision.sample:
-            entry.model, entry.last_seen = decision.result.model, decision.result.time
-            entry.ip = usual_address(entry.ip, decision.sample.address)
         self._entries.move_to_end(device)
         self._changed.setdefault(device, False)
         self._unsaved = True
+        self._trim()
+        return entry
+
+    def _trim(self) -> None:
         while len(self._entries) > self._limit:
+            self._unsaved = True
             self._forget(self._entries.popitem(last=False)[0])
 
     def _forget(self, device: str) -> None:

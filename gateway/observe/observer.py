@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from typing import Any
 
-from gateway import __version__
-from gateway.mqtt.status import Status
-from gateway.mqtt.topics import Topics
+from msgspec import UNSET, Struct
+
+from gateway.learn.watch import Watch
 from gateway.observe.agreement import Agreement
 from gateway.observe.counts import Tally
 from gateway.observe.inventory import Inventory
+from gateway.observe.status import BatteryStatus, GatewayStatus, HeatStatus, LinkStatus, PipelineStatus
 from gateway.observe.watched import Watched
-from gateway.offload.cloud import Cloud
+from gateway.offload.dispatcher import Dispatcher
 from gateway.offload.results import Results
 from gateway.policy.governor import Governor
 from gateway.process.alarms import Alarms
@@ -21,57 +21,53 @@ from gateway.settings.daemon import GatewaySettings
 
 
 class Observer:
+    """Gathers the status, and runs the dashboard, the trial's recorder and Home Assistant's discovery.
+
+    `fleet` gives the version of the pushed settings, and the fleet's part of the status.
+    """
+
     def __init__(
         self,
         settings: GatewaySettings,
         pipelines: Mapping[str, Watched],
         results: Results,
-        cloud: Cloud,
+        dispatcher: Dispatcher,
         governor: Governor,
+        watch: Watch,
+        fleet: Callable[[], tuple[int, Struct]],
         state: StateFolder,
         alarms: Alarms,
     ) -> None:
-        self._id, self._pipelines, self._results = settings.id, pipelines, results
-        self._cloud, self._governor, self._alarms = cloud, governor, alarms
-        # Others add their fields to the status here: for the gateway, and for a pipeline of a given name.
-        self.parts: list[Callable[[], Status]] = [governor.status, cloud.status]
-        self.pipeline_parts: list[Callable[[str], Status]] = []
-        self.tally, self._agreement = Tally(), Agreement()
-        topics = Topics(settings.root)
+        self._id, self._pipelines, self._results, self._dispatcher = settings.id, pipelines, results, dispatcher
+        self._governor, self._watch, self._fleet, self._alarms = governor, watch, fleet, alarms
+        topics, listeners = results.topics, results.listeners
+        self.tally, self._agreement = Tally(), Agreement(pipelines)
         self.inventory = Inventory(results.client, lambda device: topics.device(self._id, device), state, alarms)
-        results.decisions.add(self.tally.on_decision)
-        results.decisions.add(self.inventory.on_decision)
-        results.refusals.add(self.tally.on_refusal)
-        cloud.auditor.audits.add(self._agreement.on_audit)
+        listeners += [self.tally, self._agreement, self.inventory]
 
         self._extras: list[Daemon] = []
+        self._recorder = None
         if settings.http:
             from gateway.observe.web.activity import Activity
             from gateway.observe.web.dashboard import Dashboard
             from gateway.observe.web.metrics import gateway_metrics
             from gateway.observe.web.server import Server
 
-            activity = Activity(pipelines)
-            results.decisions.add(activity.on_decision)
-            results.refusals.add(activity.on_refusal)
-            cloud.auditor.audits.add(activity.on_audit)
+            listeners.append(activity := Activity(pipelines))
             dashboard = Dashboard(self.status, pipelines, activity, self.inventory)
             server = Server(
                 settings.http,
-                lambda: gateway_metrics(self.status(), activity.latencies),
-                self._disconnected,
+                lambda: gateway_metrics(self.status().as_json(), activity.latencies),
+                self.missing_connections,
                 dashboard.routes(),
             )
             self._extras += [activity, server]
         if settings.trial:
             from gateway.observe.trial.recorder import Recorder
 
-            recorder = Recorder(settings.trial, self._id, settings.state_dir, pipelines, self.status, alarms)
-            results.decisions.add(recorder.on_decision)
-            results.refusals.add(recorder.on_refusal)
-            cloud.auditor.audits.add(recorder.on_audit)
-            self.parts.append(recorder.status)
-            self._extras.append(recorder)
+            self._recorder = Recorder(settings.trial, self._id, settings.state_dir, pipelines, self.status, alarms)
+            listeners.append(self._recorder)
+            self._extras.append(self._recorder)
         if settings.home_assistant:
             from gateway.observe.home_assistant import HomeAssistant
 
@@ -79,7 +75,7 @@ class Observer:
                 settings.home_assistant, self._id, topics, results.client, pipelines, self.status, state, alarms
             )
             if settings.home_assistant.enabled:  # if not, it only clears its entities
-                results.decisions.add(home.on_decision)
+                listeners.append(home)
             self._extras.append(home)
 
     async def start(self) -> None:
@@ -89,33 +85,60 @@ class Observer:
     async def stop(self) -> None:
         await asyncio.gather(*(extra.stop() for extra in self._extras))
 
-    def status(self) -> Status:
-        status: dict[str, Any] = {"online": True, "id": self._id, "version": __version__}
-        for part in self.parts:
-            status |= part()
-        return status | {
-            "refused_by_broker": self._results.refused_by_broker,
-            "devices": len(self.inventory),
-            "alarms": self._alarms.active,
-            "pipelines": {name: self._pipeline_status(name, each) for name, each in self._pipelines.items()},
-        }
+    def status(self) -> GatewayStatus:
+        """Reading it changes nothing."""
+        readings, conditions, dispatcher = self._governor.readings, self._governor.conditions, self._dispatcher
+        charge, heat, link, (config_version, fleet) = readings.charge, readings.heat, readings.link, self._fleet()
+        return GatewayStatus(
+            id=self._id,
+            config_version=config_version,
+            fleet=fleet,
+            battery=BatteryStatus(round(charge.percent), charge.plugged) if charge else None,
+            heat=HeatStatus(round(heat.celsius), heat.throttle_c) if heat else None,
+            link=LinkStatus(
+                conditions.link,
+                conditions.link_problem,
+                link.round_trip_s and round(1000 * link.round_trip_s),
+                link.bytes_per_s and round(link.bytes_per_s / 125),
+                link.interface.wifi_dbm if link.interface else None,
+            ),
+            outbox=len(dispatcher.outbox.rows),
+            outbox_bytes=dispatcher.outbox.size_bytes,
+            budget=dispatcher.uplink.account.status() if dispatcher.uplink.account else None,
+            forwarded=dispatcher.forwarder.forwarded,
+            not_forwarded=dispatcher.forwarder.dropped,
+            trial=self._recorder.status() if self._recorder else UNSET,
+            refused_by_broker=self._results.refused_by_broker,
+            devices=len(self.inventory),
+            alarms=dict(self._alarms.active),
+            pipelines={name: self._pipeline_status(name, each) for name, each in self._pipelines.items()},
+        )
 
-    def _pipeline_status(self, name: str, pipeline: Watched) -> Status:
-        classifier = pipeline.classifier
-        status = {
-            "model": classifier.runner.model,
-            **self._governor.pipeline_status(name, self._cloud.admission.declined_share(name)),
-            **vars(self.tally.pipelines[name]),
-            "shed": pipeline.intake.shed,
-            **({"audits": self._agreement.status(name, classifier.runner.model)} if classifier.route else {}),
-            **classifier.reader.status(),
-            **(classifier.source.status() if classifier.source else {}),
-        }
-        for part in self.pipeline_parts:
-            status |= part(name)
-        return status
-
-    def _disconnected(self) -> list[str]:
+    def missing_connections(self) -> list[str]:
         """The uplink is not among these: a gateway does its job without one."""
-        inputs = (each.client for each in self._pipelines.values() if each.client.filters)
-        return [client.name for client in (self._results.client, *inputs) if not client.connected]
+        output = self._results.client
+        inputs = (source.missing_connection for each in self._pipelines.values() for source in each.sources)
+        return [name for name in (None if output.connected else output.name, *inputs) if name]
+
+    def _pipeline_status(self, name: str, pipeline: Watched) -> PipelineStatus:
+        classifier, choice, counts = pipeline.classifier, self._governor.choices[name], self.tally.of(name)
+        input_fields = dict(classifier.reader.status())
+        for source in pipeline.sources:
+            input_fields |= source.status()
+        return PipelineStatus(
+            model=classifier.runner.model,
+            plan=choice.rule.name,
+            why=choice.why,
+            floor_holds=name not in self._governor.below_floor,
+            samples=counts.samples,
+            errors=counts.errors,
+            offloaded=counts.offloaded,
+            sent_bytes=counts.sent_bytes,
+            rungs=dict(counts.rungs),
+            reasons=dict(counts.reasons),
+            shed=pipeline.intake.shed,
+            audits=self._agreement.status(name, classifier.runner.model) if classifier.route else UNSET,
+            drift=self._watch.drift_status(name) or UNSET,
+            learning=self._watch.learning_status(name) or UNSET,
+            input=input_fields,
+        )

@@ -1,18 +1,16 @@
 """What an observer may know of a pipeline."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
-from gateway.model.classifier import Classifier
-from gateway.model.ladder import Rule
+from gateway.inputs.intake import Intake
+from gateway.inputs.source import Source
+from gateway.model.classifier import Running
 from gateway.model.manifest import Manifest
-from gateway.mqtt.client import Client
-from gateway.mqtt.intake import Intake
 
 
-class Watched(Protocol):
-    classifier: Classifier
-    rule: Rule
-    client: Client
+class Watched(Running, Protocol):
+    sources: Sequence[Source]
     intake: Intake
 
 

@@ -5,11 +5,10 @@ import time
 from collections import defaultdict
 from typing import Literal
 
-from gateway.model.decision import Decision
+from gateway.model.decision import Completion, Decision, Listener
 from gateway.model.ladder import Rule, confidence
 from gateway.model.route import Route
 from gateway.offload.outbox import Outbox
-from gateway.offload.requester import Requester
 from gateway.offload.uplink import Uplink
 from gateway.policy.account import Account
 from gateway.policy.congestion import Congestion
@@ -18,26 +17,27 @@ from gateway.policy.governor import TICK_S, Governor
 SMOOTHING = 0.05
 
 
-class Admission:
-    def __init__(self, outbox: Outbox, uplink: Uplink, requester: Requester, governor: Governor) -> None:
-        self._outbox, self._uplink, self._requester, self._governor = outbox, uplink, requester, governor
+class Admission(Listener):
+    def __init__(self, outbox: Outbox, uplink: Uplink, governor: Governor) -> None:
+        self._outbox, self._uplink, self._governor = outbox, uplink, governor
         self._congestion = Congestion()
-        self._sent_bytes: dict[str, float] = {}  # for each offloaded sample of late, by pipeline
+        self._sent_bytes: dict[str, float] = {}  # for each recently offloaded sample, by pipeline
         self._declined_share: defaultdict[str, float] = defaultdict(float)
 
-    def declines(self, decision: Decision, route: Route, rule: Rule) -> Literal["budget", "link"] | None:
+    def declines(
+        self, decision: Decision, route: Route, rule: Rule, important: bool, backed_up: bool
+    ) -> Literal["budget", "link"] | None:
         account, poor = self._uplink.account, self._governor.conditions.link == "poor"
-        if not (account or poor) or decision.key in self._outbox.rows:
+        if not (account or poor):
+            self._declined_share.clear()
             return None
-        assert decision.probabilities is not None
         sureness = float(confidence(decision.probabilities, rule.measure))
-        important = bool(rule.may_be_important(decision.probabilities))
         size_bytes = self._expected_bytes(decision, route, rule)
         reason: Literal["budget", "link"] | None = None
         if account and not account.budget.admits(sureness, account.cost_bytes(size_bytes), important):
             reason = "budget"
         elif poor:
-            upload_s, backed_up = size_bytes / self._uplink.meter.bytes_per_s, self._requester.backed_up
+            upload_s = size_bytes / self._uplink.meter.bytes_per_s
             reason = (
                 None if self._congestion.admits(sureness, upload_s, backed_up, important, time.monotonic()) else "link"
             )
@@ -45,15 +45,15 @@ class Admission:
         return reason
 
     def declined_share(self, pipeline: str) -> float:
+        """Of the pipeline's recent uncertain samples, those that the budget or the link kept local."""
         account = self._uplink.account
-        if not (account and account.budget.rationing) and self._governor.conditions.link != "poor":
-            self._declined_share.pop(pipeline, None)
-        return self._declined_share.get(pipeline, 0)
+        limited = (account and account.rationing) or self._governor.conditions.link == "poor"
+        return self._declined_share.get(pipeline, 0) if limited else 0
 
-    def on_decision(self, decision: Decision) -> None:
-        if decision.sent_bytes:
-            before = self._sent_bytes.get(decision.pipeline, decision.sent_bytes)
-            self._sent_bytes[decision.pipeline] = before + SMOOTHING * (decision.sent_bytes - before)
+    def on_completion(self, completion: Completion) -> None:
+        if completion.sent_bytes:
+            before = self._sent_bytes.get(completion.pipeline, completion.sent_bytes)
+            self._sent_bytes[completion.pipeline] = before + SMOOTHING * (completion.sent_bytes - before)
 
     async def keep_account(self, account: Account) -> None:
         outbox = self._outbox
@@ -64,8 +64,7 @@ class Admission:
             await account.tick(len(outbox.rows) * account.cost_bytes(each_bytes))
 
     def _expected_bytes(self, decision: Decision, route: Route, rule: Rule) -> float:
-        assert decision.sample is not None
-        stored_bytes = min(len(decision.sample.data), self._uplink.client.max_packet_bytes)
+        stored_bytes = min(decision.sample.size_bytes, self._uplink.client.max_packet_bytes)
         if route.region is None and rule.next_cloud_rung(route.local_rungs - 1) == route.top_rung:
             return stored_bytes
         plan = self._governor.plan_of(decision.pipeline)

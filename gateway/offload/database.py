@@ -3,9 +3,9 @@
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from sys import intern
 from typing import TypeVar
@@ -15,12 +15,12 @@ import msgspec
 from gateway.errors import OfframpError
 from gateway.model.ladder import Rule
 from gateway.model.route import Route
-from gateway.offload.row import Row
+from gateway.offload.row import Forward, Row, Stored
 from gateway.process.memory import reserved
 from gateway.process.state import set_aside
 
-FORMAT = 1
-SPARE_BYTES = 32_000_000  # of the disk, left free: deleting a row needs room too, and so do the broker and the logs
+FORMAT = 2  # format 1 differs only in having further fields in a `Forward`
+SPARE_BYTES = 40_000_000  # of the disk, left free: deleting a row needs room too, and so do the broker and the logs
 SHRINK_OVER_BYTES = 32_000_000
 PAYLOAD_COPIES = 3  # that Python and SQLite make between them, as a payload is written or read
 
@@ -37,48 +37,57 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 PRAGMAS = """
-PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 8000000; PRAGMA temp_store = MEMORY;
+PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8000000; PRAGMA temp_store = MEMORY;
 """
 # How SQLite says that the disk is at fault, and not the file. Python 3.10 does not pass on its error codes.
 DISK_FAULTS = ("is full", "I/O error", "readonly", "unable to open", "locked", "locking")
 ERRORS = (sqlite3.Error, OSError, UnicodeError, msgspec.DecodeError)
 
 Record = TypeVar("Record")
-Contents = tuple[list[Row], dict[str, Route], float]  # the rows, oldest first, their routes, and the running clock
+Contents = tuple[list[Stored], dict[str, Route], float]  # the rows, oldest first, their routes, and the running clock
 
 
 def is_damage(error: Exception) -> bool:
     return not (isinstance(error, OSError) or any(fault in str(error) for fault in DISK_FAULTS))
 
 
-def _sealed(content: bytes) -> bytes:
+def _with_checksum(content: bytes) -> bytes:
     """SQLite checks its pages' structure and not their content, and a worn SD card changes both."""
     return content + zlib.crc32(content).to_bytes(4, "little")
 
 
-def _unsealed(stored: object) -> bytes:
+def _checked(stored: object) -> bytes:
     if not isinstance(stored, bytes) or zlib.crc32(content := stored[:-4]).to_bytes(4, "little") != stored[-4:]:
         raise sqlite3.DatabaseError("a record does not match its checksum")
     return content
 
 
-def _decoded(stored: object, kind: type[Record]) -> Record:
-    return msgspec.msgpack.decode(_unsealed(stored), type=kind)
+def _route(stored: object) -> Route:
+    return msgspec.msgpack.decode(_checked(stored), type=Route)
 
 
-class _Loaded(Row):
-    rule: msgspec.Raw  # type: ignore[assignment]  # until `_rows` has replaced it
+class _LoadedRow(Row):
+    rule: msgspec.Raw  # type: ignore[assignment]  # until `_row` has replaced it
 
 
-def _rows(records: Iterable[tuple[object]]) -> Iterator[Row]:
+class _Kind(msgspec.Struct):
+    forward: bool = False
+
+
+_decode_kind, _decode_row = msgspec.msgpack.Decoder(_Kind).decode, msgspec.msgpack.Decoder(_LoadedRow).decode
+_decode_rule = lru_cache(1024)(msgspec.msgpack.Decoder(Rule).decode)
+
+
+def _row(stored: object) -> Stored:
     """Rows share their few rules and names. A copy for each would double a full outbox's memory and loading time."""
-    decode, rule_of = msgspec.msgpack.Decoder(_Loaded).decode, cache(msgspec.msgpack.Decoder(Rule).decode)
-    for (stored,) in records:
-        loaded = decode(_unsealed(stored))
-        row: Row = loaded
-        row.rule, row.pipeline, row.route = rule_of(bytes(loaded.rule)), intern(row.pipeline), intern(row.route)
-        row.failures = row.failures or 0
-        yield row
+    content = _checked(stored)
+    if _decode_kind(content).forward:
+        return msgspec.msgpack.decode(content, type=Forward)
+    loaded = _decode_row(content)
+    row: Row = loaded
+    row.rule, row.pipeline, row.route = _decode_rule(bytes(loaded.rule)), intern(row.pipeline), intern(row.route)
+    row.failures = row.failures or 0
+    return row
 
 
 class Database:
@@ -86,6 +95,8 @@ class Database:
         self.path = path
         self._rebuilt = path.with_name(f"{path.name}.rebuilt")
         self._connection: sqlite3.Connection | None = None
+        self._older_format = False
+        self._vacuumed = False  # until then, free pages may hold samples that format 1 deleted without overwriting
 
     @property
     def _db(self) -> sqlite3.Connection:
@@ -96,9 +107,10 @@ class Database:
             db = sqlite3.connect(self.path, timeout=1, isolation_level=None, check_same_thread=False)
             try:
                 version = db.execute("PRAGMA user_version").fetchone()[0]
-                if version not in (0, FORMAT):
+                if not 0 <= version <= FORMAT:
                     raise OfframpError(f"{self.path}: it has format {version}, not {FORMAT}; upgrade Offramp")
                 db.executescript(PRAGMAS if version else PRAGMAS + SCHEMA)
+                self._older_format = 0 < version < FORMAT
             except Exception:
                 db.close()
                 raise
@@ -112,16 +124,18 @@ class Database:
             self._connection = None
 
     def load(self) -> Contents:
-        rows = list(_rows(self._db.execute("SELECT row FROM rows ORDER BY number")))
+        rows = [_row(stored) for (stored,) in self._db.execute("SELECT row FROM rows ORDER BY number")]
         stored = dict(self._db.execute("SELECT key, route FROM routes"))
-        routes = {key: _decoded(stored.get(key), Route) for key in {row.route for row in rows}}
+        routes = {key: _route(stored.get(key)) for key in {row.route for row in rows}}
         (running_s,) = self._db.execute("SELECT total(running_s) FROM clock").fetchone()
         return rows, routes, running_s
 
     def room_bytes(self) -> int:
         disk = os.statvfs(self.path.parent)
         spare_bytes = min(SPARE_BYTES, disk.f_blocks * disk.f_frsize // 4)
-        return max(0, disk.f_bavail * disk.f_frsize - spare_bytes) + self._pages_bytes("freelist_count")
+        log = Path(f"{self.path}-wal")  # all that it holds may yet be copied into the file
+        owed_bytes = log.stat().st_size if log.exists() else 0
+        return max(0, disk.f_bavail * disk.f_frsize - spare_bytes - owed_bytes) + self._pages_bytes("freelist_count")
 
     @contextmanager
     def transaction(self, running_s: float) -> Iterator[None]:
@@ -132,18 +146,22 @@ class Database:
             yield
             if db.total_changes != changes:
                 db.execute("UPDATE clock SET running_s = ?", (running_s,))
+                if self._older_format:
+                    db.execute(f"PRAGMA user_version = {FORMAT}")
 
     def insert(self, number: int, row: bytes, data: bytes | None, route: Route) -> None:
         if not self._db.execute("SELECT 1 FROM routes WHERE key = ?", (route.key,)).fetchone():
-            self._db.execute("INSERT INTO routes VALUES (?, ?)", (route.key, _sealed(msgspec.msgpack.encode(route))))
-        self._db.execute("INSERT OR REPLACE INTO rows VALUES (?, ?)", (number, _sealed(row)))
+            self._db.execute(
+                "INSERT INTO routes VALUES (?, ?)", (route.key, _with_checksum(msgspec.msgpack.encode(route)))
+            )
+        self._db.execute("INSERT OR REPLACE INTO rows VALUES (?, ?)", (number, _with_checksum(row)))
         if data is not None:
             with reserved(PAYLOAD_COPIES * len(data)):
-                self._db.execute("INSERT OR REPLACE INTO payloads VALUES (?, ?)", (number, _sealed(data)))
+                self._db.execute("INSERT OR REPLACE INTO payloads VALUES (?, ?)", (number, _with_checksum(data)))
 
     def update(self, number: int, row: bytes) -> bool:
         """Whether the row is here."""
-        return self._db.execute("UPDATE rows SET row = ? WHERE number = ?", (_sealed(row), number)).rowcount > 0
+        return self._db.execute("UPDATE rows SET row = ? WHERE number = ?", (_with_checksum(row), number)).rowcount > 0
 
     def delete(self, number: int) -> None:
         self._db.execute("DELETE FROM rows WHERE number = ?", (number,))
@@ -160,25 +178,28 @@ class Database:
         with reserved(PAYLOAD_COPIES * int(size_bytes)):
             found = self._db.execute(query.format("data"), (number,)).fetchone()
             with suppress(sqlite3.DatabaseError):
-                return _unsealed(found and found[0])
+                return _checked(found and found[0])
         return None
 
-    def shrink(self) -> None:
-        """Give back the room that a long outage took. It is quick, because it waits until no row is left."""
-        if (
-            self._pages_bytes("page_count") > SHRINK_OVER_BYTES
-            and not self._db.execute("SELECT 1 FROM rows").fetchone()
-        ):
-            self._db.executescript("DELETE FROM routes; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
+    def erase_deleted(self) -> None:
+        """SQLite overwrites a deleted sample in its file, but its log holds a copy until the log is emptied.
+
+        Once no row is left, this also gives back the room that a long outage took.
+        """
+        empty = not self._db.execute("SELECT 1 FROM rows").fetchone()
+        if empty and self._pages_bytes("freelist_count") > (SHRINK_OVER_BYTES if self._vacuumed else 0):
+            self._db.executescript("DELETE FROM routes; VACUUM;")
+        self._vacuumed |= empty
+        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def salvage(self) -> Contents:
         """What can still be read of a damaged file, from both ends of each table."""
-        rows = {row.number: row for row in self._readable("row", Row)}
-        routes = {route.key: route for route in self._readable("route", Route)}
+        rows = {row.number: row for row in self._readable("row", _row)}
+        routes = {route.key: route for route in self._readable("route", _route)}
         kept = [row for _, row in sorted(rows.items()) if row.route in routes]
         return kept, routes, max((row.born_s for row in kept), default=0.0)
 
-    def rebuild(self, rows: list[Row], routes: Mapping[str, Route], running_s: float) -> None:
+    def rebuild(self, rows: list[Stored], routes: Mapping[str, Route], running_s: float) -> None:
         """Set a damaged file aside, for a new one with these rows and no payloads: each still gets a final result."""
         self.close()
         for suffix in ("", "-wal", "-shm"):
@@ -192,7 +213,7 @@ class Database:
                 companion.rename(f"{aside}{suffix}")
         self._rebuilt.rename(self.path)
 
-    def _readable(self, column: str, kind: type[Record]) -> Iterator[Record]:
+    def _readable(self, column: str, decode: Callable[[object], Record]) -> Iterator[Record]:
         """One at a time: a cursor reads ahead, and would lose the last good record before a bad page."""
         for beyond, order, at in ((">", "ASC", -1), ("<", "DESC", 2**62)):
             query = f"SELECT rowid, {column} FROM {column}s WHERE rowid {beyond} ? ORDER BY rowid {order} LIMIT 1"
@@ -200,7 +221,7 @@ class Database:
                 while found := self._db.execute(query, (at,)).fetchone():
                     at = found[0]
                     with suppress(*ERRORS):
-                        yield _decoded(found[1], kind)
+                        yield decode(found[1])
 
     def _pages_bytes(self, pragma: str) -> int:
         (pages,), (page_bytes,) = (self._db.execute(f"PRAGMA {name}").fetchone() for name in (pragma, "page_size"))

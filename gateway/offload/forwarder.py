@@ -2,127 +2,179 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
 from gateway.errors import BadSample
-from gateway.model.decision import Decision
-from gateway.model.ladder import Rule
+from gateway.model.decision import Completion, Decision
 from gateway.model.route import Route
 from gateway.mqtt.client import Receipt
 from gateway.mqtt.messages import Result
-from gateway.offload.consent import Consent
 from gateway.offload.outbox import Outbox
-from gateway.offload.room import Room
-from gateway.offload.row import Row
-from gateway.offload.uplink import OVER_BUDGET, Parcel, Uplink
+from gateway.offload.permissions import Permissions
+from gateway.offload.row import Forward
+from gateway.offload.uplink import OVER_BUDGET, WITHDRAWN, Uplink, Upload
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
 
 POLL_S = 0.25
 AT_ONCE = 16
 BASE64_SHARE = 0.75
-RESULT_BYTES = 2000
 MOST_REFUSALS = 16
 LONGEST_PAUSE_S = 600
+UNHEARD_PAUSE_GROWTH = 1.25  # so a consumer that returns waits for at most a quarter of the time that it was away
+HELD_CHECKED_EVERY_S = 60
 
 
 class Forwarder:
-    def __init__(self, outbox: Outbox, uplink: Uplink, room: Room, consent: Consent, alarms: Alarms) -> None:
-        self._outbox, self._uplink, self._room, self._consent, self._alarms = outbox, uplink, room, consent, alarms
-        self._pause_s = 0.0  # while the broker refuses them
-        self._waiting: deque[Row] = deque()
-        self._running = False
+    """Keeps each result until the broker has passed it to a subscriber. Each topic has a queue of its own."""
+
+    def __init__(
+        self,
+        outbox: Outbox,
+        uplink: Uplink,
+        permissions: Permissions,
+        alarms: Alarms,
+        make_room: Callable[[str, int, bool], bool],
+    ) -> None:
+        self._outbox, self._uplink, self._permissions = outbox, uplink, permissions
+        self._alarms, self._make_room = alarms, make_room
+        self._queues: dict[str, deque[Forward]] = {}  # by topic
+        self._problems: dict[str, str] = {}  # by topic: why its queue stands still
+        self._held: list[Forward] = []  # the settings in force do not forward them; later ones may
         self.forwarded = self.dropped = 0
 
-    def take(self, decision: Decision, data: bytes, route: Route) -> asyncio.Future[bool] | None:
+    def take(self, final: Decision | Completion, data: bytes, route: Route) -> asyncio.Future[bool] | None:
         """The future is done once the disk has been tried. None: there is nothing to wait for."""
-        key, data = f"{decision.key}:forward", data if route.forward_sample else b""
+        key = f"{final.key}:forward"
         if row := self._outbox.rows.get(key):
             return self._outbox.update(row)
-        if not self._room.make(decision.pipeline, len(data), important=True):
-            if not (data and self._room.make(decision.pipeline, 0, important=True)):
+        if not self._make_room(final.pipeline, len(data), True):
+            if not (data and self._make_room(final.pipeline, 0, True)):
                 self._drop("the outbox is full")
                 return None
             data = b""
-        result, now_s = msgspec.msgpack.encode(decision.result), self._outbox.running_s()
-        row = Row(key, decision.pipeline, route.key, Rule("", ()), 0, b"", result, b"", len(data), now_s, forward=True)
+        result = msgspec.msgpack.encode(final.result)
+        row = Forward(key, final.pipeline, route.key, result, len(data), self._outbox.running_s())
         self.enqueue(row)
         return self._outbox.add(row, data, route)
 
-    def enqueue(self, row: Row) -> None:
-        self._waiting.append(row)
-        if not self._running:
-            self._running = True
-            spawn(self._run())
+    def enqueue(self, row: Forward) -> None:
+        topic = self._uplink.topics.forward(self._uplink.gateway, row.pipeline)
+        if topic not in self._queues:
+            self._queues[topic] = deque()
+            spawn(self._run(topic, self._queues[topic]))
+        self._queues[topic].append(row)
 
-    async def _run(self) -> None:
-        while self._waiting:
-            sending: list[Awaitable[bool]] = []
-            while self._waiting and len(sending) < (1 if self._pause_s else AT_ONCE):
-                # The first does not wait for room: on a slow link, requests take it all as soon as it is free.
-                goes = self._uplink.has_room if sending else self._uplink.client.connected
-                if self._outbox.running_s() - self._waiting[0].born_s > self._outbox.settings.max_age_s:
-                    self._outbox.remove(self._waiting.popleft())
-                    self._drop("it waited too long")
-                elif goes and self._uplink.affords(RESULT_BYTES, important=True):
-                    row = self._waiting.popleft()
-                    sending.append(self._send(row, self._upload_with_sample(row)))
-                else:
-                    break
-            if not sending:
-                await asyncio.sleep(POLL_S)
-            elif any(await asyncio.gather(*sending)):
-                self._pause_s = 0
+    def check_held(self) -> None:
+        held, self._held = self._held, []
+        for row in held:
+            self.enqueue(row)
+
+    async def _run(self, topic: str, queue: deque[Forward]) -> None:
+        pause_s, traffic = 0.0, self._uplink.client.traffic
+        while queue:
+            rows = self._next_rows(queue, 1 if pause_s else AT_ONCE)
+            receipts = await asyncio.gather(*(self._send(topic, row, upload) for row, upload in rows))
+            waiting = [
+                each for (each, _), receipt in zip(rows, receipts, strict=True) if not self._settle(each, receipt)
+            ]
+            # The others keep their order, but one that the broker refuses must not hold them up.
+            queue.extendleft(row for row in reversed(waiting) if not row.failures)
+            queue.extend(row for row in waiting if row.failures)
+            if not rows:
+                await asyncio.sleep(POLL_S if queue else 0)
+            elif len(waiting) < len(rows):
+                pause_s = 0
+                self._report(topic, None)
             else:
-                self._pause_s = min(max(2 * self._pause_s, POLL_S), LONGEST_PAUSE_S)
-                await asyncio.sleep(self._pause_s)
-        self._running = False
+                refusal = receipts[0].refusal
+                self._report(topic, f"results wait: {refusal or f'nothing subscribes to {topic}'}")
+                pause_s = min(POLL_S + pause_s * (2 if waiting[0].failures else UNHEARD_PAUSE_GROWTH), LONGEST_PAUSE_S)
+                await self._pause(POLL_S if receipts[0] is OVER_BUDGET else pause_s, traffic.connects)
+        del self._queues[topic]
+        self._report(topic, None)
 
-    async def _send(self, row: Row, upload: Awaitable[Receipt] | None) -> bool:
-        """Whether the broker took it. A sample that does not fit the packet or the budget is left out."""
+    async def _pause(self, pause_s: float, connects: int) -> None:
+        """A new connection ends it early."""
+        while pause_s > 0 and self._uplink.client.traffic.connects == connects:
+            await asyncio.sleep(POLL_S)
+            pause_s -= POLL_S
+
+    def _next_rows(self, queue: deque[Forward], most: int) -> list[tuple[Forward, Awaitable[Receipt] | None]]:
+        """Those to send now, each with the upload that has its sample, if one may go."""
+        rows: list[tuple[Forward, Awaitable[Receipt] | None]] = []
+        while queue and len(rows) < most:
+            if self._outbox.running_s() - queue[0].born_s > self._outbox.settings.max_age_s:
+                self._outbox.remove(queue.popleft())
+                self._drop("it waited too long")
+            elif not self._is_allowed(queue[0]):
+                if not self._held:
+                    asyncio.get_running_loop().call_later(HELD_CHECKED_EVERY_S, self.check_held)
+                self._held.append(queue.popleft())
+            # The first does not wait for room: on a slow link, requests take it all as soon as it is free.
+            elif self._uplink.has_room if rows else self._uplink.client.connected:
+                rows.append((queue[0], self._upload_with_sample(queue.popleft())))
+            else:
+                break
+        return rows
+
+    async def _send(self, topic: str, row: Forward, upload: Awaitable[Receipt] | None) -> Receipt:
+        """A sample that does not fit the packet or the budget is left out."""
         receipt = None
         with suppress(BadSample):
             receipt = await upload if upload else None
-        if receipt is None or receipt is OVER_BUDGET or receipt.too_large:
-            receipt = await self._uplink.publish(self._topic(row), _message(row), important=True)
-        if not receipt.refusal:
-            self._outbox.remove(row)
-            self.forwarded += 1
-            self._alarms.set("forward", None)
-            return True
-        row.failures += receipt is not OVER_BUDGET
-        if row.failures < MOST_REFUSALS:
-            self._waiting.append(row)
-            self._alarms.set("forward", f"results wait: {receipt.refusal}")
-        else:
-            self._outbox.remove(row)
-            self._drop(receipt.refusal)
-        return False
+        if receipt is None or receipt in (OVER_BUDGET, WITHDRAWN) or receipt.too_large:
+            receipt = await self._uplink.publish(topic, _message(row), partial(self._is_allowed, row), "result")
+        return receipt
 
-    def _upload_with_sample(self, row: Row) -> Awaitable[Receipt] | None:
-        """Not as an important one: samples would use up the part of the budget that is kept for the results."""
-        route = self._outbox.routes[row.route]
+    def _settle(self, row: Forward, receipt: Receipt) -> bool:
+        """Whether it has left the outbox."""
+        if receipt.refusal is None and receipt.heard:
+            self.forwarded += 1
+        else:
+            row.failures += receipt.refusal is not None and receipt not in (OVER_BUDGET, WITHDRAWN)
+            if row.failures < MOST_REFUSALS:
+                return False
+            self._drop(str(receipt.refusal))
+        self._outbox.remove(row)
+        return True
+
+    def _upload_with_sample(self, row: Forward) -> Awaitable[Receipt] | None:
+        """At the ordinary priority: samples would use up the part of the budget that is left for the results."""
+        route, topic = self._outbox.routes[row.route], self._uplink.topics.forward(self._uplink.gateway, row.pipeline)
 
         async def pack(limit_bytes: int) -> bytes:
             if not (data := await self._outbox.payload(row)):
                 raise BadSample("the disk has lost it")
-            limit_bytes = int((limit_bytes - RESULT_BYTES) * BASE64_SHARE)
-            return _message(row, sample=await self._uplink.encode(route, data, route.top_rung, limit_bytes))
+            limit_bytes = int((limit_bytes - len(_message(row, sample=b""))) * BASE64_SHARE) - 2
+            encode = partial(route.payload, data, route.top_rung, limit_bytes)
+            return _message(row, sample=await self._uplink.encode(encode, suspect=row.key))
 
-        if row.size_bytes and self._consent.lets_forward_sample(row.pipeline, route):
-            return self._uplink.upload(Parcel(self._topic(row), pack, row.size_bytes))
+        def allowed() -> bool:
+            return self._is_allowed(row) and self._permissions.allows_forwarded_sample(row.pipeline, route)
+
+        if row.size_bytes and allowed() and self._uplink.affords(0):
+            return self._uplink.upload(Upload(topic, pack, row.size_bytes, allowed))
         return None
 
-    def _topic(self, row: Row) -> str:
-        return self._uplink.topics.forward(self._uplink.gateway, row.pipeline)
+    def _is_allowed(self, row: Forward) -> bool:
+        return self._permissions.allows_forward(row.pipeline, msgspec.msgpack.decode(row.result, type=Result).label)
+
+    def _report(self, topic: str, problem: str | None) -> None:
+        if problem:
+            self._problems[topic] = problem
+        elif self._problems.pop(topic, None) is None:
+            return
+        self._alarms.set("forward", next(iter(self._problems.values()), None))
 
     def _drop(self, why: str) -> None:
         self.dropped += 1
-        self._alarms.set("forward", f"a result was not forwarded: {why}")
+        self._alarms.set_for_a_while("not forwarded", f"a result was dropped: {why}")
 
 
-def _message(row: Row, **extra: bytes) -> bytes:
-    return msgspec.json.encode(msgspec.to_builtins(msgspec.msgpack.decode(row.provisional, type=Result)) | extra)
+def _message(row: Forward, **extra: bytes) -> bytes:
+    return msgspec.json.encode(msgspec.to_builtins(msgspec.msgpack.decode(row.result, type=Result)) | extra)

@@ -1,50 +1,92 @@
-"""An uncertain sample's path, from the outbox to its final result."""
+"""An uncertain sample's path, from the outbox to its final result. The gateway owns every timeout and retry."""
 
 import asyncio
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Awaitable, Callable
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
 
-from gateway.model.decision import Decision
+from gateway.inputs.intake import LATE_AFTER_S
+from gateway.model.decision import Completion, Decision, Refused
 from gateway.model.ladder import Probabilities, Rule
 from gateway.model.route import Route
 from gateway.mqtt.client import Receipt
-from gateway.mqtt.messages import Result, verdict
-from gateway.mqtt.requests import new_token
-from gateway.offload.forwarder import Forwarder
+from gateway.mqtt.messages import Error, Result, label_fields
+from gateway.mqtt.requests import Reply, new_token, pack_request
+from gateway.offload.eviction import Eviction
 from gateway.offload.outbox import Outbox
-from gateway.offload.requester import Reason, Requester
+from gateway.offload.permissions import Permissions
+from gateway.offload.queue import CloudQueue
+from gateway.offload.request import Reason, send_request
 from gateway.offload.results import Results
-from gateway.offload.room import Room
 from gateway.offload.row import Row
-from gateway.process.lifetime import spawn
+from gateway.offload.uplink import Uplink
+from gateway.offload.waiting import State, WaitingSample
+from gateway.process.alarms import Alarms
+from gateway.process.crashes import CRASHED_TOO_OFTEN
+from gateway.process.lifetime import spawn, wait
+from gateway.process.logs import log
+
+TICK_S = 0.25
+CHECKED_PER_TICK = 500
+CACHE_BYTES = 16_000_000
+MOST_FAILURES = 4  # a try follows only once a worker is heard again, so an outage counts once
+LONGEST_BUSY_S = 60
 
 
 class Offloader:
+    """The one owner of the samples that wait for the cloud. `waiting.py` has their states.
+
+    `forward` is given each final result with its sample, as the sample leaves the outbox.
+    """
+
     def __init__(
-        self, outbox: Outbox, requester: Requester, room: Room, results: Results, forwarder: Forwarder
+        self,
+        outbox: Outbox,
+        uplink: Uplink,
+        results: Results,
+        permissions: Permissions,
+        alarms: Alarms,
+        timeout_s: float,
+        forward: Callable[[Completion, bytes, Route], object],
     ) -> None:
-        self._outbox, self._requester, self._room = outbox, requester, room
-        self._results, self._forwarder = results, forwarder
-        self._finishing: dict[str, asyncio.Future[None]] = {}  # by key
-        requester.on_answer, requester.give_up = self._on_answer, self._give_up
-        room.evict = lambda row: self._give_up(row, "outbox_full")
+        self._outbox, self._uplink, self._results, self._permissions = outbox, uplink, results, permissions
+        self._alarms, self._timeout_s, self._forward = alarms, timeout_s, forward
+        self._samples: OrderedDict[str, WaitingSample] = OrderedDict()  # by key, the oldest first
+        self._by_token: dict[bytes, WaitingSample] = {}  # those that a reply can still change
+        self._queues: defaultdict[str, CloudQueue] = defaultdict(CloudQueue)  # by cloud model
+        self._unchecked: deque[WaitingSample] = deque()  # against the settings in force
+        self._eviction = Eviction(outbox)
+        self._cached_bytes = 0
+        self._ticking = self._stopped = False
 
-    def declines(self, decision: Decision, rule: Rule) -> Reason | None:
-        assert decision.sample is not None
-        assert decision.probabilities is not None
-        size_bytes = len(decision.sample.data)
-        if decision.key in self._outbox.rows or self._outbox.has_room(size_bytes):
-            return None
-        important = bool(rule.may_be_important(decision.probabilities))
-        return None if self._room.make(decision.pipeline, size_bytes, important) else "outbox_full"
+    def awaits_replies(self) -> bool:
+        return any(queue.open_requests for queue in self._queues.values())
 
-    def take(self, decision: Decision, route: Route, rule: Rule) -> asyncio.Future[None]:
+    def is_behind(self, model: str) -> bool:
+        return bool(self._queues.get(model))
+
+    @property
+    def backed_up(self) -> bool:
+        """Whether samples wait for their turn, and not for a worker to appear."""
+        return any(queue and not queue.absent for queue in self._queues.values())
+
+    def holds(self, key: str) -> bool:
+        return key in self._samples
+
+    def make_room(self, pipeline: str, size_bytes: int, important: bool) -> bool:
+        """Whether the outbox now has room for one more row. Evicts nothing unless that frees enough space."""
+        victims = self._eviction.victims(pipeline, size_bytes, important)
+        for row in victims or ():
+            self._give_up(self._samples[row.key], "outbox_full")
+        return victims is not None
+
+    def take(self, decision: Decision, route: Route, rule: Rule, important: bool) -> asyncio.Future[None]:
         """Take on a sample whose provisional result is out. The future is done once a crash can no longer lose it."""
-        assert decision.sample is not None
-        assert decision.probabilities is not None
-        if row := self._outbox.rows.get(decision.key):  # a redelivery joins its open row
-            return spawn(self._secure(row, self._outbox.update(row)))
+        if sample := self._samples.get(decision.key):  # a redelivery joins its open row
+            return spawn(self._secure(sample, self._outbox.update(sample.row)))
         data = decision.sample.data
         row = Row(
             decision.key,
@@ -58,73 +100,239 @@ class Offloader:
             len(data),
             born_s=self._outbox.running_s() - decision.latency_s,
             best_rung=decision.rung,
-            important=bool(rule.may_be_important(decision.probabilities)),
+            late=decision.result.late,
+            important=important,
         )
         committed = self._outbox.add(row, data, route)
-        self._room.entered(row)
-        self._requester.ask(row, data)
-        return spawn(self._secure(row, committed))
+        sample = self._adopt(row)
+        if not row.late and self._cached_bytes + len(data) <= CACHE_BYTES:
+            sample.data, self._cached_bytes = data, self._cached_bytes + len(data)
+        self.dispatch()
+        return spawn(self._secure(sample, committed))
 
     def resume(self, row: Row) -> None:
-        """A row that the outbox held at the start."""
-        self._room.entered(row)
-        self._requester.enqueue(row)
+        """A row that an earlier process left."""
+        row.late = True
+        self._unchecked.append(self._adopt(row))
 
-    async def _secure(self, row: Row, committed: asyncio.Future[bool]) -> None:
-        if not await committed:
-            await self._give_up(row, "outbox_failed")
+    def dispatch(self) -> None:
+        """Send as many requests as the uplink and the workers have room for. Cloud models take turns."""
+        now_s, sent = self._outbox.running_s(), not self._stopped
+        while sent:
+            sent = False
+            for queue in self._queues.values():
+                if self._uplink.has_room and (row := queue.take(now_s)):
+                    sample, sent = self._samples[row.key], True
+                    sample.state, sample.request = State.SENDING, asyncio.get_running_loop().create_future()
+                    queue.open_requests += 1
+                    sending = send_request(sample, self._outbox, self._uplink, self._permissions)
+                    spawn(self._ask(sample, sample.request, queue, sending))
 
-    def _on_answer(self, row: Row, probabilities: Probabilities, model_hash: str) -> None:
+    def on_reply(self, reply: Reply) -> None:
+        """It may come long after its request has timed out."""
+        now_s = self._outbox.running_s()
+        if sample := self._by_token.get(reply.token):
+            self._read_reply(sample, reply, now_s)
+        for queue in self._queues.values():
+            if queue.probe_token == reply.token:
+                queue.heard(now_s)
+        self.dispatch()
+
+    def on_link_change(self) -> None:
+        """Replies that were sent while the uplink was away are gone, so their requests go again."""
+        if self.awaits_replies():
+            for sample in self._samples.values():
+                if sample.state is State.ASKED:
+                    sample.stop_waiting()
+        self.dispatch()
+
+    def on_settings(self) -> None:
+        self._unchecked = deque(self._samples.values())
+        self._alarms.set("requests", None)
+        for model in self._queues:
+            self._alarms.set(f"cloud model {model}", None)  # the next reply raises it again if it still holds
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def _adopt(self, row: Row) -> WaitingSample:
         route = self._outbox.routes[row.route]
+        sample = self._samples[row.key] = WaitingSample(row, route, route.model)
+        self._eviction.add(row)
+        self._enqueue(sample)
+        if not self._ticking:
+            self._ticking = True
+            spawn(self._tick())
+        return sample
+
+    async def _secure(self, sample: WaitingSample, committed: asyncio.Future[bool]) -> None:
+        if not await committed:
+            await self._give_up(sample, "outbox_failed")
+
+    def _enqueue(self, sample: WaitingSample, first: bool = False) -> None:
+        sample.state, self._by_token[sample.row.token] = State.QUEUED, sample
+        self._queues[sample.model].put(sample.row, first or sample.row.important)
+
+    def _close_request(self, sample: WaitingSample) -> None:
+        """It leaves its queue, and its token is no longer accepted."""
+        del self._by_token[sample.row.token]
+        self._queues[sample.model].discard(sample.row)
+        sample.stop_waiting()
+        sample.request = None
+
+    def _uncache(self, sample: WaitingSample) -> None:
+        sample.data, self._cached_bytes = None, self._cached_bytes - len(sample.data or b"")
+
+    async def _ask(
+        self,
+        sample: WaitingSample,
+        request: asyncio.Future[None],
+        queue: CloudQueue,
+        sending: Awaitable[Receipt | Reason],
+    ) -> None:
+        """One try. If a reply has moved the sample on meanwhile, `request` is no longer the sample's."""
+        row, receipt, timed_out = sample.row, await sending, False
+        sent_s = self._outbox.running_s()
+        if isinstance(receipt, Receipt):
+            topic = self._uplink.request_topic(sample.model)
+            self._alarms.set("requests", receipt.refusal and f"{topic}: {receipt.refusal}")
+            if sample.request is request and receipt.heard and not receipt.refusal:
+                sample.state = State.ASKED
+                timed_out = not await wait(request, self._timeout_s * 2 ** int(row.failures))
+        queue.open_requests -= 1
+        if sample.request is request:
+            if isinstance(receipt, Receipt):
+                self._retry(sample, receipt, timed_out, workers_heard=queue.heard_s > sent_s)
+            else:
+                self._give_up(sample, receipt)
+        self.dispatch()
+
+    def _retry(self, sample: WaitingSample, receipt: Receipt, timed_out: bool, workers_heard: bool) -> None:
+        row, queue, now_s = sample.row, self._queues[sample.model], self._outbox.running_s()
+        if timed_out and workers_heard:  # it was lost with a worker, or it is a sample that kills them
+            queue.overloaded(now_s)
+        elif timed_out or receipt.refusal or not receipt.heard:  # a refusal is an outage too, until a probe passes
+            queue.unheard(now_s)
+        row.failures += bool(timed_out or receipt.refusal)
+        if row.failures >= MOST_FAILURES:
+            self._give_up(sample, "uplink_refused" if receipt.refusal else "no_answer")
+            return
+        row.late |= now_s - row.born_s > LATE_AFTER_S
+        if row.late:
+            self._uncache(sample)
+        sample.request = None
+        self._enqueue(sample, first=not row.failures)
+
+    def _read_reply(self, sample: WaitingSample, reply: Reply, now_s: float) -> None:
+        row, route, queue = sample.row, sample.route, self._queues[sample.model]
+        queue.heard(now_s)
+        sample.stop_waiting()
+        if reply.retry_after_s is not None:
+            queue.overloaded(now_s, max(0.05, min(LONGEST_BUSY_S, reply.retry_after_s)))
+            return
+        self._alarms.set(f"cloud model {sample.model}", route.mismatch(reply))
+        other_labels = reply.labels_hash != route.labels_hash
+        try:
+            if other_labels:
+                raise ValueError("the worker's model has other labels")
+            probabilities = route.probabilities(reply.scores, row.rung, row.carried)
+        except ValueError as error:
+            its_own_fault = reply.error is not None and not other_labels  # so another worker would do no better
+            row.failures += 1 if its_own_fault else queue.answered_wrongly(now_s, sample.wrong_reply_s)
+            sample.wrong_reply_s = now_s
+            if row.failures >= MOST_FAILURES:
+                log.warning(
+                    "the cloud cannot answer for a sample", pipeline=row.pipeline, problem=reply.error or str(error)
+                )
+                self._give_up(sample, "other_labels" if other_labels else "worker_failed")
+            return
+        queue.answered(now_s)
+        self._take_answer(sample, probabilities, f"{sample.model}@{reply.model_hash[:8]}")
+
+    def _take_answer(self, sample: WaitingSample, probabilities: Probabilities, model: str) -> None:
+        """It is final if the plan says so. Otherwise the sample climbs to the next cloud rung."""
+        row, route = sample.row, sample.route
         result = replace(
-            msgspec.msgpack.decode(row.provisional, type=Result),
-            **verdict(probabilities, route.labels),
-            decided_by="cloud",
-            model=f"{route.model}@{model_hash[:8]}",
+            _unpack(row.provisional), **label_fields(probabilities, route.labels), decided_by="cloud", model=model
         )
         row.best_rung = row.rung
         if row.rule.may_be_important(probabilities):
             row.important = True
-            self._room.protect(row)
+            self._eviction.protect(row)
         if row.rule.leaves(probabilities, row.rung):
-            self._finish(row, result, probabilities)
+            self._finish(sample, result, probabilities)
             return
-        self._requester.close(row)
+        self._close_request(sample)
         row.best, row.carried = msgspec.msgpack.encode(result), route.carried(probabilities)
         row.rung, row.token, row.failures = row.rule.next_cloud_rung(row.rung), new_token(), 0
         self._outbox.update(row)
-        self._requester.enqueue(row, first=True)
+        self._enqueue(sample, first=True)
 
-    def _give_up(self, row: Row, reason: Reason) -> asyncio.Future[None]:
+    def _give_up(self, sample: WaitingSample, reason: Reason) -> asyncio.Future[None]:
         """Finish with the best answer so far."""
-        return self._finish(
-            row, replace(msgspec.msgpack.decode(row.best or row.provisional, type=Result), reason=reason)
-        )
+        if sample.finished:
+            return sample.finished
+        result = replace(_unpack(sample.row.best or sample.row.provisional), reason=reason)
+        if reason == "crashes":
+            error = Error(result.id or "", result.topic or "", f"it cannot be sent to the cloud: {CRASHED_TOO_OFTEN}")
+            self._results.publish(Refused(sample.row.pipeline, error))
+        return self._finish(sample, result, None)
 
-    def _finish(self, row: Row, result: Result, probabilities: Probabilities | None = None) -> asyncio.Future[None]:
-        if self._requester.is_open(row):
-            self._requester.close(row)
-            self._requester.uncache(row)
-            self._room.leaving(row)
-            decision = Decision(
-                row.pipeline,
-                row.key,
-                replace(result, final=True, late=row.late),
-                self._outbox.running_s() - row.born_s,
-                row.best_rung,
-                probabilities,
-                provisional=msgspec.msgpack.decode(row.provisional, type=Result),
-                sent_bytes=row.sent_bytes,
-            )
-            self._finishing[row.key] = spawn(self._remove(row, decision, self._results.decide(decision)))
-        return self._finishing.get(row.key) or spawn(asyncio.sleep(0))
+    def _finish(self, sample: WaitingSample, result: Result, cloud: Probabilities | None) -> asyncio.Future[None]:
+        row = sample.row
+        self._close_request(sample)
+        self._uncache(sample)
+        self._eviction.leaving(row)
+        result, latency_s = replace(result, final=True, late=row.late), self._outbox.running_s() - row.born_s
+        completion = Completion(row.pipeline, row.key, result, cloud, row.best_rung, latency_s, row.sent_bytes)
+        sample.state = State.FINISHING
+        sample.finished = spawn(self._remove(sample, completion, self._results.publish(completion)))
+        return sample.finished
 
-    async def _remove(self, row: Row, decision: Decision, receipt: asyncio.Future[Receipt]) -> None:
-        await receipt
-        route = self._outbox.routes[row.route]
-        data = route.forward_sample and decision.result.label in route.forward and await self._outbox.payload(row)
-        del self._finishing[row.key]
-        self._room.left(row)
+    async def _remove(self, sample: WaitingSample, completion: Completion, published: Awaitable[Receipt]) -> None:
+        await published
+        row, route = sample.row, sample.route
+        forwards = completion.result.label in route.forward
+        data = forwards and route.forward_sample and await self._outbox.payload(row)
+        del self._samples[row.key]
+        self._eviction.left(row)
         self._outbox.remove(row)
-        if decision.result.label in route.forward:
-            self._forwarder.take(decision, data or b"", route)  # in the same commit as the removal
+        if forwards:
+            self._forward(completion, data or b"", route)  # in the same commit as the removal
+
+    async def _tick(self) -> None:
+        """What time alone brings about. It runs only while samples wait, so an idle gateway sleeps."""
+        while self._samples:
+            await asyncio.sleep(TICK_S)
+            now_s = self._outbox.running_s()
+            unchecked = [self._unchecked.popleft() for _ in range(min(len(self._unchecked), CHECKED_PER_TICK))]
+            for sample in [*islice(self._samples.values(), CHECKED_PER_TICK), *unchecked]:
+                self._check(sample, now_s)
+            for model, queue in self._queues.items():
+                for row in queue.demote(now_s - LATE_AFTER_S):
+                    self._uncache(self._samples[row.key])
+                if self._uplink.client.connected and self._uplink.affords(0, "important") and queue.should_probe(now_s):
+                    self._uplink.client.publish(self._uplink.request_topic(model), pack_request(queue.probe_token))
+                self._alarms.set(f"workers {model}", "no worker answers" if queue.absent and queue else None)
+            self._outbox.save_clock()
+            self.dispatch()
+        self._ticking = False
+        self._unchecked.clear()
+
+    def _check(self, sample: WaitingSample, now_s: float) -> None:
+        """Against its age and today's settings. If no worker serves its cloud model, it asks the pipeline's new one."""
+        row = sample.row
+        if now_s - row.born_s > self._outbox.settings.max_age_s:
+            self._give_up(sample, "too_old")
+        elif reason := self._permissions.bars_request(row.pipeline, sample.route):
+            self._give_up(sample, reason)
+        elif sample.state is State.QUEUED and self._queues[sample.model].absent:
+            model = self._permissions.cloud_model_for(row.pipeline, sample.route)
+            if model and model != sample.model:
+                self._queues[sample.model].discard(row)
+                sample.model = model
+                self._enqueue(sample)
+
+
+def _unpack(result: bytes) -> Result:
+    return msgspec.msgpack.decode(result, type=Result)

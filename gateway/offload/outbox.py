@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,10 +11,9 @@ from typing import TypeVar
 
 import msgspec
 
-from gateway.model.ladder import Rule
 from gateway.model.route import Route
 from gateway.offload.database import ERRORS, Contents, Database, is_damage
-from gateway.offload.row import Row
+from gateway.offload.row import Stored
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, until
 from gateway.process.service import watched
@@ -22,6 +21,8 @@ from gateway.settings.daemon import OutboxSettings
 
 CLOCK_SAVED_EVERY_S = 300
 DISK_RETRY_S = 3
+ERASED_WITHIN_S = 1
+DELETED_AT_ONCE_BYTES = 1_000_000
 ROW_OVERHEAD_BYTES = 1024  # on disk
 
 Change = Callable[[], bool]  # whether the disk has the row
@@ -29,25 +30,31 @@ Value = TypeVar("Value")
 
 
 class Outbox:
-    """A disk that fails costs the samples that arrive meanwhile their cloud answers, and is tried until it is back."""
+    """The stored rows, oldest first. While the disk fails, new rows are not stored, and the disk is tried again.
 
-    def __init__(self, path: Path, settings: OutboxSettings, alarms: Alarms) -> None:
-        self.settings, self._alarms = settings, alarms
-        self.rows: OrderedDict[str, Row] = OrderedDict()  # the oldest first
+    `on_found` is called for each row that an earlier process left, once the file can be read.
+    """
+
+    def __init__(
+        self, path: Path, settings: OutboxSettings, alarms: Alarms, on_found: Callable[[Stored], None]
+    ) -> None:
+        self.settings, self._alarms, self._on_found = settings, alarms, on_found
+        self.rows: OrderedDict[str, Stored] = OrderedDict()
         self.routes: dict[str, Route] = {}
         self.size_bytes = 0
-        self._row_share_bytes = max(1, settings.max_bytes // settings.max_samples)
-        self._held: Counter[str] = Counter()  # bytes by pipeline, where a small row counts as its share
-        self.on_found: Callable[[Row], None] = lambda _: None  # a row of a file that could not be read at the start
+        self._pipeline_rows: Counter[str] = Counter()
+        self._pipeline_bytes: Counter[str] = Counter()
         self._database = Database(path)
         self._thread = ThreadPoolExecutor(1, "outbox")
         self._changes: list[tuple[Change, asyncio.Future[bool]]] = []
-        self._deletions: list[int] = []  # kept until the disk has taken them
-        self._writing = self._loaded = self._retrying = False
+        self._deletions: deque[Stored] = deque()  # kept until the disk has taken them
+        self._writing = self._loaded = self._retrying = self._erasing = False
         self._next_number, self._last_stored = 1, 0
         self._room_bytes = self._lacking_bytes = 0  # on the disk; what the last sample that did not fit needed
         self._damage: str | None = None
         self._clock_offset_s, self._clock_saved_s = -time.monotonic(), 0.0
+
+    def load(self) -> None:
         try:
             self._adopt(*self._load())
         except ERRORS as error:
@@ -63,11 +70,16 @@ class Outbox:
         return len(self.rows) + rows <= most.max_samples and self.size_bytes + size_bytes <= most.max_bytes
 
     def crowding_out(self, pipeline: str) -> str | None:
-        """The pipeline that holds the most, if that is over twice what this one does."""
-        most = max(self._held, key=self._held.__getitem__, default=pipeline)
-        return most if self._held[most] > 2 * self._held[pipeline] else None
+        """The pipeline with the largest share of the outbox, if that is over twice this one's."""
 
-    def add(self, row: Row, data: bytes, route: Route) -> asyncio.Future[bool]:
+        def share(name: str) -> float:
+            most = self.settings
+            return max(self._pipeline_rows[name] / most.max_samples, self._pipeline_bytes[name] / most.max_bytes)
+
+        largest = max(self._pipeline_rows, key=share, default=pipeline)
+        return largest if share(largest) > 2 * share(pipeline) else None
+
+    def add(self, row: Stored, data: bytes, route: Route) -> asyncio.Future[bool]:
         """The future says whether the disk has it. Either way it is in `rows` until it is removed."""
         if self._loaded:  # else its number could be that of a row in the file
             row.number, self._next_number = self._next_number, self._next_number + 1
@@ -75,17 +87,17 @@ class Outbox:
         self._count(row, 1)
         return self._write(partial(self._insert, row.number, msgspec.msgpack.encode(row), data, route))
 
-    def update(self, row: Row) -> asyncio.Future[bool]:
+    def update(self, row: Stored) -> asyncio.Future[bool]:
         return self._write(partial(self._database.update, row.number, msgspec.msgpack.encode(row)))
 
-    def remove(self, row: Row) -> None:
+    def remove(self, row: Stored) -> None:
         del self.rows[row.key]
         self._count(row, -1)
         if row.number:
-            self._deletions.append(row.number)
+            self._deletions.append(row)
             self._start_writing()
 
-    async def payload(self, row: Row) -> bytes | None:
+    async def payload(self, row: Stored) -> bytes | None:
         """None if the disk has lost it."""
         if not row.number:
             return None
@@ -99,26 +111,28 @@ class Outbox:
 
     async def flush(self, timeout_s: float) -> None:
         await until(lambda: not self._writing, timeout_s)
+        if self._erasing:
+            await self._erase(0)
 
-    def _count(self, row: Row, sign: int) -> None:
+    def _count(self, row: Stored, sign: int) -> None:
         self.size_bytes += sign * row.size_bytes
-        self._held[row.pipeline] += sign * max(row.size_bytes, self._row_share_bytes)
+        self._pipeline_rows[row.pipeline] += sign
+        self._pipeline_bytes[row.pipeline] += sign * row.size_bytes
 
-    def _adopt(self, rows: list[Row], routes: dict[str, Route], running_s: float) -> None:
+    def _adopt(self, rows: list[Stored], routes: dict[str, Route], running_s: float) -> None:
         self._loaded, self._last_stored = True, rows[-1].number if rows else 0
         self._next_number = self._last_stored + 1
         self._clock_offset_s += max(0.0, running_s - self.running_s())
         self._clock_saved_s = self.running_s()
         self.routes |= routes
-        rules: dict[Rule, Rule] = {}
         for row in rows:
             if row.key in self.rows:
-                self._deletions.append(row.number)
+                self._deletions.append(row)
                 continue
-            row.rule, row.late = rules.setdefault(row.rule, row.rule), True
             self.rows[row.key] = row
             self._count(row, 1)
-            self.on_found(row)
+            self._on_found(row)
+        self._erase_soon()
 
     def _write(self, change: Change) -> asyncio.Future[bool]:
         committed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -138,18 +152,38 @@ class Outbox:
         """Whatever gathers during one commit shares the next, so a burst costs few waits for the disk."""
         outcomes: list[bool] | None = []
         while self._changes or (self._deletions and outcomes is not None):
-            changes, self._changes, deletions, self._deletions = self._changes, [], self._deletions, []
+            changes, self._changes, deletions = self._changes, [], self._next_deletions()
             self._clock_saved_s = self.running_s()
             last_number = self._next_number - 1
             outcomes = await self._on_disk(partial(self._commit, [change for change, _ in changes], deletions))
             if outcomes is None:
-                self._deletions += [number for number in deletions if number <= self._last_stored]
+                self._deletions += [row for row in deletions if row.number <= self._last_stored]
             else:
                 self._last_stored = last_number
                 self._report("the disk is full" if self._lacking_bytes else None)
+                if deletions:
+                    self._erase_soon()
             for (_, committed), outcome in zip(changes, outcomes or [False] * len(changes), strict=True):
                 committed.set_result(outcome)
         self._writing = False
+
+    def _next_deletions(self) -> list[Stored]:
+        """A few at a time: overwriting a sample takes as much room in SQLite's log as storing it did."""
+        rows, size_bytes = [], 0
+        while self._deletions and size_bytes < DELETED_AT_ONCE_BYTES:
+            rows.append(self._deletions.popleft())
+            size_bytes += rows[-1].size_bytes
+        return rows
+
+    def _erase_soon(self) -> None:
+        if not self._erasing:
+            self._erasing = True
+            spawn(self._erase(ERASED_WITHIN_S))
+
+    async def _erase(self, delay_s: float) -> None:
+        await asyncio.sleep(delay_s)
+        self._erasing = False
+        await self._on_disk(self._database.erase_deleted)
 
     async def _on_disk(self, work: Callable[[], Value]) -> Value | None:
         """None if the disk failed."""
@@ -172,6 +206,8 @@ class Outbox:
             await asyncio.sleep(DISK_RETRY_S)
             if not self._loaded and (contents := await self._on_disk(self._load)):
                 self._adopt(*contents)
+            if self._loaded:
+                await self._on_disk(self._database.erase_deleted)  # which frees the log's room
             await self._write(self._look_for_room if self._lacking_bytes else self._database.touch)
         self._retrying = False
 
@@ -201,14 +237,12 @@ class Outbox:
         self._database.rebuild(*contents)
         self._damage = f"{self._database.path} was set aside, and {len(contents[0])} rows were saved from it: {error}"
 
-    def _commit(self, changes: list[Change], deletions: list[int]) -> list[bool]:
+    def _commit(self, changes: list[Change], deletions: list[Stored]) -> list[bool]:
         with self._database.transaction(self.running_s()):
             self._room_bytes = self._database.room_bytes()
             outcomes = [change() for change in changes]
-            for number in deletions:
-                self._database.delete(number)
-        if deletions and not self.rows:
-            self._database.shrink()
+            for row in deletions:
+                self._database.delete(row.number)
         return outcomes
 
     def _look_for_room(self) -> bool:

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 
 from gateway.mqtt.client import jittered
+from gateway.mqtt.requests import new_token
 from gateway.offload.row import Row
 
 BACKLOG_SHARE = 0.1  # of the bytes sent, at least
@@ -11,15 +12,20 @@ LARGEST_WINDOW = 256  # well under the 1,000 messages past which Mosquitto drops
 FIRST_PROBE_S = 0.5
 LONGEST_PROBE_S = 15
 TRUSTED_FOR_S = 60
+STRAY_FAILURE = 0.2  # what a wrong reply counts as while another worker answers well
 PAUSE_AFTER_WRONG_S = 0.5
 
 
 class CloudQueue:
-    """Live samples go first. The window of open requests grows with each reply, and halves at a sign of overload."""
+    """The samples that wait for one cloud model. Live ones go first.
+
+    The window of open requests grows with each reply, and halves at a sign of overload.
+    """
 
     def __init__(self) -> None:
         self.live: OrderedDict[str, Row] = OrderedDict()
         self.backlog: OrderedDict[str, Row] = OrderedDict()
+        self.probe_token = new_token()
         self.open_requests = 0
         self.absent = False  # no worker answers, so only probes are sent
         self.heard_s = self.resume_s = self._halved_s = self._answered_s = float("-inf")
@@ -74,12 +80,17 @@ class CloudQueue:
             self.absent, self.resume_s, self._probe_s = False, now_s, FIRST_PROBE_S
         self.heard_s = now_s
 
-    def answered_wrongly(self, now_s: float) -> bool:
-        """Whether some worker has lately answered well. If none has, a pause gives a slower one the time to."""
-        if now_s - self._answered_s < TRUSTED_FOR_S:
-            return True
-        self.resume_s = max(self.resume_s, now_s + PAUSE_AFTER_WRONG_S)
-        return False
+    def answered_wrongly(self, now_s: float, previous_s: float | None) -> float:
+        """How much of a failure this is for a sample whose last wrong reply, if any, came at `previous_s`.
+
+        If some worker has answered well since then, the next try may reach that one. If none has, a pause gives a
+        slower one the time to.
+        """
+        if previous_s is not None and self._answered_s > previous_s:
+            return STRAY_FAILURE
+        if previous_s is not None or now_s - self._answered_s > TRUSTED_FOR_S:
+            self.resume_s = max(self.resume_s, now_s + PAUSE_AFTER_WRONG_S)
+        return 1
 
     def answered(self, now_s: float) -> None:
         self._answered_s = now_s

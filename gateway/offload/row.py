@@ -1,4 +1,4 @@
-"""One sample that waits for the cloud."""
+"""What the outbox stores: samples that wait for the cloud, and results that wait to be forwarded."""
 
 import msgspec
 
@@ -6,7 +6,7 @@ from gateway.model.ladder import Rule
 
 
 class Row(msgspec.Struct, gc=False):
-    """As the outbox stores it. A hundred thousand may be in memory, so results and scores stay packed."""
+    """A sample that waits for the cloud. A hundred thousand may be in memory, so results and scores stay packed."""
 
     key: str
     pipeline: str
@@ -25,4 +25,20 @@ class Row(msgspec.Struct, gc=False):
     failures: float = 0
     late: bool = False
     important: bool = False  # it may be of an important class
-    forward: bool = False  # it waits only to be forwarded, and `provisional` is its final result
+
+
+class Forward(msgspec.Struct, gc=False):
+    """A final result that waits to cross the uplink."""
+
+    key: str
+    pipeline: str
+    route: str  # the key of its `Route`
+    result: bytes = msgspec.field(name="provisional")  # a packed `Result`, under the name that format 1 gave it
+    size_bytes: int = 0  # of the sample that goes with it
+    born_s: float = 0.0
+    number: int = 0
+    failures: float = 0
+    forward: bool = True  # which tells it from a `Row` on disk
+
+
+Stored = Row | Forward

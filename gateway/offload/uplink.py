@@ -8,13 +8,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from gateway.errors import BadSample
-from gateway.model.route import Route
 from gateway.mqtt.client import Client, Receipt
 from gateway.mqtt.connection import Delivery
 from gateway.mqtt.requests import Reply, unpack_reply
 from gateway.mqtt.topics import Topics
-from gateway.policy.account import Account
-from gateway.process.logs import log
+from gateway.policy.account import Account, Priority
+from gateway.process.crashes import CRASHED_TOO_OFTEN, CrashCounter
+from gateway.process.faults import as_bad_sample
+from gateway.process.service import watched
 from gateway.readings.link import LinkMeter
 from gateway.settings.runtime import cores
 
@@ -24,31 +25,54 @@ SMALLEST_LIMIT_BYTES = 16_000  # a broker that hangs up on less has another reas
 LEARNT_LIMIT_S = 3600
 
 OVER_BUDGET = Receipt("the budget has no room for it")
+WITHDRAWN = Receipt("the settings no longer let it leave")
+
+
+class CrashingSample(BadSample):
+    """Encoding it has ended the process several times."""
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
-    """A message that holds a sample."""
+class Upload:
+    """A message that holds a sample, and is encoded to fit the broker's packet limit."""
 
     topic: str
     pack: Callable[[int], Awaitable[bytes]]  # within this many bytes, if it can; raises `BadSample`
     size_bytes: int  # as far as is known before it is packed
-    important: bool = False
+    allowed: Callable[[], bool]  # by the settings in force
+    priority: Priority = "ordinary"
     on_send: Callable[[int], None] = lambda _: None  # with the size of each try, before any reply can come
 
 
+@dataclass(frozen=True)
+class UplinkParts:
+    """What the uplink shares with the rest of the gateway."""
+
+    client: Client
+    meter: LinkMeter
+    account: Account | None
+    crashes: CrashCounter
+
+
 class Uplink:
-    def __init__(self, client: Client, topics: Topics, gateway: str, account: Account | None) -> None:
-        self.client, self.account, self.topics, self.gateway = client, account, topics, gateway
-        self.meter = LinkMeter()
-        self.on_reply: list[Callable[[Reply], None]] = []  # each ignores the tokens that are not its own
-        self.on_room: Callable[[], None] = lambda: None
-        self._reserved_bytes = 0  # of parcels that are being packed or uploaded
+    """The way out for requests, audits and forwarded results. `on_room` is called when another upload may fit."""
+
+    def __init__(
+        self,
+        parts: UplinkParts,
+        topics: Topics,
+        gateway: str,
+        on_reply: Callable[[Reply], None],
+        on_room: Callable[[], None],
+    ) -> None:
+        self.client, self.meter, self.account, self._crashes = parts.client, parts.meter, parts.account, parts.crashes
+        self.topics, self.gateway, self._on_reply, self._on_room = topics, gateway, on_reply, on_room
+        self._reserved_bytes = 0  # of uploads that are being packed or sent
+        self._unconfirmed: dict[asyncio.Future[Receipt], Callable[[], bool]] = {}  # each with its `allowed`
         self._learnt_limit = 0, 0.0  # bytes that got through where more did not, and until when to keep to them
         self._encoders = ThreadPoolExecutor(cores(), "encode")
-        client.filters = (*client.filters, topics.reply(gateway))
-        client.on_messages = self._on_messages
-        client.on_change.append(lambda: self.meter.connection_changed(client.connected, time.monotonic()))
+        self.client.filters, self.client.on_messages = [topics.reply(gateway)], self._on_messages
+        self.client.on_change.append(lambda: self.meter.connection_changed(self.client.connected, time.monotonic()))
 
     @property
     def has_room(self) -> bool:
@@ -58,37 +82,64 @@ class Uplink:
     def request_topic(self, model: str) -> str:
         return self.topics.request(model, self.gateway)
 
-    def affords(self, payload_bytes: int, important: bool = False) -> bool:
+    def affords(self, payload_bytes: int, priority: Priority = "ordinary") -> bool:
         """Whether the budget has room to move this much, in either direction."""
-        return self.account is None or self.account.affords(payload_bytes, important)
+        return self.account is None or self.account.affords(payload_bytes, priority)
 
-    def upload(self, parcel: Parcel) -> Awaitable[Receipt]:
+    def upload(self, upload: Upload) -> Awaitable[Receipt]:
         """It takes its room at once, and must be awaited. Raises `BadSample` if it cannot be made to fit a packet."""
-        self._reserved_bytes += parcel.size_bytes
-        return self._upload(parcel)
+        self._reserved_bytes += upload.size_bytes
+        return self._upload(upload)
 
-    async def publish(self, topic: str, payload: bytes, important: bool = False) -> Receipt:
-        if not self.affords(len(payload), important):
+    async def publish(self, topic: str, payload: bytes, allowed: Callable[[], bool], priority: Priority) -> Receipt:
+        if not self.affords(len(payload), priority):
             return OVER_BUDGET
         async with self.account.spending(len(payload)) if self.account else nullcontext():
-            upload = self.meter.began(len(payload), time.monotonic())
-            receipt = await self.client.publish(topic, payload)
-            self.meter.ended(upload, not receipt.refusal, time.monotonic())
+            if not allowed():
+                return WITHDRAWN
+            transfer, unconfirmed = (
+                self.meter.began(len(payload), time.monotonic()),
+                self.client.publish(topic, payload),
+            )
+            self._unconfirmed[unconfirmed] = allowed
+            receipt = await unconfirmed
+            del self._unconfirmed[unconfirmed]
+            self.meter.ended(transfer, not receipt.refusal, time.monotonic())
         return receipt
 
-    async def _upload(self, parcel: Parcel) -> Receipt:
-        limit_bytes, held_bytes, halved = self.client.room_bytes(parcel.topic), parcel.size_bytes, False
+    def withdraw_forbidden(self) -> None:
+        """After a change of settings. The client would otherwise send these when an outage ends."""
+        for unconfirmed, allowed in self._unconfirmed.items():
+            if not (unconfirmed.done() or allowed()):
+                unconfirmed.set_result(WITHDRAWN)
+
+    async def encode(self, work: Callable[[], bytes], suspect: str | None = None) -> bytes:
+        """On a thread. Raises only `BadSample`. `suspect` is the key of a sample that may have crashed a process."""
+        return await asyncio.get_running_loop().run_in_executor(self._encoders, self._encode, work, suspect)
+
+    def _encode(self, work: Callable[[], bytes], suspect: str | None) -> bytes:
+        with self._crashes.handling(suspect) if suspect else nullcontext(False) as fatal, watched("encoding a sample"):
+            try:
+                if not fatal:
+                    return work()
+                problem: BadSample = CrashingSample(CRASHED_TOO_OFTEN)
+            except Exception as error:
+                problem = as_bad_sample(error)
+        raise problem
+
+    async def _upload(self, upload: Upload) -> Receipt:
+        limit_bytes, held_bytes, halved = self.client.room_bytes(upload.topic), upload.size_bytes, False
         if time.monotonic() < self._learnt_limit[1]:
             limit_bytes = min(limit_bytes, self._learnt_limit[0])
         try:
             while True:
-                message = await parcel.pack(limit_bytes)
+                message = await upload.pack(limit_bytes)
                 self._reserved_bytes += len(message) - held_bytes
                 held_bytes = len(message)
-                self.on_room()
-                if self.affords(len(message), parcel.important):
-                    parcel.on_send(len(message))
-                receipt = await self.publish(parcel.topic, message, parcel.important)
+                self._on_room()
+                if self.affords(len(message), upload.priority) and upload.allowed():
+                    upload.on_send(len(message))
+                receipt = await self.publish(upload.topic, message, upload.allowed, upload.priority)
                 if receipt.too_large and len(message) > limit_bytes:
                     raise BadSample(receipt.refusal)
                 if not receipt.too_large or len(message) < SMALLEST_LIMIT_BYTES:
@@ -99,22 +150,10 @@ class Uplink:
             return receipt
         finally:
             self._reserved_bytes -= held_bytes
-            self.on_room()
-
-    async def encode(self, route: Route, data: bytes, rung: int, limit_bytes: int) -> bytes:
-        """Raises only `BadSample`: a stored sample that ended the process would do so again at every start."""
-        loop = asyncio.get_running_loop()
-        try:
-            return await loop.run_in_executor(self._encoders, route.payload, data, rung, limit_bytes)
-        except BadSample:
-            raise
-        except Exception as error:
-            log.exception("a sample set off a fault", model=route.model)
-            raise BadSample(f"it cannot be encoded ({type(error).__name__})") from error
+            self._on_room()
 
     def _on_messages(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
             delivery.ack()
             if reply := unpack_reply(delivery.payload):
-                for handle in self.on_reply:
-                    handle(reply)
+                self._on_reply(reply)

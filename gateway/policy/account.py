@@ -2,6 +2,9 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Literal
+
+import msgspec
 
 from gateway.mqtt.client import Client
 from gateway.policy.budget import Budget, SavedBudget, traffic_bytes, wire_bytes
@@ -9,12 +12,24 @@ from gateway.policy.ledger import CLOCK_JUMP_S
 from gateway.process.alarms import Alarms
 from gateway.process.state import StateFolder
 from gateway.settings.broker import UplinkSettings
+from gateway.settings.policy import Period
 
 # The saved total is this much above what was spent, so a crash can waste a little of the budget but never refill it.
 SAVED_AHEAD_SHARE = 0.005
 SAVED_EVERY_S = 900
 EXCHANGE_BYTES = 450  # a request's topic and header, its reply, and both acknowledgements
 EXCHANGE_TRANSFERS = 4
+
+# What a message may draw on. An important sample may use its own reserve, and a forwarded result all that is left.
+Priority = Literal["ordinary", "important", "result"]
+
+
+class BudgetStatus(msgspec.Struct, frozen=True):
+    bytes: int
+    period: Period
+    spent_bytes: int
+    renews_in_h: float
+    rationing: bool
 
 
 class Account:
@@ -41,8 +56,10 @@ class Account:
         """What it costs to send this much and to receive the reply."""
         return wire_bytes(payload_bytes + EXCHANGE_BYTES, EXCHANGE_TRANSFERS, self._tls)
 
-    def affords(self, payload_bytes: int, important: bool) -> bool:
-        return self.cost_bytes(payload_bytes) + self._unconfirmed_bytes <= self.budget.room_bytes(important)
+    def affords(self, payload_bytes: int, priority: Priority) -> bool:
+        budget = self.budget
+        room_bytes = budget.unspent_bytes if priority == "result" else budget.room_bytes(priority == "important")
+        return self.cost_bytes(payload_bytes) + self._unconfirmed_bytes <= room_bytes
 
     @asynccontextmanager
     async def spending(self, payload_bytes: int) -> AsyncIterator[None]:
@@ -95,12 +112,11 @@ class Account:
         self._saved_s = time.monotonic()
         await asyncio.to_thread(self._state.write, "budget", saved)
 
-    def status(self) -> dict[str, object]:
-        budget = self._budget
-        return {
-            "bytes": budget.allowance.size_bytes,
-            "period": budget.allowance.period,
-            "spent_bytes": round(self.budget.ledger.spent_bytes),
-            "renews_in_h": round(budget.ledger.left_s / 3600, 1),
-            "rationing": budget.rationing,
-        }
+    def status(self) -> BudgetStatus:
+        budget, uncharged_bytes = self._budget, traffic_bytes(self._client.traffic, self._tls) - self._charged_bytes
+        spent_bytes, left_h = round(budget.ledger.spent_bytes + uncharged_bytes), round(budget.ledger.left_s / 3600, 1)
+        return BudgetStatus(budget.allowance.size_bytes, budget.allowance.period, spent_bytes, left_h, budget.rationing)
+
+    @property
+    def rationing(self) -> bool:
+        return self._budget.rationing

@@ -22,7 +22,7 @@ TLS_HANDSHAKE_BYTES = 7000
 STATUS_BYTES = 1200
 
 CONTROL_SHARE = 0.01  # kept for pushes and reconnections, beside the keepalives and status that are known to come
-IMPORTANT_SHARE = 0.03  # kept for important samples and forwarded results, and released as the period ends
+IMPORTANT_SHARE = 0.03  # kept for important samples, and released as the period ends
 AUDIT_SHARE = 0.1
 REVIEW_SHARE = 0.01  # a burst could spend everything between two ticks, so the cutoff is worked out again this often
 
@@ -69,6 +69,10 @@ class Budget:
     def exhausted(self) -> bool:
         """Whether nothing is left, even for control messages."""
         return self.ledger.spent_bytes >= self.allowance.size_bytes
+
+    @property
+    def unspent_bytes(self) -> float:
+        return self.allowance.size_bytes - self.ledger.spent_bytes
 
     @property
     def idle_bytes(self) -> float:

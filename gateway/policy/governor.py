@@ -2,11 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Callable, Mapping
 
-from gateway.model.classifier import Classifier
-from gateway.model.ladder import Rule
+from gateway.model.classifier import Classifier, Running
 from gateway.model.manifest import Plan
 from gateway.policy.conditions import Conditions, Readings, judge
 from gateway.policy.plans import Choice, choose, floor_holds
@@ -20,21 +18,24 @@ TICK_S = 1
 DECLINED_HYSTERESIS = 2
 
 
-class Steered(Protocol):
-    classifier: Classifier
-    rule: Rule
-
-
 class Governor:
+    """Sets each pipeline's plan. `declined_share` is of its uncertain samples, those that budget or link keep local."""
+
     def __init__(
-        self, battery: BatterySettings, board: Board, meter: LinkMeter, pipelines: Mapping[str, Steered]
+        self,
+        battery: BatterySettings,
+        board: Board,
+        meter: LinkMeter,
+        pipelines: Mapping[str, Running],
+        declined_share: Callable[[str], float],
     ) -> None:
         self.battery, self._board, self._meter, self.pipelines = battery, board, meter, pipelines
+        self._declined_share = declined_share
         self.readings, self.conditions = Readings(), Conditions()
         self.drifting: set[str] = set()  # the pipelines whose agreement with the cloud has fallen
         self.choices: dict[str, Choice] = {}
         self._grounds: dict[str, tuple[object, ...]] = {}
-        self._below_floor: set[str] = set()
+        self.below_floor: set[str] = set()
 
     async def run(self) -> None:
         while True:
@@ -60,32 +61,15 @@ class Governor:
                     log.info("plan", pipeline=name, plan=choice.rule.name, why=choice.why)
                 self.choices[name] = choice
             pipeline.rule = self.choices[name].rule
+            self._check_floor(name, classifier)
 
     def plan_of(self, name: str) -> Plan | None:
         """The bundle's plan that is in force, if one is."""
         return self.choices[name].plan if name in self.choices else None
 
-    def status(self) -> dict[str, object]:
-        charge, heat, link = self.readings.charge, self.readings.heat, self.readings.link
-        return {
-            "battery": charge and {"percent": round(charge.percent), "plugged": charge.plugged},
-            "heat": heat and {"celsius": round(heat.celsius), "throttle_c": heat.throttle_c},
-            "link": {
-                "quality": self.conditions.link,
-                "why": self.conditions.link_problem,
-                "round_trip_ms": link.round_trip_s and round(1000 * link.round_trip_s),
-                "kbit_per_s": link.bytes_per_s and round(link.bytes_per_s / 125),
-                "wifi_dbm": link.interface and link.interface.wifi_dbm,
-            },
-        }
-
-    def pipeline_status(self, name: str, declined_share: float) -> dict[str, object]:
-        """`declined_share` is of the pipeline's uncertain samples, those that the budget or link keeps local."""
-        if name not in self.choices:
-            self.steer()
-        choice, classifier = self.choices[name], self.pipelines[name].classifier
-        if name in self._below_floor:
-            declined_share = min(1, DECLINED_HYSTERESIS * declined_share)
-        holds = floor_holds(choice, classifier.runner.manifest, classifier.settings.floor / 100, declined_share)
-        (self._below_floor.discard if holds else self._below_floor.add)(name)
-        return {"plan": choice.rule.name, "why": choice.why, "floor_holds": holds}
+    def _check_floor(self, name: str, classifier: Classifier) -> None:
+        declined_share = min(1, self._declined_share(name) * (DECLINED_HYSTERESIS if name in self.below_floor else 1))
+        if floor_holds(self.choices[name], classifier.runner.manifest, classifier.settings.floor / 100, declined_share):
+            self.below_floor.discard(name)
+        else:
+            self.below_floor.add(name)

@@ -15,6 +15,7 @@ from gateway.errors import OfframpError, UsageError
 from gateway.process.logs import log
 
 FORMAT = 1
+UNSYNCED_BYTES = 1024  # such a file is overwritten in place: ext4 takes a truncation as a reason to write to the card
 
 Record = TypeVar("Record")
 
@@ -94,3 +95,15 @@ class StateFolder:
             log.error("cannot write to the state folder", record=name, problem=error.strerror)
             return False
         return True
+
+    def read_unsynced(self, name: str, kind: type[Record]) -> Record | None:
+        """A power cut can leave such a record torn, which is no damage."""
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            return msgspec.json.decode((self.path / f"{name}.json").read_bytes(), type=kind)
+        return None
+
+    def write_unsynced(self, name: str, record: object) -> None:
+        """For a small record that changes often, and need outlast only the process. It does not wait for the disk."""
+        path, flags = self.path / f"{name}.json", os.O_WRONLY | os.O_CREAT
+        with suppress(OSError), os.fdopen(os.open(path, flags, 0o600), "wb") as file:
+            file.write(msgspec.json.encode(record).ljust(UNSYNCED_BYTES))

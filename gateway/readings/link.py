@@ -24,7 +24,7 @@ class Link:
 
 
 @dataclass(frozen=True, eq=False)
-class Upload:
+class Transfer:
     size_bytes: int
     began_s: float
     confirmed_before: int
@@ -37,15 +37,15 @@ class LinkMeter:
         self._confirmed_bytes = 0
         self._confirmed_s = self._connected_s = float("-inf")
         self._connected = False
-        self._uploads: dict[Upload, None] = {}  # the oldest first
+        self._uploads: dict[Transfer, None] = {}  # the oldest first
         self._cuts_s: deque[float] = deque(maxlen=16)
 
-    def began(self, size_bytes: int, now_s: float) -> Upload:
-        upload = Upload(size_bytes, now_s, self._confirmed_bytes)
+    def began(self, size_bytes: int, now_s: float) -> Transfer:
+        upload = Transfer(size_bytes, now_s, self._confirmed_bytes)
         self._uploads[upload] = None
         return upload
 
-    def ended(self, upload: Upload, confirmed: bool, now_s: float) -> None:
+    def ended(self, upload: Transfer, confirmed: bool, now_s: float) -> None:
         """The rate is what the broker confirmed while this upload was on its way, over the time that took."""
         del self._uploads[upload]
         if not confirmed:

@@ -16,7 +16,7 @@ import psutil
 
 from bench.soak import started
 from gateway.daemon import Gateway
-from gateway.model.decision import Decision
+from gateway.model.decision import Completion, Decision, Listener
 from gateway.process.lifetime import until
 from gateway.process.logs import configure_logs
 from gateway.settings.daemon import GatewaySettings
@@ -52,22 +52,25 @@ async def storm(site: Any, count: int, backlog: int, model_ms: float, default_br
     outcomes: Counter[str] = Counter()
     finished_s: dict[str | None, float] = {}
 
-    def on_decision(decision: Decision) -> None:
-        if decision.result.final:
-            outcomes[decision.result.reason or decision.result.decided_by] += 1
-            finished_s[decision.result.gateway] = time.monotonic()
+    class Finals(Listener):
+        def on_decision(self, decision: Decision | Completion) -> None:
+            if decision.result.final:
+                outcomes[decision.result.reason or decision.result.decided_by] += 1
+                finished_s[decision.result.gateway] = time.monotonic()
+
+        def on_completion(self, completion: Completion) -> None:
+            self.on_decision(completion)
 
     gateways = [make_gateway(site, f"gw-{n}", local, cloud) for n in range(count)]
     for gateway in gateways:
-        gateway.results.decisions.add(on_decision)
+        gateway.results.listeners.append(Finals())
         await gateway.start()
-    clients = [client for each in gateways for client in (each.uplink, each.pipelines["door"].client)]
-    await until(lambda: all(client.connected for client in clients), PATIENCE_S)
+    await until(lambda: all(g.uplink.connected and not g.observer.missing_connections() for g in gateways), PATIENCE_S)
     connected_bytes = psutil.Process(cloud.child.pid).memory_info().rss
     await asyncio.gather(*(gateway.uplink.stop() for gateway in gateways))
     sender = await started(local, "sender")
     await asyncio.gather(*(sender.publish(f"cameras/gw-{n}/frame", GREY) for n in list(range(count)) * backlog))
-    await until(lambda: all(len(gateway.outbox.rows) == backlog for gateway in gateways), PATIENCE_S)
+    await until(lambda: all(len(gateway.dispatcher.outbox.rows) == backlog for gateway in gateways), PATIENCE_S)
 
     began_s, before_s, samples = time.monotonic(), (cpu_s(cloud), cpu_s(*workers)), count * backlog
     for gateway in gateways:

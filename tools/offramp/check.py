@@ -87,7 +87,9 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
         yield _writable("trial.folder", settings.trial.folder)
     if keys := trusted_keys(settings.fleet.public_key):
         yield Finding("ok", "fleet", f"pushes are taken from {len(keys)} {'keys' if keys[1:] else 'key'}")
-    broker = await _reach("broker", settings.broker, [text for each in classifiers.values() for text in each.filters])
+    broker = await _reach(
+        "broker", settings.broker, [text for each in settings.pipelines.values() for text in each.topics]
+    )
     yield broker
     if broker.level == "ok":
         for text in await losses(settings.broker, Topics(settings.root).gateway(settings.id)):

@@ -85,6 +85,7 @@ def run(site: Any, samples: int, faults: int, seed: int) -> dict[str, Any]:
     local, cloud = site.recommended_broker(), site.recommended_broker()
     near, uplink = site.link(local), WatchedUplink(site, cloud)
     probe = site.probe(local, "offramp/gateway/gw/#", persistent=True)
+    site.probe(cloud, "offramp/gateway/gw/forward/+")  # forwarded results wait until something subscribes
     workers = [site.worker(cloud, ["large.bundle"], id=f"w{n}") for n in range(2)]
     tables = f'[uplink]\nurl = "{uplink.url}"\nkeepalive_s = 3\ntimeout_s = 3\n{TRUSTING}{DOOR}{uplink.tables}'
     gateway = site.gateway(near, tables)
@@ -132,6 +133,7 @@ def run(site: Any, samples: int, faults: int, seed: int) -> dict[str, Any]:
         ledger.wait_until(lambda: len(ledger.taken) >= strike_at)  # noqa: B023
         kinds[name]()
         print(f"{number}: {name}, with {len(ledger.ended)} of {len(ledger.expected)} final", file=sys.stderr)
+    uplink.lift_both(gateway)
     ledger.wait_until(lambda: ledger.is_settled() and probe.status().get("outbox") == 0)
     if not ledger.is_settled():
         print(probe.status(), gateway.output()[-5000:], file=sys.stderr)

@@ -71,6 +71,11 @@ class WatchedUplink(Link):
         wait_for(lambda: gateway.output().count("=reloaded") > reloads)
         self._impose("shed", limit)
 
+    def lift_both(self, gateway):
+        """So that the results which a limit has held back can leave."""
+        self._next_limit = {name: itertools.repeat("everything") for name in self._next_limit}
+        self.push(), self.reload(gateway)
+
     def damage_the_pushed_bundle(self):
         for path in self._site.folder.glob("state-gw/bundles/*.bundle"):
             path.write_bytes(b"damaged")

@@ -30,7 +30,7 @@ class Stream:
 
 
 class FlowReader(Reader):
-    ordered = True
+    order = "pipeline"
 
     def __init__(self, spec: FlowInput, settings: FlowSettings, wanted: Collection[bytes] | None = None) -> None:
         self._spec, self._settings = spec, settings

@@ -1,23 +1,32 @@
 """Sources on the gateway itself: a file, a pipe or a live interface. Each gives the pieces of a capture."""
 
+import asyncio
 import os
+import select
 import socket
 import stat
 import struct
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from gateway.errors import UsageError
 from gateway.inputs.flow.capture import pcap_header, pcap_record
 from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES
 from gateway.inputs.flow.packet import ETHERNET, RAW_IP
 from gateway.inputs.flow.settings import FlowSettings
+from gateway.inputs.intake import Intake, Job
 from gateway.inputs.sample import Message
 from gateway.inputs.source import Source
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import until
 
 PIECE_BYTES = 256 * 1024
 STDIN = "-"
+CLOSE_WITHIN_MS = 200
 RETRY_S = 2.0  # for an interface that is down or unplugged
 
 # From <linux/if_packet.h>, <linux/if_ether.h> and <linux/if_arp.h>.
@@ -30,38 +39,99 @@ KERNEL_BUFFER_BYTES = 16 * 1024 * 1024
 FRAMES_IN_A_PIECE = 1024
 
 
-def read_pieces(path: Path) -> Iterator[bytes]:
-    """Unbuffered, so that a pipe's packets are read as they come."""
+def read_pieces(path: Path, closed: threading.Event | None = None) -> Iterator[bytes]:
+    """Unbuffered, so that a pipe's packets are read as they come. It ends soon after `closed` is set."""
     stdin = path.name == STDIN
-    with open(0 if stdin else path, "rb", buffering=0, closefd=not stdin) as file:
-        while piece := file.read(PIECE_BYTES):
-            yield piece
+    # Without O_NONBLOCK, opening a named pipe would wait for a writer, and could not be interrupted.
+    descriptor = 0 if stdin else os.open(path, os.O_RDONLY | (os.O_NONBLOCK if closed else 0))
+    with open(descriptor, "rb", buffering=0, closefd=not stdin) as file:
+        while (not closed or _has_input(file, closed)) and (piece := file.read(PIECE_BYTES)) != b"":
+            if piece:  # None if another reader of the pipe was quicker
+                yield piece
 
 
-class CaptureFile(Source):
+def _has_input(file: BinaryIO | socket.socket, closed: threading.Event) -> bool:
+    """Waits for it. False once the source is closed."""
+    poll = select.poll()
+    poll.register(file, select.POLLIN)
+    while not (poll.poll(CLOSE_WITHIN_MS) or closed.is_set()):
+        pass
+    return not closed.is_set()
+
+
+class PacketSource(Source):
+    """Reads the pieces of a capture on a thread of its own, and waits when the pipeline is behind."""
+
+    def __init__(self, name: str, reopens: bool) -> None:
+        self.name, self._reopens = name, reopens  # the name stands where a topic would
+        self._closed = threading.Event()
+
+    def pieces(self) -> Iterator[bytes]:
+        """Raises `OSError` if the source fails."""
+        raise NotImplementedError
+
+    def start(self, pipeline: str, intake: Intake, alarms: Alarms) -> None:
+        self._alarm = partial(alarms.set, f"input {pipeline}")
+        report = partial(asyncio.get_running_loop().call_soon_threadsafe, self._alarm)
+        self._thread = threading.Thread(
+            target=self._read, args=(intake, report), name=f"source {pipeline}", daemon=True
+        )
+        self._thread.start()
+
+    async def close(self) -> None:
+        self._closed.set()
+        await until(lambda: not self._thread.is_alive(), 1)
+        self._alarm(None)
+
+    def _read(self, intake: Intake, report: Callable[[str | None], object]) -> None:
+        """An empty piece marks each end of a capture."""
+
+        def hand_over(piece: bytes) -> None:
+            intake.feed(Job(Message(self.name, piece, time.time(), time.monotonic()), droppable=False))
+
+        while not self._closed.is_set():
+            failed = False
+            try:
+                for at, piece in enumerate(self.pieces()):
+                    if at == 0:
+                        report(None)
+                    hand_over(piece)
+            except OSError as error:
+                failed = True
+                report(f"{self.name}: {error.strerror}")
+            hand_over(b"")
+            if not self._reopens:
+                if self.name == STDIN and not (failed or self._closed.is_set()):
+                    report(
+                        "standard input has closed, so no more packets will come; restart the gateway and its writer"
+                    )
+                return
+            self._closed.wait(RETRY_S * failed)
+
+
+class CaptureFile(PacketSource):
     """A file, read once; or a named pipe, which waits for its next writer. `-` is standard input."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self.name = path, STDIN if path.name == STDIN else str(path)
-        if path.name != STDIN:
-            if path.is_dir() or not os.access(path, os.R_OK):
-                raise UsageError(f"capture: {path} is not a file or a named pipe that can be read")
-            self.again = stat.S_ISFIFO(path.stat().st_mode) and not path.resolve().is_relative_to("/proc")
+        stdin = path.name == STDIN
+        if not stdin and (path.is_dir() or not os.access(path, os.R_OK)):
+            raise UsageError(f"capture: {path} is not a file or a named pipe that can be read")
+        named_pipe = not stdin and stat.S_ISFIFO(path.stat().st_mode) and not path.resolve().is_relative_to("/proc")
+        super().__init__(STDIN if stdin else str(path), reopens=named_pipe)
+        self._path = path
 
     def pieces(self) -> Iterator[bytes]:
-        return read_pieces(self._path)
+        return read_pieces(self._path, self._closed)
 
-    def is_read_once_with(self, other: Source) -> bool:
+    def shares_a_stream_with(self, other: Source) -> bool:
         return isinstance(other, CaptureFile) and other.name == self.name
 
 
-class LiveInterface(Source):
+class LiveInterface(PacketSource):
     """All that a Linux interface hears, in promiscuous mode, as a mirror port needs."""
 
-    again = True
-
     def __init__(self, name: str) -> None:
-        self.name = name
+        super().__init__(name, reopens=True)
         self._drops = 0
         if not hasattr(socket, "AF_PACKET"):
             raise UsageError('interface: live capture needs Linux; pipe `tcpdump -U -w -` into capture = "-" instead')
@@ -88,51 +158,28 @@ class LiveInterface(Source):
             if problem := listener.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):  # it is down
                 raise OSError(problem, os.strerror(problem))
             yield pcap_header(ETHERNET if ethernet else RAW_IP)
-            while True:
+            while _has_input(listener, self._closed):
                 piece = b"".join(_records(listener))
                 self._drops += struct.unpack("II", listener.getsockopt(SOL_PACKET, PACKET_STATISTICS, 8))[1]
-                yield piece
+                if piece:  # an empty one would end the capture
+                    yield piece
 
     def status(self) -> Mapping[str, object]:
         return {"kernel_drops": self._drops}
 
 
 def _records(listener: socket.socket) -> Iterator[bytes]:
-    """Wait for a frame, then take those that are already behind it."""
+    """The frames that are waiting."""
     room = socket.CMSG_SPACE(AUXDATA.size)
-    for taken in range(FRAMES_IN_A_PIECE):
+    for _ in range(FRAMES_IN_A_PIECE):
         try:
-            frame, notes, _, _ = listener.recvmsg(KEPT_FRAME_BYTES, room, socket.MSG_DONTWAIT if taken else 0)
+            frame, notes, _, _ = listener.recvmsg(KEPT_FRAME_BYTES, room, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return
         status, tag = AUXDATA.unpack_from(notes[0][2])
         if status & TP_STATUS_VLAN_VALID:  # the kernel has taken the tag out of the frame
             frame = frame[:12] + struct.pack("!HH", 0x8100, tag) + frame[12:]
         yield pcap_record(time.monotonic(), frame)  # only intervals matter, and the wall clock can jump
-
-
-def read_source(source: Source, take: Callable[[Message], None], report: Callable[[str | None], object]) -> None:
-    """Hand over each piece, and an empty one at each end, for as long as there may be more. It blocks."""
-
-    def hand_over(piece: bytes) -> None:
-        take(Message(source.name, piece, time.time(), time.monotonic()))
-
-    while True:
-        failed = False
-        try:
-            for at, piece in enumerate(source.pieces()):
-                if at == 0:
-                    report(None)
-                hand_over(piece)
-        except OSError as error:
-            failed = True
-            report(f"{source.name}: {error.strerror}")
-        hand_over(b"")
-        if not source.again:
-            if source.name == STDIN and not failed:
-                report("standard input has closed, so no more packets will come; restart the gateway and its writer")
-            return
-        time.sleep(RETRY_S * failed)
 
 
 def open_source(settings: FlowSettings) -> Source | None:

@@ -34,7 +34,7 @@ Outcome = Sample | Refusal
 
 
 class SensorReader(Reader):
-    ordered = True
+    order = "pipeline"
 
     def __init__(self, spec: SensorInput, settings: SensorSettings) -> None:
         self._names, self._length = spec.channels, spec.length

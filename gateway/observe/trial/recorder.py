@@ -7,13 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
-from gateway.model.decision import Audit, Decision, Refused
-from gateway.mqtt.status import Status
+from gateway.inputs.sample import Sample
+from gateway.model.decision import Audit, Completion, Decision, Listener, Refused
+from gateway.observe.status import GatewayStatus, TrialStatus
 from gateway.observe.trial.entries import Model, Plan, Reading
-from gateway.observe.trial.scribe import Note, Scribe, Setup
 from gateway.observe.trial.store import Store
+from gateway.observe.trial.writer import Note, Noted, RecordWriter, Setup
 from gateway.observe.watched import Watched
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, wait
@@ -27,8 +26,8 @@ MOST_NOTED_BYTES = 32_000_000
 SMALL_BYTES = 8000  # holding such a sample for a moment costs less than letting go of it
 
 
-class Recorder:
-    """It never holds a sample up: what the disk cannot take is counted as missed."""
+class Recorder(Listener):
+    """Records a field trial. It never holds a sample up: what the disk cannot take is counted as missed."""
 
     def __init__(
         self,
@@ -36,13 +35,13 @@ class Recorder:
         gateway: str,
         state_dir: Path,
         pipelines: Mapping[str, Watched],
-        status: Callable[[], Status],
+        status: Callable[[], GatewayStatus],
         alarms: Alarms,
     ) -> None:
         self._labels = () if isinstance(settings.samples, str) else settings.samples
         self._pipelines, self._status, self._alarms = pipelines, status, alarms
         self._store = Store(settings.folder or state_dir / "trial", settings.max_bytes)
-        self._scribe = Scribe(self._store, gateway, settings.samples)
+        self._writer = RecordWriter(self._store, gateway, settings.samples)
         self._thread = ThreadPoolExecutor(1, "trial")
         self._setups: dict[str, tuple[tuple[object, ...], Setup]] = {}
         self._notes: list[Note] = []
@@ -57,32 +56,34 @@ class Recorder:
         self._stopping.set_result(None)
         await self._task
 
-    def status(self) -> Status:
-        counts = {"bytes": self._store.size_bytes, "missed": self._missed, "missed_samples": self._missed_samples}
-        return {"trial": counts}
+    def status(self) -> TrialStatus:
+        return TrialStatus(self._store.size_bytes, self._missed, self._missed_samples)
 
     def on_decision(self, decision: Decision) -> None:
-        self._note(self._setup(decision.pipeline), decision, len(decision.sample.data) if decision.sample else 0)
+        self._note(self._setup(decision.pipeline), decision, decision.sample.size_bytes)
+
+    def on_completion(self, completion: Completion) -> None:
+        self._note(self._setup(completion.pipeline), completion, 0)
 
     def on_audit(self, audit: Audit) -> None:
-        setup, sample = self._setup(audit.decision.pipeline), audit.decision.sample
+        setup = self._setup(audit.decision.pipeline)
         if setup and setup.model.model == audit.decision.result.model:
-            self._note(setup, audit, len(sample.data) if sample else 0)
+            self._note(setup, audit, audit.decision.sample.size_bytes)
 
     def on_refusal(self, refused: Refused) -> None:
         self._note(None, refused, 0)
 
-    def _note(self, setup: Setup | None, event: Decision | Audit | Refused, size_bytes: int) -> None:
+    def _note(self, setup: Setup | None, noted: Noted, size_bytes: int) -> None:
         if len(self._notes) >= MOST_NOTES:
             self._missed += 1
             return
-        if isinstance(event, Decision):
-            unwanted = size_bytes > SMALL_BYTES and not self._scribe.may_keep(event)
+        if isinstance(noted, Decision):
+            unwanted = size_bytes > SMALL_BYTES and not self._writer.may_keep(noted)
             if unwanted or self._noted_bytes > MOST_NOTED_BYTES:
-                event = replace(event, sample=None)
+                noted = replace(noted, sample=Sample(b""))
             else:
                 self._noted_bytes += size_bytes
-        self._notes.append((time.monotonic(), setup, event, size_bytes))
+        self._notes.append((time.monotonic(), setup, noted, size_bytes))
 
     def _setup(self, name: str) -> Setup | None:
         known = self._setups.get(name)
@@ -105,7 +106,7 @@ class Recorder:
                 looked_s, status = time.monotonic(), self._status()
                 if last or looked_s - read_s >= READ_EVERY_S or _headline(status) != headline:
                     read_s, headline = looked_s, _headline(status)
-                    reading = Reading(read_s, time.time(), msgspec.to_builtins(status, str_keys=True))
+                    reading = Reading(read_s, time.time(), status.as_json())
                     self._notes.append((read_s, None, reading, 0))
             if self._notes:
                 await self._write()
@@ -118,7 +119,7 @@ class Recorder:
         loop, problem = asyncio.get_running_loop(), None
         try:
             until_s = time.monotonic() + SAMPLES_WITHIN_S
-            left_out = await loop.run_in_executor(self._thread, self._scribe.write, notes, until_s)
+            left_out = await loop.run_in_executor(self._thread, self._writer.write, notes, until_s)
             self._missed_samples += left_out
         except OSError as error:
             self._missed += len(notes)
@@ -126,10 +127,8 @@ class Recorder:
         self._alarms.set("trial", problem)
 
 
-def _headline(status: Status) -> object:
-    plans = {name: (each["model"], each["plan"]) for name, each in status["pipelines"].items()}
-    battery = status["battery"] and status["battery"]["percent"] // 2
-    return battery, status["link"]["quality"], sorted(status["alarms"]), plans, status["outbox"] // 100
+def _headline(status: GatewayStatus) -> object:
+    return status.headline(), status.battery and status.battery.percent // 2, status.link.quality, status.outbox // 100
 
 
 def _unknown_label(labels: Sequence[str], pipelines: Mapping[str, Watched]) -> str | None:

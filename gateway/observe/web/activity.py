@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from gateway.inputs.kinds import Input
-from gateway.model.decision import Audit, Decision, Refused
+from gateway.inputs.sample import Sample
+from gateway.model.decision import Audit, Completion, Decision, Listener, Refused
 from gateway.mqtt.messages import Error, Result
 from gateway.observe.watched import Watched
 from gateway.observe.web.latency import Histogram
@@ -40,7 +41,7 @@ class Shown:
     at_s: float
     local: Result
     spec: Input  # with the region that was in force
-    data: bytes | None
+    sample: Sample | None
     closing: Result | None = None
     audit_label: str | None = None
     thumbnail: asyncio.Future[tuple[bytes, str] | None] | None = None
@@ -58,7 +59,7 @@ class Lately:
     places: int = SHOWN  # for samples to be shown
 
 
-class Activity:
+class Activity(Listener):
     def __init__(self, pipelines: Mapping[str, Watched]) -> None:
         self._pipelines = pipelines
         self.lately: defaultdict[str, Lately] = defaultdict(Lately)
@@ -75,9 +76,6 @@ class Activity:
 
     def on_decision(self, decision: Decision) -> None:
         lately, result = self.lately[decision.pipeline], decision.result
-        if decision.provisional is not None:
-            self._close(lately, decision)
-            return
         self.latencies[decision.pipeline, "edge"].add(decision.latency_s)
         if result.model != lately.model:
             lately.model = result.model
@@ -106,29 +104,30 @@ class Activity:
                 if shown.key == decision.key and shown.local.model == runner.model:
                     shown.audit_label = runner.manifest.labels[int(audit.probabilities.argmax())]
 
-    def _close(self, lately: Lately, decision: Decision) -> None:
-        by_cloud = decision.result.decided_by == "cloud"
+    def on_completion(self, completion: Completion) -> None:
+        lately = self.lately[completion.pipeline]
+        by_cloud = completion.result.decided_by == "cloud"
         if by_cloud:
-            self.latencies[decision.pipeline, "cloud"].add(decision.latency_s)
-        if step := lately.waiting.pop(decision.key, None):
-            step.rung, step.kept_local = decision.rung, not by_cloud
-            step.cloud_s = decision.latency_s if by_cloud else None
+            self.latencies[completion.pipeline, "cloud"].add(completion.latency_s)
+        if step := lately.waiting.pop(completion.key, None):
+            step.rung, step.kept_local = completion.rung, not by_cloud
+            step.cloud_s = completion.latency_s if by_cloud else None
         for shown in lately.shown:
-            if shown.key == decision.key:
-                shown.closing = decision.result
+            if shown.key == completion.key:
+                shown.closing = completion.result
 
     def _show(self, lately: Lately, decision: Decision) -> None:
-        if not (decision.sample and (pipeline := self._pipelines.get(decision.pipeline))):
+        if not (pipeline := self._pipelines.get(decision.pipeline)):
             return
         spec = pipeline.classifier.runner.input
-        data = None if spec.private else decision.sample.data
+        sample = None if spec.private else decision.sample
         lately.places -= 1
-        lately.shown.append(Shown(next(self._numbers), decision.key, time.monotonic(), decision.result, spec, data))
+        lately.shown.append(Shown(next(self._numbers), decision.key, time.monotonic(), decision.result, spec, sample))
         room_bytes = HELD_BYTES // len(self.lately)
         for shown in reversed(lately.shown):
-            room_bytes -= len(shown.data or b"")
+            room_bytes -= shown.sample.size_bytes if shown.sample else 0
             if room_bytes < 0 and shown is not lately.shown[-1]:
-                shown.data = None
+                shown.sample = None
 
     async def _tick(self) -> None:
         due_s = time.monotonic()

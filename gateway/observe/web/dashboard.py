@@ -12,8 +12,9 @@ import msgspec
 from aiohttp import web
 
 from gateway.errors import BadSample
-from gateway.mqtt.status import Status
+from gateway.inputs.sample import Sample
 from gateway.observe.inventory import Inventory
+from gateway.observe.status import GatewayStatus
 from gateway.observe.watched import Watched, ladder_names
 from gateway.observe.web.activity import Activity, Lately, Shown
 
@@ -28,7 +29,11 @@ FILES = {
 
 class Dashboard:
     def __init__(
-        self, status: Callable[[], Status], pipelines: Mapping[str, Watched], activity: Activity, inventory: Inventory
+        self,
+        status: Callable[[], GatewayStatus],
+        pipelines: Mapping[str, Watched],
+        activity: Activity,
+        inventory: Inventory,
     ) -> None:
         self._status, self._pipelines, self._activity, self._inventory = status, pipelines, activity, inventory
         self._files = {name: (files(__package__) / "static" / name).read_bytes() for name, _ in FILES.values()}
@@ -45,7 +50,7 @@ class Dashboard:
     async def _state(self, _: web.Request) -> web.Response:
         now_s, activity = time.monotonic(), self._activity
         state = {
-            "status": self._status(),
+            "status": self._status().as_json(),
             "uptime_s": round(now_s - activity.began_s),
             "pipelines": {name: _view(each, activity.lately[name], now_s) for name, each in self._pipelines.items()},
             "errors": [
@@ -60,17 +65,17 @@ class Dashboard:
         number = int(request.match_info["number"])
         everything = (shown for lately in self._activity.lately.values() for shown in lately.shown)
         shown = next((shown for shown in everything if shown.number == number), None)
-        if shown and shown.data:
+        if shown and shown.sample:
             loop = asyncio.get_running_loop()
-            shown.thumbnail, shown.data = loop.run_in_executor(self._painter, _paint, shown, shown.data), None
+            shown.thumbnail, shown.sample = loop.run_in_executor(self._painter, _paint, shown, shown.sample), None
         if not (shown and shown.thumbnail and (picture := await asyncio.shield(shown.thumbnail))):
             raise web.HTTPNotFound
         return web.Response(body=picture[0], content_type=picture[1])
 
 
-def _paint(shown: Shown, data: bytes) -> tuple[bytes, str] | None:
+def _paint(shown: Shown, sample: Sample) -> tuple[bytes, str] | None:
     try:
-        return shown.spec.preview(data)
+        return shown.spec.preview(sample.data)
     except BadSample:
         return None
 
@@ -97,7 +102,7 @@ def _view(pipeline: Watched, lately: Lately, now_s: float) -> dict[str, Any]:
             {
                 "number": shown.number,
                 "age_s": round(now_s - shown.at_s),
-                "picture": bool(shown.data or shown.thumbnail),
+                "picture": bool(shown.sample or shown.thumbnail),
                 "local": shown.local,
                 "closing": shown.closing,
                 "audit_label": shown.audit_label,

@@ -65,12 +65,12 @@ def test_each_graph_has_its_own_tensorrt_cache_beside_the_file(tmp_path):
 
 FAULTS = {
     "a stuck lane": "import time, gateway.model.runner as r; r.Runner.climb = lambda *_: time.sleep(60)",
-    "a lane that raises": "import gateway.pipeline as p; p.Pipeline._decision = None",
-    "a callback that raises": "import gateway.offload.cloud as c; c.Cloud.answer = None",
+    "a lane that raises": "import gateway.model.decide as d; d.Decider.decide = None",
+    "a callback that raises": "import gateway.offload.dispatcher as d; d.Dispatcher.answer = None",
     "a task that raises": "import gateway.offload.database as d; d.Database.insert = None",
     "a model that has failed": """import gateway.model.runner as r
 climb = r.Runner.climb
-r.Runner.climb = lambda self, *rest: self._sessions.clear() or climb(self, *rest)""",
+r.Runner.climb = lambda self, *rest: setattr(self, "run", None) or climb(self, *rest)""",
 }
 
 

@@ -12,11 +12,15 @@ import click
 import msgspec
 
 from gateway.errors import BadSample, OfframpError, UsageError
+from gateway.inputs.batch import Arrival
+from gateway.inputs.sample import Refusal, Sample
 from gateway.model.bundle import open_bundle
+from gateway.model.decide import Decider
+from gateway.model.decision import Decision, Refused
 from gateway.model.ladder import Rule, fixed_rule, no_exits_rule, normal_rule
 from gateway.model.manifest import Manifest
-from gateway.model.runner import Answer, Runner
-from gateway.mqtt.messages import Device, Result, verdict
+from gateway.model.runner import Runner
+from gateway.mqtt.messages import Device, Result
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
 from gateway.settings.runtime import cores
@@ -27,7 +31,7 @@ from offramp.kinds.base import ReadFile
 from offramp.kinds.options import KindOptions
 from offramp.options import Numbers, RegionType
 
-Outcome = tuple[Example, Answer] | str  # or why there is no answer
+Outcome = Decision | str  # or why there is no answer
 KIND_OPTIONS = KindOptions(lambda kind: kind.classify_options)
 
 
@@ -68,9 +72,9 @@ def command(
     read, summary = kind.file_reader(runner.input, files, **own), kind.summary(runner, **own)
     line = _json_line if as_json or not sys.stdout.isatty() else _text_line
     failed = False
-    for outcomes in _classified(_examples(files, read), runner, rule):
+    for outcomes in _classified(_examples(files, read), Decider(runner, rule)):
         answered = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-        shown = summary.add(answered) if summary else (_result(*pair, runner, rule) for pair in answered)
+        shown = summary.add(answered) if summary else (decision.result for decision in answered)
         click.echo(b"".join(map(line, shown)), nl=False)
         for outcome in outcomes:
             if isinstance(outcome, str):
@@ -106,7 +110,7 @@ def _visible(folder: Path) -> Iterator[Path]:
     return (file for file in files_under(folder) if not file.name.startswith(".") and file.name not in listings)
 
 
-def _classified(examples: Iterator[Example | str | None], runner: Runner, rule: Rule) -> Iterator[list[Outcome]]:
+def _classified(examples: Iterator[Example | str | None], decider: Decider) -> Iterator[list[Outcome]]:
     """Batches run on every core, and only a few are held at a time. Nothing is held while the input waits."""
     running: deque[Future[list[Outcome]]] = deque()
     batch: list[Example | str] = []
@@ -115,43 +119,30 @@ def _classified(examples: Iterator[Example | str | None], runner: Runner, rule: 
         for example in chain(examples, [None]):
             if example is not None:
                 batch.append(example)
-            if batch and (example is None or len(batch) == runner.batch_size):
-                running.append(pool.submit(_classify, batch, runner, rule))
+            if batch and (example is None or len(batch) == decider.runner.batch_size):
+                running.append(pool.submit(_classify, batch, decider))
                 batch = []
             while len(running) > (0 if example is None else ahead):
                 yield running.popleft().result()
 
 
-def _classify(batch: list[Example | str], runner: Runner, rule: Rule) -> list[Outcome]:
-    samples = []
-    for at, example in enumerate(batch):
-        try:
-            samples += [example.data()] if isinstance(example, Example) else []
-        except (OSError, BadSample) as error:
-            assert isinstance(example, Example)
-            batch[at] = _complaint(example, error)
-    answers = iter(runner.climb(samples, rule))
-    return [_outcome(entry, next(answers)) if isinstance(entry, Example) else entry for entry in batch]
+def _classify(batch: list[Example | str], decider: Decider) -> list[Outcome]:
+    arrivals = [Arrival(_sample(each)) for each in batch if isinstance(each, Example)]
+    outcomes = iter(decider.decide(arrivals))
+    return [_outcome(each, next(outcomes)) if isinstance(each, Example) else each for each in batch]
 
 
-def _outcome(example: Example, answer: Answer | BadSample) -> Outcome:
-    return _complaint(example, answer) if isinstance(answer, BadSample) else (example, answer)
+def _sample(example: Example) -> Sample | Refusal:
+    try:
+        return example.sample()
+    except (OSError, BadSample) as error:
+        return Refusal(BadSample(getattr(error, "strerror", None) or error), "")
 
 
-def _result(example: Example, answer: Answer, runner: Runner, rule: Rule) -> Result:
-    return Result(
-        file=click.format_filename(example.file),
-        row=example.row,
-        device=example.device,
-        midstream=example.midstream,
-        **verdict(answer.probabilities, runner.manifest.labels),
-        decided_by="edge",
-        exit=answer.exit,
-        final=True,
-        model=runner.model,
-        plan=rule.name,
-        reason=None if answer.sure else "offline",
-    )
+def _outcome(example: Example, outcome: Decision | Refused) -> Outcome:
+    if isinstance(outcome, Refused):
+        return _complaint(example, BadSample(outcome.error.error))
+    return outcome if outcome.sure else outcome.kept_local("offline")
 
 
 def _complaint(example: Example, error: Exception) -> str:

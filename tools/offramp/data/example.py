@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
+import click
+
 from gateway.errors import BadSample
+from gateway.inputs.sample import Sample
 from gateway.model.bundle import fingerprint
 
 
@@ -28,6 +31,13 @@ class Example:
     def __post_init__(self) -> None:
         if self.label:  # a Mac spells the accents in a folder's name otherwise than a keyboard does
             object.__setattr__(self, "label", normalize("NFC", self.label))
+
+    def sample(self) -> Sample:
+        """As a gateway's reader would give it."""
+        file = click.format_filename(self.file)
+        return Sample(
+            self.data(), device=self.device, row=self.row, address=self.address, midstream=self.midstream, file=file
+        )
 
     def data(self) -> bytes:
         """The bytes that a gateway would hold as `Sample.data`."""

@@ -12,7 +12,8 @@ from gateway.errors import UsageError
 from offramp.data.example import Example
 
 if TYPE_CHECKING:
-    from gateway.model.runner import Answer, Runner
+    from gateway.model.decision import Decision
+    from gateway.model.runner import Runner
     from gateway.mqtt.messages import Device
     from offramp.export.importer import Importer
     from offramp.replay.publish import Replayed
@@ -27,7 +28,7 @@ ReadFile = Callable[[Path], Iterator[Example | None]]
 class Summary(Protocol):
     """Combines the answers for many samples, for `classify` to print in place of each result."""
 
-    def add(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[Device]: ...
+    def add(self, answered: Iterable[Decision]) -> Iterator[Device]: ...
 
     def close(self) -> Iterator[Device]: ...
 

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-
-import click
 
 from gateway.inputs.fields import timestamp
 from gateway.inputs.flow.encoding import decode
+from gateway.model.decision import Decision
 from gateway.model.evidence import Evidence, usual_address
-from gateway.model.runner import Answer, Runner
+from gateway.model.runner import Runner
 from gateway.mqtt.messages import Device
-from offramp.data.example import Example
 
 # Past this many, the devices so far are printed and counting starts again, so that forged addresses cannot fill memory.
 MAX_DEVICES = 200_000
@@ -30,25 +27,26 @@ class Census:
 
     def __init__(self, runner: Runner) -> None:
         self._labels, self._model = runner.manifest.labels, runner.model
-        self._file = Path()
+        self._file: str | None = None
         self._entries: dict[str, _Entry] = {}
 
-    def add(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[Device]:
+    def add(self, answered: Iterable[Decision]) -> Iterator[Device]:
         """Count these flows. When they move on to another file, give the devices of the last one."""
-        for example, answer in answered:
-            assert example.device is not None
-            if example.file != self._file or len(self._entries) == MAX_DEVICES:
+        for decision in answered:
+            sample = decision.sample
+            assert sample.device is not None
+            if sample.file != self._file or len(self._entries) == MAX_DEVICES:
                 yield from self.close()
-                self._file = example.file
-            if (entry := self._entries.get(example.device)) is None:
-                entry = self._entries[example.device] = _Entry(Evidence(len(self._labels)))
-            entry.evidence.add(answer.probabilities)
-            entry.ip = usual_address(entry.ip, example.address)
-            if (entry.last_flow_s or 0) <= (start_s := decode(example.data()).start_s) < YEAR_10000_S:
+                self._file = sample.file
+            if (entry := self._entries.get(sample.device)) is None:
+                entry = self._entries[sample.device] = _Entry(Evidence(len(self._labels)))
+            entry.evidence.add(decision.probabilities)
+            entry.ip = usual_address(entry.ip, sample.address)
+            if (entry.last_flow_s or 0) <= (start_s := decode(sample.data).start_s) < YEAR_10000_S:
                 entry.last_flow_s = start_s
 
     def close(self) -> Iterator[Device]:
-        file = click.format_filename(self._file)
+        file = self._file or ""
         for device, entry in self._entries.items():
             found = entry.evidence.verdict(self._labels)
             last_seen = None if entry.last_flow_s is None else timestamp(entry.last_flow_s)

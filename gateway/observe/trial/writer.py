@@ -12,7 +12,8 @@ import msgspec
 import numpy as np
 
 from gateway.errors import BadSample
-from gateway.model.decision import Audit, Decision, Refused
+from gateway.inputs.sample import Sample
+from gateway.model.decision import Audit, Completion, Decision, Refused
 from gateway.model.ladder import confidence
 from gateway.observe.trial.entries import (
     FORMAT,
@@ -43,16 +44,16 @@ class Setup:
     plan: Plan
 
 
-Event = Decision | Audit | Refused | Reading
-Note = tuple[float, Setup | None, Event, int]  # its running time comes first, and its sample's size last
+Noted = Decision | Completion | Audit | Refused | Reading
+Note = tuple[float, Setup | None, Noted, int]  # its running time comes first, and its sample's size last
 
 
-class Scribe:
+class RecordWriter:
     def __init__(self, store: Store, gateway: str, keeping: Keeping) -> None:
         self._store, self._keeping = store, keeping
         self._header = Header(FORMAT, gateway, secrets.token_hex(8), keeping, 0, 0, first=True)
         self._written: dict[str, Setup] = {}  # in this log
-        self._undecided: OrderedDict[str, tuple[Setup, bytes]] = OrderedDict()
+        self._undecided: OrderedDict[str, tuple[Setup, Sample]] = OrderedDict()
         self._undecided_bytes = 0
         self._encoder = msgspec.json.Encoder()
 
@@ -99,32 +100,32 @@ class Scribe:
             return []
         return [setup.plan] if before and before.model == setup.model else [setup.model, setup.plan]
 
-    def _wanted(self, notes: Sequence[Note]) -> Iterator[tuple[Setup, str, bytes | None]]:
-        """A sample has no bytes if the recorder had to let them go."""
+    def _wanted(self, notes: Sequence[Note]) -> Iterator[tuple[Setup, str, Sample | None]]:
+        """With None in place of a sample that the recorder had to let go."""
         keeping = self._keeping
         if keeping == "none":
             return
         labels = () if isinstance(keeping, str) else keeping
-        for _, setup, event, _ in notes:
-            if isinstance(event, Decision) and event.provisional is not None:
-                held = self._release(event.key)
-                if held and event.result.label in labels:
-                    yield held[0], event.key, held[1]
+        for _, setup, noted, _ in notes:
+            if isinstance(noted, Completion):
+                held = self._release(noted.key)
+                if held and noted.result.label in labels:
+                    yield held[0], noted.key, held[1]
             elif setup is None or setup.model.manifest.input.private:
                 continue
-            elif isinstance(event, Decision) and self.may_keep(event):
-                data = event.sample.data if event.sample else None
-                if not labels or event.result.label in labels:
-                    yield setup, event.key, data
+            elif isinstance(noted, Decision) and self.may_keep(noted):
+                data = noted.sample if noted.sample.size_bytes else None
+                if not labels or noted.result.label in labels:
+                    yield setup, noted.key, data
                 elif data:
-                    self._hold(event.key, setup, data)
-            elif isinstance(event, Audit) and (sample := event.decision.sample):
-                found = event.decision.result.label not in labels and _label(event, setup) in labels
+                    self._hold(noted.key, setup, data)
+            elif isinstance(noted, Audit):
+                found = noted.decision.result.label not in labels and _label(noted, setup) in labels
                 if keeping == "uncertain" or found:
-                    yield setup, event.decision.key, sample.data
+                    yield setup, noted.decision.key, noted.decision.sample
 
-    def _keep(self, setup: Setup, key: str, data: bytes) -> Kept | None:
-        model = setup.model
+    def _keep(self, setup: Setup, key: str, sample: Sample) -> Kept | None:
+        model, data = setup.model, sample.data
         try:
             if model.region:
                 data = model.manifest.input.in_region(model.region).original(data, LARGEST_SAMPLE_BYTES)
@@ -133,44 +134,44 @@ class Scribe:
         place = self._store.add_sample(data)
         return place and Kept(model.pipeline, key, *place, len(data), zlib.crc32(data))
 
-    def _hold(self, key: str, setup: Setup, data: bytes) -> None:
+    def _hold(self, key: str, setup: Setup, sample: Sample) -> None:
         self._release(key)
-        self._undecided[key] = setup, data
-        self._undecided_bytes += len(data)
+        self._undecided[key] = setup, Sample(sample.data)
+        self._undecided_bytes += sample.size_bytes
         while self._undecided_bytes > UNDECIDED_BYTES:
             self._release(next(iter(self._undecided)))
 
-    def _release(self, key: str) -> tuple[Setup, bytes] | None:
+    def _release(self, key: str) -> tuple[Setup, Sample] | None:
         held = self._undecided.pop(key, None)
-        self._undecided_bytes -= len(held[1]) if held else 0
+        self._undecided_bytes -= held[1].size_bytes if held else 0
         return held
 
 
 def _sureness(run: Sequence[Note], setup: Setup) -> Iterator[float]:
     """Of each local answer in turn; in one step, since a call for each would cost more than all else here."""
-    rows = [event.probabilities for _, _, event, _ in run if isinstance(event, Decision) and event.provisional is None]
-    if len({len(row) for row in rows if row is not None}) == 1:
+    rows = [noted.probabilities for _, _, noted, _ in run if isinstance(noted, Decision)]
+    if len({len(row) for row in rows}) == 1:
         sureness: list[float] = confidence(np.array(rows), setup.plan.measure).astype(float).round(9).tolist()
         return iter(sureness)
-    return (float(confidence(row, setup.plan.measure)) for row in rows if row is not None)  # the model was swapped
+    return (float(confidence(row, setup.plan.measure)) for row in rows)  # the model was swapped
 
 
 def _entry(note: Note, sureness: Iterator[float]) -> Entry:
-    at_s, setup, event, size_bytes = note
+    at_s, setup, noted, size_bytes = note
     at_s = int(at_s * 1e3) / 1e3  # a third of the cost of `round`
-    if isinstance(event, Decision):
-        name, key, latency_s = event.pipeline, event.key, int(event.latency_s * 1e6) / 1e6
-        if event.provisional is not None:
-            return Closing(at_s, name, key, event.result, latency_s, event.sent_bytes)
-        return Local(at_s, name, key, event.result, latency_s, size_bytes, event.sure, next(sureness, 0.0))
-    if isinstance(event, Audit):
+    if isinstance(noted, Decision | Completion):
+        name, key, latency_s = noted.pipeline, noted.key, int(noted.latency_s * 1e6) / 1e6
+        if isinstance(noted, Completion):
+            return Closing(at_s, name, key, noted.result, latency_s, noted.sent_bytes)
+        return Local(at_s, name, key, noted.result, latency_s, size_bytes, noted.sure, next(sureness, 0.0))
+    if isinstance(noted, Audit):
         assert setup
-        decision, name = event.decision, setup.model.cloud_model or "the cloud"
-        return Audited(at_s, decision.pipeline, decision.key, _label(event, setup), name, event.sent_bytes)
-    if isinstance(event, Refused):
-        error = msgspec.structs.replace(event.error, error=event.error.error[:LONGEST_TEXT])
-        return Refusal(at_s, event.pipeline, error)
-    return event
+        decision, name = noted.decision, setup.model.cloud_model or "the cloud"
+        return Audited(at_s, decision.pipeline, decision.key, _label(noted, setup), name, noted.sent_bytes)
+    if isinstance(noted, Refused):
+        error = msgspec.structs.replace(noted.error, error=noted.error.error[:LONGEST_TEXT])
+        return Refusal(at_s, noted.pipeline, error)
+    return noted
 
 
 def _label(audit: Audit, setup: Setup) -> str:

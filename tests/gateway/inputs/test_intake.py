@@ -1,15 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
+from gateway.inputs.intake import JOB_OVERHEAD_BYTES, Intake, Job
 from gateway.inputs.sample import Message
-from gateway.mqtt.intake import JOB_OVERHEAD_BYTES, Intake, Job
 
 
 def job(name, qos):
-    return Job(
-        Message(name, bytes(1000 - len(name) - JOB_OVERHEAD_BYTES), 0, 0),
-        SimpleNamespace(qos=qos, size_bytes=0, repeated=False),
-    )
+    return Job(Message(name, bytes(1000 - len(name) - JOB_OVERHEAD_BYTES), 0, 0), droppable=qos == 0)
 
 
 def test_qos_0_is_shed_oldest_first_and_the_gap_is_marked():
@@ -39,7 +35,31 @@ def test_each_waiting_job_goes_to_one_lane_and_no_lane_takes_more_than_a_batch()
     intake = Intake(10**6, lambda full: None)
     with ThreadPoolExecutor(2) as lanes:
         taking = [lanes.submit(intake.take, 3, 30) for _ in range(2)]
-        intake.put([Job(Message(str(n), b"", 0, 0)) for n in range(7)])
+        intake.put([Job(Message(str(n), b"", 0, 0), droppable=True) for n in range(7)])
     batches = [*(future.result() for future in taking), intake.take(3, 0), intake.take(3, 0)]
     assert max(map(len, batches)) == 3
     assert sorted(job.message.topic for batch in batches for job in batch) == list("0123456")
+
+
+def test_the_topic_that_holds_the_most_is_shed_first():
+    intake = Intake(1_000_000, lambda _: None)
+    for _ in range(3):
+        intake.put(Job(Message(f"small-{n}", bytes(1000), 0, 0), droppable=True) for n in range(63))
+        intake.put([Job(Message("huge", bytes(400_000), 0, 0), droppable=True)])
+    topics = [each.message.topic for each in intake.take(999, 0)]
+    assert (len(topics), topics.count("huge"), intake.shed) == (3 * 63 + 1, 1, 2)
+
+
+def test_a_frame_over_the_limit_can_wait_beside_small_ones():
+    intake = Intake(100_000, lambda _: None)
+    intake.put([job("small", 0), Job(Message("huge", bytes(400_000), 0, 0), droppable=True), job("small", 0)])
+    assert intake.shed == 0
+
+
+def test_a_source_is_read_by_one_lane_at_a_time_and_in_order():
+    intake = Intake(10**6, lambda _: None)
+    intake.put(jobs := [job("a", 0), job("a", 0), job("b", 0)])
+    first = intake.take(1, 0, by_source=True)
+    assert (first, intake.take(9, 0, by_source=True), intake.take(9, 0, by_source=True)) == (jobs[:1], jobs[2:], [])
+    intake.finish_reading(first, 0, [])
+    assert intake.take(9, 0, by_source=True) == jobs[1:2]

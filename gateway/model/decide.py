@@ -1,0 +1,93 @@
+"""Samples climb the local rungs and get their results. The gateway and `classify` both call this."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from gateway.errors import BadSample, BrokenInput
+from gateway.inputs.batch import Arrival
+from gateway.inputs.fields import timestamp
+from gateway.inputs.sample import Refusal, Sample, Unencoded
+from gateway.model.decision import Decision, Refused
+from gateway.model.ladder import Mask, Probabilities, Rule
+from gateway.model.runner import MAX_BATCH, Answer, Runner
+from gateway.mqtt.messages import Error, Result, label_fields
+from gateway.process.faults import run_batch
+
+
+class Learnt(Protocol):
+    """What a gateway has learnt of its site. It has the last word at the last local rung."""
+
+    def review(self, base: Probabilities, rule: Rule, rung: int) -> tuple[Probabilities, Mask]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Decider:
+    """A model with the plan and the learning that are in force."""
+
+    runner: Runner
+    rule: Rule
+    learnt: Learnt | None = None
+    pipeline: str = ""
+    gateway: str | None = None
+
+    def decide(self, arrivals: Sequence[Arrival]) -> list[Decision | Refused]:
+        """One outcome for each, in order. It raises only if the model itself has failed."""
+        contents = [each.content.content for each in arrivals if isinstance(each.content, Sample)]
+        answers = (
+            answer
+            for start in range(0, len(contents), MAX_BATCH)
+            for answer in run_batch(self._climb, contents[start : start + MAX_BATCH], self.runner.try_out)
+        )
+        outcomes: list[Decision | Refused] = []
+        for arrival in arrivals:
+            content = arrival.content
+            answer = content.error if isinstance(content, Refusal) else next(answers)
+            if isinstance(answer, BadSample):
+                error = Error(content.id or arrival.key, content.topic, str(answer))
+                outcomes.append(Refused(self.pipeline, error, isinstance(answer, BrokenInput)))
+            else:
+                outcomes.append(self._decision(arrival, answer))
+        return outcomes
+
+    def _climb(self, contents: Sequence[bytes | Unencoded]) -> list[Answer | BadSample]:
+        return self.runner.climb(contents, self.rule)
+
+    def _decision(self, arrival: Arrival, answer: Answer) -> Decision:
+        sample, manifest = arrival.content, self.runner.manifest
+        assert isinstance(sample, Sample)
+        probabilities, sure, learnt = answer.probabilities, answer.sure, False
+        if self.learnt and answer.exit == len(manifest.rungs):
+            probabilities, leaves = self.learnt.review(answer.probabilities, self.rule, answer.exit - 1)
+            sure = bool(leaves)
+            learnt = sure and not (answer.sure and probabilities.argmax() == answer.probabilities.argmax())
+        result = Result(
+            id=sample.id or arrival.key or None,
+            time=sample.time or (None if arrival.received is None else timestamp(arrival.received)),
+            gateway=self.gateway,
+            topic=sample.topic or None,
+            file=sample.file,
+            row=sample.row if sample.file else None,
+            device=sample.device,
+            midstream=sample.midstream,
+            **label_fields(probabilities, manifest.labels),
+            decided_by="edge",
+            exit=answer.exit,
+            final=sure,
+            model=self.runner.model,
+            plan=self.rule.name,
+            late=arrival.late,
+        )
+        return Decision(
+            self.pipeline,
+            arrival.key,
+            result,
+            sample,
+            answer.probabilities,
+            sure,
+            arrival.arrived_s,
+            time.monotonic() - arrival.arrived_s,
+            answer.first_confidence,
+            learnt,
+        )

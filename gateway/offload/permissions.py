@@ -1,0 +1,46 @@
+"""What may leave the site. A stored sample finishes under the model that took it, but under today's settings."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from gateway.model.classifier import Classifier, Running
+from gateway.model.route import Route
+
+
+class Permissions:
+    """Asked again just before each message is sent. Nothing leaves for a pipeline that has been removed."""
+
+    def __init__(self, pipelines: Mapping[str, Running]) -> None:
+        self._pipelines = pipelines
+
+    def bars_request(self, pipeline: str, route: Route) -> Literal["offload_off", "other_region"] | None:
+        classifier = self._classifier(pipeline)
+        if classifier is None or classifier.route is None:
+            return "offload_off"
+        if route.input.private and not classifier.settings.offload:  # the pipeline now takes another kind of input
+            return "offload_off"
+        return None if _is_in_region(classifier, route) else "other_region"
+
+    def allows_audit(self, pipeline: str, route: Route) -> bool:
+        return not self.bars_request(pipeline, route) and self._pipelines[pipeline].classifier.settings.audit > 0
+
+    def allows_forward(self, pipeline: str, label: str) -> bool:
+        classifier = self._classifier(pipeline)
+        return classifier is not None and label in classifier.settings.forward
+
+    def allows_forwarded_sample(self, pipeline: str, route: Route) -> bool:
+        classifier = self._classifier(pipeline)
+        return classifier is not None and classifier.settings.forward_sample and _is_in_region(classifier, route)
+
+    def cloud_model_for(self, pipeline: str, route: Route) -> str | None:
+        """The cloud model that the pipeline asks today, if that can answer for this route's labels."""
+        classifier = self._classifier(pipeline)
+        today = classifier and classifier.route
+        return today.model if today and today.labels_hash == route.labels_hash else None
+
+    def _classifier(self, pipeline: str) -> Classifier | None:
+        return self._pipelines[pipeline].classifier if pipeline in self._pipelines else None
+
+
+def _is_in_region(classifier: Classifier, route: Route) -> bool:
+    return classifier.settings.region in (None, route.region)
