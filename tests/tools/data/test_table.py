@@ -42,7 +42,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, text, encodin
         ("x,label\n\n1,5,a", "line 3: 3 cells"),
         ("x,label\n1,a\nwet,a", 'line 3: x is "wet"'),
         ('x,label\n"1,234",a', "thousands"),
-        ("x;label\n1.234,5;a", "thousands"),
+        ("x;label\n1.234;a\n1,5;a", "thousands"),
         ('x,label\n1,"a\n2,b\n', "quote"),
         ("x,label\n1,café", "UTF-8"),
     ],
@@ -85,3 +85,9 @@ def test_tables_from_r_and_numpy_are_read(tmp_path, text):
 def test_unquoted_decimal_commas_are_not_taken_for_row_names(tmp_path):
     with pytest.raises(OfframpError, match="3 cells"):
         read_table(saved(tmp_path, "x,label\n21,5,u\n21,7,v\n22,0,w\n"))
+
+
+@pytest.mark.parametrize("cells", ["1.013,25;2.000;7,5", "1,013.25;2,000;7.5"])
+def test_a_number_with_both_marks_shows_which_is_which(tmp_path, cells):
+    text = "x;label\n" + "".join(f"{cell};a\n" for cell in cells.split(";"))
+    assert read_table(saved(tmp_path, text)).numbers("x").tolist() == [1013.25, 2000, 7.5]

@@ -22,6 +22,8 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 _GUARDED = {f"'{start}" for start in FORMULA_STARTS}
 # The comma is a thousands mark in some countries and a decimal one in others.
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# With both marks in one number, the first is the thousands mark.
+BOTH_MARKS = re.compile(r"[-+]?\d{1,3}(?:([.,])\d{3})+(?!\1)[.,]\d+")
 # A space, or in Switzerland an apostrophe, can only be a thousands mark.
 THOUSANDS_MARK = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
 NUMBER = re.compile(rf"[-+\N{{MINUS SIGN}}]?(?:[\d.,]|{THOUSANDS_MARK.pattern})*\d\.?(?:[eE][-+]?\d+)?")
@@ -78,6 +80,8 @@ class Table:
 
     def _spelt_numbers(self, name: str, words: Mapping[str, float]) -> NDArray[np.float64]:
         cells = [THOUSANDS_MARK.sub("", cell) for cell in self.text(name)]
+        if both := next(filter(None, map(BOTH_MARKS.fullmatch, cells)), None):
+            cells = [re.sub(rf"(?<=\d)[{both[1]}](?=\d{{3}}(?!\d))", "", cell) for cell in cells]
         if commas := [row for row, cell in enumerate(cells) if "," in cell]:
             unclear = self.delimiter != ";" and all(MAYBE_THOUSANDS.fullmatch(cells[row]) for row in commas)
             if unclear or any("." in cell for cell in cells):

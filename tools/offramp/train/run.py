@@ -20,7 +20,7 @@ from offramp.calibration.plans import MIN_SAMPLES
 from offramp.calibration.progress import note
 from offramp.calibration.scoring import label_indices
 from offramp.data.example import Example
-from offramp.data.spelling import one_spelling, without_wrong_guesses
+from offramp.data.spelling import label_key, one_spelling, without_wrong_guesses
 from offramp.export.torch_rung import export_rung
 from offramp.kinds import kind_for, kind_named
 from offramp.train.checkpoint import Checkpoint
@@ -78,6 +78,8 @@ def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> 
 
 def _usable(examples: Sequence[Example], teacher: Bundle | None) -> Sequence[Example]:
     examples = without_wrong_guesses(examples, teacher.manifest.labels) if teacher else one_spelling(examples)
+    # Anna and anna are one person, who must not be on both sides of the split.
+    examples = [replace(example, group=label_key(example.group)) if example.group else example for example in examples]
     labelled = [example for example in examples if example.label is not None]
     if teacher or len(labelled) == len(examples):
         return examples

@@ -61,7 +61,7 @@ def labelled_windows(files: Iterable[Iterable[Block]], spec: SensorInput, path: 
             faults.append(f"{refused[0].file}, row {refused[0].row}: {refused[0].fault}")
             faults[-1] += f" (and {len(refused) - 1} more)" if len(refused) > 1 else ""
     if not examples:
-        short = f"{path}: no window fills; it takes {spec.length} readings in a row, with one label and no gap"
+        short = f"{path}: no window fills; it takes {spec.length} labelled readings in a row, of one class, with no gap"
         raise OfframpError(faults[0] if faults else short)
     for fault in faults:
         click.echo(f"skipped {fault}", err=True)

@@ -25,7 +25,7 @@ def write_windows(folder: Path, kept: list[Exported], population: Sequence[Seen]
 
     def rows() -> Iterator[Sequence[object]]:
         timed = spec.rate_hz is not None and spec.length > 1
-        yield *spec.channels, *["time"] * timed, "label", "labelled_by", "group", WEIGHT_COLUMN
+        yield *spec.channels, *["time_s"] * timed, "label", "labelled_by", "group", WEIGHT_COLUMN
         row = 0
         for each in kept:
             each.file = "windows.csv"
