@@ -46,9 +46,7 @@ class FleetClient:
         self._reload_wanted = False
         self._tasks: list[asyncio.Task[None]] = []
         self._reported = Report()
-
-        uplink.client.filters = (*uplink.client.filters, *self._targets, topics.call)
-        self._pass_on, uplink.client.on_messages = uplink.client.on_messages, self._route
+        uplink.client.listen((*self._targets, topics.call), self._route)
 
     def start(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload)
@@ -88,15 +86,11 @@ class FleetClient:
         return ours and self._inbox.pending.get(target) is not self._layers.record.layers[target]
 
     def _route(self, deliveries: list[Delivery]) -> None:
-        others = []
         for delivery in deliveries:
             topic = delivery.topic
             if not topic.startswith(self._topics.prefix):
                 self._workers.receive(delivery.payload)
-                others.append(delivery)
-                continue
-            delivery.ack()
-            if topic in self._targets:
+            elif topic in self._targets:
                 if self._inbox.receive(self._targets[topic], delivery.payload, delivery.retained):
                     self._work_to_do.set()
                 else:
@@ -105,8 +99,6 @@ class FleetClient:
                 self._downloads.receive(topic, delivery.payload)
             elif not delivery.retained and delivery.payload.decode(errors="replace") in self._layers.targets:
                 self._roll_called.set()
-        if others:
-            self._pass_on(others)
 
     def _send_probe(self, model: str, probe: bytes) -> None:
         settings, client = self._layers.at_start, self._uplink.client

@@ -64,6 +64,7 @@ class Client:
         with errors_at(f"{'uplink' if isinstance(broker, UplinkSettings) else 'broker'}."):
             broker.login(), broker.tls_context()  # a wrong file is a wrong setting, not an outage
         self._alarms = alarms
+        self._listeners: list[Callable[[list[Delivery]], None]] = []
         self._version_5 = broker.protocol == "5"
         self._connection: Connection | None = None  # from its CONNACK to its end
         self._task: asyncio.Task[None] | None = None
@@ -72,6 +73,10 @@ class Client:
         self._paused = self._stopping = False
         self._next_send_s = 0.0
         self._rate_timer: asyncio.TimerHandle | None = None
+
+    def listen(self, filters: Sequence[str], listener: Callable[[list[Delivery]], None]) -> None:
+        """Before the start: subscribe to these too. The listener sees every message, after `on_messages`."""
+        self.filters, self._listeners = (*self.filters, *filters), [*self._listeners, listener]
 
     def start(self) -> None:
         self._stopping = False
@@ -217,7 +222,8 @@ class Client:
             changed()
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
-        self.on_messages(deliveries)
+        for receive in (self.on_messages, *self._listeners):
+            receive(deliveries)
 
     def _send(self) -> None:
         connection = self._connection

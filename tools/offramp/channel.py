@@ -22,11 +22,11 @@ REFUSED = "the broker refused it: "
 class Channel:
     """Publishes and waits for the broker's answer, and keeps the latest message on each subscribed topic."""
 
-    def __init__(self, client: Client, listener: Callable[[Delivery], None]) -> None:
+    def __init__(self, client: Client, filters: Sequence[str], listener: Callable[[Delivery], None]) -> None:
         self.client = client
         self.latest: dict[str, bytes] = {}  # by topic
         self._listener = listener
-        client.on_messages = self._receive
+        client.listen(filters, self._receive)
 
     async def publish(self, topic: str, payload: bytes, retain: bool = True) -> None:
         await self.confirmed(topic, self.client.publish(topic, payload, retain))
@@ -49,7 +49,6 @@ class Channel:
 
     def _receive(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            delivery.ack()
             self.latest[delivery.topic] = delivery.payload
             self._listener(delivery)
 
@@ -60,8 +59,7 @@ async def open_channel(
 ) -> AsyncIterator[Channel]:
     configure_logs("error", "text")
     alarms, identity = Alarms(), Identity(tool_id(broker))
-    channel = Channel(client := Client("broker", broker, identity, alarms), listener)
-    client.filters = filters
+    channel = Channel(client := Client("broker", broker, identity, alarms), filters, listener)
     client.start()
     try:
         await until(lambda: client.connected or bool(alarms.active), CONNECT_PATIENCE_S)

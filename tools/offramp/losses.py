@@ -26,15 +26,11 @@ async def _connected(
     async def keep(connection: Connection) -> None:
         connections.append(connection)
 
-    def receive(deliveries: list[Delivery]) -> None:
-        for delivery in deliveries:
-            delivery.ack()
-        if inbox is not None:
-            inbox.extend(deliveries)
-
     alarms = Alarms()
     client = Client("broker", broker, identity, alarms)
-    client.filters, client.on_session, client.on_messages = [topic] if topic else [], keep, receive
+    client.on_session = keep
+    if topic:
+        client.listen([topic], ([] if inbox is None else inbox).extend)
     client.start()
     try:
         await until(lambda: client.connected or alarms.active, PATIENCE_S)
