@@ -7,6 +7,7 @@ import msgspec
 from gateway.inputs.sample import Sample
 from gateway.model.ladder import Probabilities
 from gateway.mqtt.messages import Error, Result
+from gateway.mqtt.tokens import LocalAnswer, token_for
 from gateway.process.logs import log
 
 
@@ -28,6 +29,10 @@ class Decision:
     @property
     def rung(self) -> int:
         return self.result.exit - 1
+
+    def new_token(self) -> bytes:
+        """For a request about this sample. A sure one is sent only as an audit."""
+        return token_for(LocalAnswer(self.result.index, self.result.confidence, audit=self.sure))
 
     def kept_local(self, reason: str) -> "Decision":
         """The same answer as a final one, for an uncertain sample that cannot go to the cloud."""

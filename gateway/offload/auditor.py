@@ -7,7 +7,7 @@ from functools import partial
 from gateway.errors import BadSample
 from gateway.model.decision import Audit, Decision
 from gateway.model.route import Route
-from gateway.mqtt.requests import HEADER_BYTES, Reply, new_token, pack_request
+from gateway.mqtt.requests import HEADER_BYTES, Reply, pack_request
 from gateway.offload.permissions import Permissions
 from gateway.offload.uplink import Uplink, Upload
 from gateway.process.lifetime import spawn, wait
@@ -30,7 +30,7 @@ class Auditor:
         if len(self._open) >= MOST_OPEN or self._open_bytes > MOST_OPEN_BYTES or not self._uplink.client.connected:
             return
         if account is None or account.budget.admits_audit(account.cost_bytes(size_bytes)):
-            token = new_token()
+            token = decision.new_token()
             self._open[token] = asyncio.get_running_loop().create_future()
             self._open_bytes += size_bytes
             spawn(self._ask(decision, route, token, size_bytes))

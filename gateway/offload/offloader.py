@@ -14,7 +14,8 @@ from gateway.model.ladder import Probabilities, Rule
 from gateway.model.route import Route
 from gateway.mqtt.client import Receipt
 from gateway.mqtt.messages import Error, Result, label_fields
-from gateway.mqtt.requests import Reply, new_token, pack_request
+from gateway.mqtt.requests import Reply, pack_request
+from gateway.mqtt.tokens import next_token
 from gateway.offload.eviction import Eviction
 from gateway.offload.outbox import Outbox
 from gateway.offload.permissions import Permissions
@@ -94,7 +95,7 @@ class Offloader:
             route.key,
             rule,
             rule.next_cloud_rung(route.local_rungs - 1),
-            new_token(),
+            decision.new_token(),
             msgspec.msgpack.encode(decision.result),
             route.carried(decision.probabilities),
             len(data),
@@ -264,7 +265,7 @@ class Offloader:
             return
         self._close_request(sample)
         row.best, row.carried = msgspec.msgpack.encode(result), route.carried(probabilities)
-        row.rung, row.token, row.failures = row.rule.next_cloud_rung(row.rung), new_token(), 0
+        row.rung, row.token, row.failures = row.rule.next_cloud_rung(row.rung), next_token(row.token), 0
         self._outbox.update(row)
         self._enqueue(sample, first=True)
 

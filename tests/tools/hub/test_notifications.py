@@ -56,7 +56,7 @@ def test_a_steady_storm_gets_five_messages_and_then_summaries(site, broker, prob
         phone.message(f"gw-{n}")
     for n in range(5, 30):
         probe.send(*alert(n, f"gw-{n}"))
-    wait_for(lambda: len(hub.alerts()) == 30)
+    wait_for(lambda: hub.alerts("gateway=gw-29"))
     hub.process.stop(), hub.restart()  # in place of waiting for the hour
     phone.message("25 alerts")
     assert len(phone.messages) == 6

@@ -7,7 +7,7 @@ from cloud_worker.review import ModelDescription
 from gateway.inputs.image.spec import ImageInput
 from gateway.mqtt.tokens import LocalAnswer, next_token, token_for
 from rig.hub import alert, sample, start_hub, status
-from rig.models import GREY, frame
+from rig.models import DOOR, GREY, frame
 from rig.site import PATIENCE_S, wait_for
 from rig.standins import noise
 from rig.web import chromium
@@ -116,3 +116,22 @@ def test_samples_are_not_kept_unasked_nor_past_their_age(site, broker, probe, hu
     assert "The hub keeps no new samples" in hub.text("/review")
     assert hub.process.stop() == 0
     assert not any(GREY in path.read_bytes() for path in (site.folder / "hub").iterdir())
+
+
+def test_a_real_gateways_samples_come_with_both_answers_at_no_cost_and_hide_no_absent_worker(
+    site, broker, hub, bundles
+):
+    probe = site.probe(broker, "offramp/gateway/#")  # a subscriber to requests would itself hide the absence
+    site.gateway(broker, f"[uplink]\ntimeout_s = 3600\n{DOOR.replace('audit = 0', 'audit = 1')}")
+    probe.online()
+    probe.send("cameras/front/frame", GREY)
+    probe.alarm("workers large")
+
+    requests = site.probe(broker, "offramp/cloud/#")
+    site.start("worker", f'bundles = "large.bundle"\nreview = true\n[broker]\nurl = "{broker.url}"', "w")
+    wait_for(hub.sample)
+    assert "The gateway said red 35% The cloud said blue 100%" in hub.text("/review")
+    assert {len(each.payload) for each in requests.messages} <= {13, 13 + len(GREY)}
+    assert hub.label(hub.sample(), "blue") == 204
+    probe.send("cameras/front/frame", frame("lime"))
+    wait_for(lambda: "a random audit The gateway said green 100%" in hub.text("/review"))

@@ -95,7 +95,12 @@ def find_alerts(db: sqlite3.Connection, search: Search, most: int) -> list[sqlit
 
 
 def choices(db: sqlite3.Connection, column: Literal["gateway", "source", "label"], most: int) -> list[str]:
-    return [value for (value,) in db.execute(f"SELECT DISTINCT {column} FROM alerts ORDER BY 1 LIMIT ?", (most,))]
+    """The column's different values. Each is one step in its index, where DISTINCT would read every alert."""
+    query = f"""WITH RECURSIVE found (value) AS (
+        SELECT '' UNION ALL SELECT (SELECT min({column}) FROM alerts WHERE {column} > value) FROM found
+        WHERE value IS NOT NULL LIMIT ?
+    ) SELECT value FROM found WHERE value > '' """
+    return [value for (value,) in db.execute(query, (most + 1,))]
 
 
 def picture_of(db: sqlite3.Connection, number: int) -> bytes | None:

@@ -22,8 +22,8 @@ from offramp.hub.database import Database
 from offramp.hub.fleet import Fleet, Peer
 from offramp.hub.settings import HubSettings
 
-GATEWAYS_ON_A_PAGE = 100
-ALERTS_ON_A_PAGE = 48
+GATEWAYS_ON_A_PAGE = 50
+ALERTS_ON_A_PAGE = 24
 MOST_CHOICES = 2500  # offered in a filter; any other can be typed
 MOST_KEYS = 9  # labels that have a button and a digit
 SHOWN_REVIEWED = 6
