@@ -149,7 +149,8 @@ class Probe:
         properties = Properties(PacketTypes.CONNECT)
         properties.ReceiveMaximum = 900  # or a busy test falls behind, and the broker drops what it should have seen
         properties.SessionExpiryInterval = 3600 * persistent
-        self.client.connect("127.0.0.1", port, keepalive=3600, properties=properties)
+        # Mosquitto 2.0.11 does not save a session that began with a clean start.
+        self.client.connect("127.0.0.1", port, keepalive=3600, clean_start=not persistent, properties=properties)
         self.client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client.loop_start()
         assert subscribed.wait(PATIENCE_S)
