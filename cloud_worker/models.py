@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gateway.errors import BadSample, UsageError
-from gateway.model.bundle import open_bundle
+from gateway.model.bundle import Bundle, open_bundle
 from gateway.model.condensed import condense
 from gateway.model.manifest import labels_hash
 from gateway.model.runner import Runner
@@ -14,12 +14,17 @@ from gateway.mqtt.requests import Reply
 from gateway.process.faults import run_batch
 from gateway.settings.daemon import WorkerSettings
 from gateway.settings.load import errors_at
+from gateway.settings.runtime import RuntimeSettings
 
 
 class Model:
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
-        self._labels_hash = labels_hash(runner.manifest.labels)
+    """One bundle, ready to answer requests. Bundles with the same network share one copy of it."""
+
+    def __init__(self, bundle: Bundle, runtime: RuntimeSettings) -> None:
+        self.runner = Runner(bundle, runtime)
+        self._labels_hash = labels_hash(bundle.manifest.labels)
+        # An imported model knows more than the data that it was calibrated on.
+        self._is_from_examples = bool(bundle.trained_on)
 
     def reply(self, token: bytes, retry_after_s: float | None = None) -> Reply:
         """A reply with no scores: to a probe, or to a request that must wait."""
@@ -31,17 +36,20 @@ class Model:
         return [
             replace(self.reply(token), error=str(each)[:300])
             if isinstance(each, BadSample)
-            else replace(self.reply(token), scores=each)
+            else replace(self.reply(token), scores=each[0], unfamiliar=each[1])
             for token, each in zip(tokens, outcomes, strict=True)
         ]
 
-    def _scores(self, samples: Sequence[bytes]) -> list[bytes]:
-        return [condense(row).pack() for row in self.runner.logits(samples)[-1]]
+    def _scores(self, samples: Sequence[bytes]) -> list[tuple[bytes, bool]]:
+        """Each sample's scores, and whether it is unfamiliar."""
+        outputs = self.runner.outputs(samples)
+        unfamiliar = self.runner.unfamiliar(outputs) & self._is_from_examples
+        return [(condense(row).pack(), far) for row, far in zip(outputs[-1].logits, unfamiliar.tolist(), strict=True)]
 
     def sample_s(self) -> float:
         """A first estimate of one sample's time."""
         began_s = time.perf_counter()
-        self.runner.run(0, self.runner.input.blank()[None])
+        self.runner.try_out()
         return time.perf_counter() - began_s
 
 
@@ -53,5 +61,5 @@ def load_models(settings: WorkerSettings) -> dict[str, Model]:
             bundle = open_bundle(path)
             if bundle.manifest.name in models:
                 raise UsageError(f'two bundles are named "{bundle.manifest.name}"')
-        models[bundle.manifest.name] = Model(Runner(bundle, settings.runtime))
+        models[bundle.manifest.name] = Model(bundle, settings.runtime)
     return models

@@ -8,7 +8,7 @@ from gateway.fleet.download import SharedUplink
 from gateway.fleet.health import ErrorMonitor
 from gateway.fleet.layers import Layers
 from gateway.fleet.report import Report
-from gateway.learn.watch import Watch
+from gateway.learn.monitor import ModelMonitor
 from gateway.mqtt.client import Client
 from gateway.mqtt.connection import Identity
 from gateway.mqtt.sessions import Sessions
@@ -52,8 +52,8 @@ class Gateway:
         account = Account(settings.uplink, self.uplink, state, alarms) if settings.uplink.budget else None
         parts = UplinkParts(self.uplink, meter, account, CrashCounter(state, "crashes"))
         self.dispatcher = dispatcher = Dispatcher(settings, results, parts, governor, alarms)
-        self.watch = Watch(running, governor.plan_of, governor.drifting, state, alarms)
-        results.listeners.append(self.watch)
+        self.monitor = ModelMonitor(running, governor.plan_of, governor.drifting, state, alarms)
+        results.listeners.append(self.monitor)
 
         sessions = Sessions(settings.broker, client_id, state, alarms)
         self.pipelines = Pipelines(running, sessions, dispatcher, alarms, self._on_settings)
@@ -61,7 +61,7 @@ class Gateway:
         self.layers.start_on(self.pipelines.load)
 
         self.observer = observer = Observer(
-            settings, running, results, dispatcher, governor, self.watch, self._fleet_status, state, alarms
+            settings, running, results, dispatcher, governor, self.monitor, self._fleet_status, state, alarms
         )
         self.publishers = [StatusPublisher(self.output, will[0], self._status)]
         if settings.has_two_brokers:
@@ -89,7 +89,7 @@ class Gateway:
         await asyncio.gather(self.fleet.stop(), self.pipelines.stop())
         await self.observer.inventory.stop()
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
-        await asyncio.gather(self.dispatcher.stop(), self.output.stop(), self.board.stop(), self.watch.stop())
+        await asyncio.gather(self.dispatcher.stop(), self.output.stop(), self.board.stop(), self.monitor.stop())
         await self.observer.stop()
 
     def _on_settings(self, settings: GatewaySettings) -> None:
@@ -97,7 +97,7 @@ class Gateway:
         configure_logs(settings.log.level, settings.log.style)
         self.governor.battery = settings.battery
         self.dispatcher.on_settings(settings)
-        self.watch.follow()
+        self.monitor.follow()
         self.governor.steer()
         self.observer.inventory.follow(self.running)
 

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from gateway.inputs.batch import Arrival, Batch, Batches
 from gateway.inputs.intake import LATE_AFTER_S, Intake
 from gateway.inputs.source import Source
-from gateway.learn.site import Site
 from gateway.model.classifier import Classifier
-from gateway.model.decide import Decider
+from gateway.model.decide import Decider, Learnt
 from gateway.model.decision import Decision, Refused
 from gateway.offload.dispatcher import Dispatcher
 from gateway.process.alarms import Alarms
@@ -30,7 +29,7 @@ class Pipeline:
         self, name: str, classifier: Classifier, sources: Sequence[Source], dispatcher: Dispatcher, alarms: Alarms
     ) -> None:
         self.name, self.classifier, self.rule, self.sources = name, classifier, classifier.rule, sources
-        self.site: Site | None = None
+        self.learnt: Learnt | None = None
         self.intake = Intake(classifier.settings.queue_bytes, self._hold_back)
         self._batches, self._turns = Batches(name, self.intake), Turns()
         self._dispatcher, self._alarms = dispatcher, alarms
@@ -42,8 +41,8 @@ class Pipeline:
 
     def _handle(self, batch: Batch) -> None:
         """A sample's path: read, climb, answer. It runs in a lane, which is a thread."""
-        classifier, rule, site = self.classifier, self.rule, self.site
-        decider = Decider(classifier.runner, rule, site, self.name, self._dispatcher.gateway)
+        classifier, rule, learnt = self.classifier, self.rule, self.learnt
+        decider = Decider(classifier.runner, rule, learnt, self.name, self._dispatcher.gateway)
         with batch.guarded():
             arrivals = batch.read(classifier.reader)
             outcomes = decider.decide(arrivals)
@@ -80,8 +79,8 @@ class Pipeline:
             classifier.reader.adopt(classifier.runner.input)
         else:
             self.intake.mark_loss()
-        # One statement, as in `_handle`, so that a lane never gets a mixture. The site is set again if it suits.
-        self.classifier, self.rule, self.site = classifier, classifier.rule, None
+        # One statement, as in `_handle`, so that a lane never gets a mixture. `learnt` is set again if it suits.
+        self.classifier, self.rule, self.learnt = classifier, classifier.rule, None
         for source in self.sources:
             source.follow(classifier.settings)
 

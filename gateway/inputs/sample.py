@@ -76,6 +76,7 @@ class Copy(msgspec.Struct, frozen=True):
     format: str
     quality: int
     size: int | None = None  # pixels on the longer side; by default, the cloud model's own input
+    enlarge: bool = True  # False: a picture that is smaller than that keeps its own size
 
 
 class Reader:

@@ -1,1 +1,1 @@
-"""Drift alarms, and learning a site from the answers of the cloud. All but `watch.py` is free of I/O."""
+"""Drift alarms, and learning from the cloud's answers. Only `monitor.py` and `feeder.py` do I/O."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from gateway.model.ladder import Logits, Mask, Probabilities, Rule, log, softmax
 from gateway.model.manifest import ALWAYS_LEAVE, NEVER_LEAVE
+from gateway.model.runner import Answer
 
 KNOWN_PRIOR = 0.9  # a class with less has seldom been seen
 SEEN_PRIOR = 0.1  # and with less than this, never beyond doubt
@@ -17,6 +18,8 @@ NEWCOMER_PROBABILITY = 0.7
 
 
 class Site(msgspec.Struct, frozen=True, dict=True):
+    """Which of a calibrated bundle's classes one site shows."""
+
     priors: tuple[float, ...]  # a factor for each class: 1 for all that the site shows, however rarely
     temperature: float  # on top of the bundle's
     threshold_scale: float
@@ -41,7 +44,11 @@ class Site(msgspec.Struct, frozen=True, dict=True):
         doubted: Mask = (said != learnt.argmax(axis=-1)) & (prior < KNOWN_PRIOR) & credible
         return doubted
 
-    def review(self, base: Probabilities, rule: Rule, rung: int) -> tuple[Probabilities, Mask]:
+    def review(self, answer: Answer, rule: Rule) -> Answer:
+        probabilities, sure = self.answers(answer.probabilities, rule, answer.exit - 1)
+        return replace(answer, probabilities=probabilities, sure=bool(sure) and not answer.unfamiliar)
+
+    def answers(self, base: Probabilities, rule: Rule, rung: int) -> tuple[Probabilities, Mask]:
         """The probabilities to answer with, and whether each sample may leave. In doubt, the base model answers."""
         learnt, threshold = self.probabilities(base), rule.thresholds[rung]
         doubted = self.doubts(base, learnt)

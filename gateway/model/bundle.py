@@ -1,4 +1,7 @@
-"""The bundle file: a zip of `manifest.json`, `rung-N.onnx` for each local rung, and `trained-on.bin`."""
+"""The bundle file: a zip of `manifest.json`, `rung-N.onnx` for each local rung, and `trained-on.bin`.
+
+It may also hold `head.msgpack`, if it is taught, and `familiar.msgpack`.
+"""
 
 import hashlib
 import zipfile
@@ -10,7 +13,9 @@ from pathlib import Path
 import msgspec
 
 from gateway.errors import BadBundle
-from gateway.model.manifest import FORMAT, Manifest
+from gateway.model.familiar import Familiar
+from gateway.model.head import Head
+from gateway.model.manifest import FORMAT, TAUGHT_FORMAT, Manifest
 from gateway.process.state import replacing
 
 MAX_BUNDLE_BYTES = 2**31  # unpacked; also the most that one ONNX file can hold
@@ -29,6 +34,8 @@ class Bundle:
     manifest: Manifest
     graphs: tuple[bytes, ...]
     trained_on: bytes = b""  # fingerprints, end to end
+    head: Head | None = None  # of a taught bundle
+    familiar: tuple[Familiar | None, ...] = ()  # for each rung, or empty
 
     @cached_property
     def hash(self) -> str:
@@ -36,12 +43,16 @@ class Bundle:
         digest = hashlib.sha256(msgspec.json.encode(self.manifest.labels))
         for graph in self.graphs:
             digest.update(graph)
+        if self.head:
+            digest.update(msgspec.msgpack.encode(self.head))
         return digest.hexdigest()[:16]
 
     def save(self, path: Path) -> None:
         """Replace `path` in one step. The same bundle always gives the same bytes."""
         members = {"manifest.json": msgspec.json.encode(self.manifest), "trained-on.bin": self.trained_on}
         members |= {f"rung-{n}.onnx": graph for n, graph in enumerate(self.graphs, 1)}
+        optional = {"head.msgpack": self.head, "familiar.msgpack": self.familiar}
+        members |= {name: msgspec.msgpack.encode(content) for name, content in optional.items() if content}
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, content in members.items():
@@ -65,7 +76,8 @@ def open_bundle(path: Path) -> Bundle:
                 raise ValueError(f"its manifest has more than {MAX_MANIFEST_BYTES} bytes")
             manifest = _parse(_member(archive, "manifest.json"))
             graphs = tuple(_member(archive, f"rung-{n + 1}.onnx") for n in range(len(manifest.rungs)))
-            return Bundle(manifest, graphs, _member(archive, "trained-on.bin"))
+            head = msgspec.msgpack.decode(_member(archive, "head.msgpack"), type=Head) if manifest.taught else None
+            return Bundle(manifest, graphs, _member(archive, "trained-on.bin"), head, _familiar(archive, len(graphs)))
     except OSError as error:
         raise BadBundle(f"{path}: {error.strerror or error}") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError) as error:
@@ -81,15 +93,30 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
         return member.read(archive.getinfo(name).file_size + 1)
 
 
+def _familiar(archive: zipfile.ZipFile, rungs: int) -> tuple[Familiar | None, ...]:
+    if "familiar.msgpack" not in archive.namelist():
+        return ()
+    tests = msgspec.msgpack.decode(_member(archive, "familiar.msgpack"), type=tuple[Familiar | None, ...])
+    if len(tests) != rungs:
+        raise ValueError("it does not have one test of unfamiliar samples for each rung")
+    return tests
+
+
 def _parse(text: bytes) -> Manifest:
     version = msgspec.json.decode(text, type=_Version).format
-    if version != FORMAT:
-        raise ValueError(f"it has format {version}, and this Offramp reads format {FORMAT}; upgrade Offramp")
+    if version not in (FORMAT, TAUGHT_FORMAT):
+        raise ValueError(
+            f"it has format {version}, and this Offramp reads formats up to {TAUGHT_FORMAT}; upgrade Offramp"
+        )
     manifest = msgspec.json.decode(text, type=Manifest)
     if not manifest.rungs or manifest.rungs[0].input is None:
         raise ValueError("its first rung has no input")
     if len(manifest.labels) < 2:
         raise ValueError("it has fewer than two labels")
+    if manifest.taught and (
+        any(rung.input is None for rung in manifest.rungs) or (manifest.cloud and len(manifest.rungs) > 1)
+    ):
+        raise ValueError("its rungs are not those of a taught bundle")
     rungs = (*manifest.rungs, *(manifest.cloud.rungs if manifest.cloud else ()))
     if any(rung.temperature <= 0 for rung in rungs):
         raise ValueError("a temperature is not above zero")

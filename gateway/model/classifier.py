@@ -37,6 +37,13 @@ class Classifier:
     def inventory(self) -> InventoryOptions | None:
         return self.runner.input.inventory(self.settings)
 
+    @cached_property
+    def audit_share(self) -> float:
+        """Unless it is set, a cloud model that is no better than the gateway's checks nothing."""
+        taught = self.runner.manifest.taught
+        is_useless = taught and not taught.cloud_is_better and "audit" not in self.settings.model_fields_set
+        return 0.0 if is_useless else self.settings.audit
+
     def may_store(self, decision: Decision) -> bool:
         """Whether the decision's sample could go into the outbox."""
         if self.route and not decision.sure:
@@ -87,9 +94,9 @@ def _stamp(path: Path) -> tuple[int, ...]:
 def _rule(settings: PipelineSettings, manifest: Manifest) -> Rule:
     _check_labels("important", settings.important, manifest)
     fixed = settings.threshold
-    if settings.scheme and (fixed is not None or manifest.calibration is None):
+    if settings.scheme and (fixed is not None or not (manifest.calibration or manifest.taught)):
         raise UsageError("scheme picks one of a calibrated bundle's plans, so it needs those and no threshold")
-    if settings.learn and (fixed is not None or _route(settings, manifest) is None):
+    if settings.learn and not manifest.taught and (fixed is not None or _route(settings, manifest) is None):
         raise UsageError("learn needs a pipeline that offloads by a calibrated bundle's plans, with no threshold")
     rule = normal_rule(manifest) if fixed is None else fixed_rule(manifest, fixed, settings.measure)
     return replace(rule, important=tuple(n for n, label in enumerate(manifest.labels) if label in settings.important))

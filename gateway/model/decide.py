@@ -10,16 +10,16 @@ from gateway.inputs.batch import Arrival
 from gateway.inputs.fields import timestamp
 from gateway.inputs.sample import Refusal, Sample, Unencoded
 from gateway.model.decision import Decision, Refused
-from gateway.model.ladder import Mask, Probabilities, Rule
+from gateway.model.ladder import Rule
 from gateway.model.runner import MAX_BATCH, Answer, Runner
-from gateway.mqtt.messages import Error, Result, label_fields
+from gateway.mqtt.messages import NO_ANSWER, Error, Result, label_fields
 from gateway.process.faults import run_batch
 
 
 class Learnt(Protocol):
     """What a gateway has learnt of its site. It has the last word at the last local rung."""
 
-    def review(self, base: Probabilities, rule: Rule, rung: int) -> tuple[Probabilities, Mask]: ...
+    def review(self, answer: Answer, rule: Rule) -> Answer: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +57,10 @@ class Decider:
     def _decision(self, arrival: Arrival, answer: Answer) -> Decision:
         sample, manifest = arrival.content, self.runner.manifest
         assert isinstance(sample, Sample)
-        probabilities, sure, learnt = answer.probabilities, answer.sure, False
+        base, learnt = answer, False
         if self.learnt and answer.exit == len(manifest.rungs):
-            probabilities, leaves = self.learnt.review(answer.probabilities, self.rule, answer.exit - 1)
-            sure = bool(leaves)
-            learnt = sure and not (answer.sure and probabilities.argmax() == answer.probabilities.argmax())
+            answer = self.learnt.review(base, self.rule)
+            learnt = answer.sure and not (base.sure and answer.probabilities.argmax() == base.probabilities.argmax())
         result = Result(
             id=sample.id or arrival.key or None,
             time=sample.time or (None if arrival.received is None else timestamp(arrival.received)),
@@ -71,10 +70,11 @@ class Decider:
             row=sample.row if sample.file else None,
             device=sample.device,
             midstream=sample.midstream,
-            **label_fields(probabilities, manifest.labels),
+            **(NO_ANSWER if answer.unfamiliar else label_fields(answer.probabilities, manifest.labels)),
+            unfamiliar=answer.unfamiliar,
             decided_by="edge",
             exit=answer.exit,
-            final=sure,
+            final=answer.sure,
             model=self.runner.model,
             plan=self.rule.name,
             late=arrival.late,
@@ -84,10 +84,12 @@ class Decider:
             arrival.key,
             result,
             sample,
-            answer.probabilities,
-            sure,
+            answer.probabilities if manifest.taught else base.probabilities,
+            answer.sure,
             arrival.arrived_s,
             time.monotonic() - arrival.arrived_s,
             answer.first_confidence,
             learnt,
+            answer.embedding,
+            answer.signs,
         )

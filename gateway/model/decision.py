@@ -6,6 +6,7 @@ import msgspec
 
 from gateway.inputs.sample import Sample
 from gateway.model.ladder import Probabilities
+from gateway.model.matrix import Floats
 from gateway.mqtt.messages import Error, Result
 from gateway.mqtt.tokens import LocalAnswer, token_for
 from gateway.process.logs import log
@@ -19,12 +20,14 @@ class Decision:
     key: str  # unique to the sample, where its id is the publisher's and may not be
     result: Result
     sample: Sample
-    probabilities: Probabilities  # the model's, before any learning
+    probabilities: Probabilities  # the model's, before any learning; a taught bundle's are those of its learnt head
     sure: bool  # whether the plan let it leave
     arrived_s: float  # `time.monotonic()`; lanes may deliver samples out of order
     latency_s: float
     first_confidence: float | None = None
     learnt: bool = False  # only learning let it leave, or gave it its label
+    embedding: Floats | None = None  # these two are for a taught bundle's learner
+    signs: Floats | None = None
 
     @property
     def rung(self) -> int:
@@ -32,7 +35,7 @@ class Decision:
 
     def new_token(self) -> bytes:
         """For a request about this sample. A sure one is sent only as an audit."""
-        return token_for(LocalAnswer(self.result.index, self.result.confidence, audit=self.sure))
+        return token_for(LocalAnswer(self.result.index, self.result.confidence, self.result.unfamiliar, self.sure))
 
     def kept_local(self, reason: str) -> "Decision":
         """The same answer as a final one, for an uncertain sample that cannot go to the cloud."""
@@ -46,7 +49,7 @@ class Completion:
     pipeline: str
     key: str
     result: Result
-    probabilities: Probabilities | None  # the cloud's; None if it was given up
+    probabilities: Probabilities | None  # the cloud's; None if it was given up, or the cloud found it unfamiliar too
     rung: int  # whose answer this is, from 0
     latency_s: float  # since the sample arrived, in running time
     sent_bytes: int  # all that was sent for it
@@ -59,6 +62,7 @@ class Audit:
     decision: Decision
     probabilities: Probabilities
     sent_bytes: int
+    model: str = ""  # the cloud's, as in a result
 
     @property
     def agrees(self) -> bool:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gateway.model.ladder import Probabilities, softmax
-
-UNKNOWN = "unknown"
+from gateway.mqtt.messages import UNKNOWN
 
 # Older flows fade, over about 200, so that another device at the same address takes over its entry.
 FADE = 0.995

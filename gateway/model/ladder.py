@@ -70,6 +70,7 @@ class Rule:
     thresholds: tuple[float, ...]
     measure: Measure = "margin"
     important: tuple[int, ...] = ()  # the classes that must not be missed
+    tolerance: float | None = None  # for a head that sets its own threshold: the accuracy that it may give up
 
     def leaves(self, probabilities: Probabilities, rung: int) -> Mask:
         """For each row, whether the sample is sure enough to leave at this rung."""
@@ -113,6 +114,8 @@ def normal_rule(manifest: Manifest) -> Rule:
     """The normal plan; an uncalibrated bundle runs to its last local exit."""
     if calibration := manifest.calibration:
         return Rule("normal", calibration.plans[calibration.normal].thresholds, calibration.measure)
+    if manifest.taught and manifest.cloud:
+        return Rule("normal", (NEVER_LEAVE, ALWAYS_LEAVE), tolerance=manifest.taught.tolerance)
     return no_exits_rule(manifest, "uncalibrated")
 
 

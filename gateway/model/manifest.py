@@ -10,6 +10,7 @@ from gateway.inputs.sample import Copy
 from gateway.settings.pipeline import Measure
 
 FORMAT = 1
+TAUGHT_FORMAT = 2  # its graphs give embeddings and no logits, so a reader of format 1 could not run it
 
 # Confidence lies in [0, 1], and a sample leaves when its confidence is above the threshold.
 ALWAYS_LEAVE = -1.0
@@ -28,7 +29,8 @@ class Rung(msgspec.Struct, frozen=True, kw_only=True):
 class LocalRung(Rung, frozen=True, kw_only=True):
     """One ONNX graph, with one input and a free batch axis.
 
-    Its outputs are `logits` and, where the next rung continues the same network, `features`.
+    Its outputs are `logits` and, where the next rung continues the same network, `features`. It may also give a
+    `signature`, for the test of unfamiliar samples. In a taught bundle it gives an `embedding` in place of `logits`.
     """
 
     input: Input | None = None  # None: it takes the previous rung's `features`
@@ -45,7 +47,7 @@ class CloudModel(msgspec.Struct, frozen=True):
     name: str
     hash: str
     input: Input
-    rungs: tuple[CloudRung, ...] = (CloudRung(),)  # the last is always the original
+    rungs: tuple[CloudRung, ...] = (CloudRung(),)  # the last is the original, except in a taught bundle
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -81,6 +83,19 @@ class Calibration(msgspec.Struct, frozen=True):
         return min(self.plans, key=lambda plan: (plan.offload_share, -plan.accuracy))
 
 
+class Taught(msgspec.Struct, frozen=True):
+    """What `offramp teach` says of a bundle. Its rungs all run, and one head answers from their embeddings."""
+
+    from_words: bool  # it names things, and so should be shown crops; otherwise it knows views like its examples
+    # The accuracy that a gateway may give up against the cloud, as a fraction. At 1, the cloud is no better than the
+    # gateway, and is asked only about unfamiliar samples.
+    tolerance: float = 0.0
+
+    @property
+    def cloud_is_better(self) -> bool:
+        return self.tolerance < 1
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     name: str
@@ -88,6 +103,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     rungs: tuple[LocalRung, ...]
     cloud: CloudModel | None = None
     calibration: Calibration | None = None
+    taught: Taught | None = None
 
     @property
     def input(self) -> Input:

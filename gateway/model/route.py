@@ -7,8 +7,9 @@ import msgspec
 
 from gateway.inputs.kinds import Input
 from gateway.model.condensed import condense, unpack
-from gateway.model.ladder import Probabilities, calibrated, log
+from gateway.model.ladder import Probabilities, Rule, calibrated, log
 from gateway.model.manifest import CloudRung, Manifest, labels_hash
+from gateway.mqtt.messages import NO_ANSWER, Result, label_fields
 from gateway.mqtt.requests import Reply
 from gateway.settings.image import Region
 from gateway.settings.pipeline import PipelineSettings
@@ -64,6 +65,19 @@ class Route(msgspec.Struct, frozen=True, dict=True):
         """Of a worker's reply. Raises `ValueError` if its scores are garbage."""
         previous = calibrated(unpack(carried, len(self.labels)), CloudRung()) if carried else None
         return calibrated(unpack(scores, len(self.labels)), self.cloud_rungs[rung - self.local_rungs], previous)
+
+
+def cloud_answer(
+    local: Result, model: str, reply: Reply, probabilities: Probabilities, route: Route, rule: Rule, rung: int
+) -> tuple[Result, bool]:
+    """The result that a worker's reply gives, and whether the sample leaves at this rung.
+
+    A sample that both models find unfamiliar is unknown. A small copy can look unfamiliar, so it does not settle that.
+    """
+    is_unknown = local.unfamiliar and reply.unfamiliar
+    fields = NO_ANSWER if is_unknown else label_fields(probabilities, route.labels)
+    result = msgspec.structs.replace(local, **fields, decided_by="cloud", model=reply.model_named(model))
+    return result, rung == route.top_rung or (not is_unknown and bool(rule.leaves(probabilities, rung)))
 
 
 def route_to(model: str, manifest: Manifest, settings: PipelineSettings) -> Route:

@@ -7,6 +7,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+UNKNOWN = "unknown"
+
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     id: str | None = None
@@ -27,6 +29,11 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     plan: str
     reason: str | None = None
     late: bool = False
+    unfamiliar: bool = False  # the sample is unlike all that the gateway's model knows
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.index < 0
 
 
 class Device(msgspec.Struct, frozen=True):
@@ -53,6 +60,9 @@ class LabelFields(TypedDict):
     label: str
     index: int
     confidence: float
+
+
+NO_ANSWER = LabelFields(label=UNKNOWN, index=-1, confidence=0.0)
 
 
 def label_fields(probabilities: NDArray[np.float32], labels: Sequence[str]) -> LabelFields:

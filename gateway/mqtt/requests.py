@@ -33,6 +33,11 @@ class Reply(msgspec.Struct, frozen=True, array_like=True):
     scores: bytes = b""  # see model/condensed.py
     error: str | None = None
     retry_after_s: float | None = None  # the worker is too busy to take it
+    unfamiliar: bool = False  # the sample is unlike all the examples that the worker's model was made from
+
+    def model_named(self, name: str) -> str:
+        """As a result gives it."""
+        return f"{name}@{self.model_hash[:8]}"
 
 
 def pack_reply(reply: Reply) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec import UNSET, Struct
 
-from gateway.learn.watch import Watch
+from gateway.learn.monitor import ModelMonitor
 from gateway.observe.agreement import Agreement
 from gateway.observe.counts import Tally
 from gateway.observe.inventory import Inventory
@@ -33,13 +33,13 @@ class Observer:
         results: Results,
         dispatcher: Dispatcher,
         governor: Governor,
-        watch: Watch,
+        monitor: ModelMonitor,
         fleet: Callable[[], tuple[int, Struct]],
         state: StateFolder,
         alarms: Alarms,
     ) -> None:
         self._id, self._pipelines, self._results, self._dispatcher = settings.id, pipelines, results, dispatcher
-        self._governor, self._watch, self._fleet, self._alarms = governor, watch, fleet, alarms
+        self._governor, self._monitor, self._fleet, self._alarms = governor, monitor, fleet, alarms
         topics, listeners = results.topics, results.listeners
         self.tally, self._agreement = Tally(), Agreement(pipelines)
         self.inventory = Inventory(results.client, lambda device: topics.device(self._id, device), state, alarms)
@@ -138,7 +138,7 @@ class Observer:
             reasons=dict(counts.reasons),
             shed=pipeline.intake.shed,
             audits=self._agreement.status(name, classifier.runner.model) if classifier.route else UNSET,
-            drift=self._watch.drift_status(name) or UNSET,
-            learning=self._watch.learning_status(name) or UNSET,
+            drift=self._monitor.drift_status(name) or UNSET,
+            learning=self._monitor.learning_status(name) or UNSET,
             input=input_fields,
         )

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from gateway import __version__
-from gateway.learn.watch import DriftStatus
+from gateway.learn.monitor import DriftStatus
 from gateway.observe.agreement import AuditStatus
 from gateway.policy.account import BudgetStatus
 from gateway.policy.conditions import Quality

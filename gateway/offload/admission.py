@@ -31,7 +31,7 @@ class Admission(Listener):
         if not (account or poor):
             self._declined_share.clear()
             return None
-        sureness = float(confidence(decision.probabilities, rule.measure))
+        sureness = 0.0 if decision.result.unfamiliar else float(confidence(decision.probabilities, rule.measure))
         size_bytes = self._expected_bytes(decision, route, rule)
         reason: Literal["budget", "link"] | None = None
         if account and not account.budget.admits(sureness, account.cost_bytes(size_bytes), important):
@@ -65,7 +65,8 @@ class Admission(Listener):
 
     def _expected_bytes(self, decision: Decision, route: Route, rule: Rule) -> float:
         stored_bytes = min(decision.sample.size_bytes, self._uplink.client.max_packet_bytes)
-        if route.region is None and rule.next_cloud_rung(route.local_rungs - 1) == route.top_rung:
+        first = route.cloud_rungs[rule.next_cloud_rung(route.local_rungs - 1) - route.local_rungs]
+        if route.region is None and first.copy is None:
             return stored_bytes
         plan = self._governor.plan_of(decision.pipeline)
         planned_bytes = plan.sent_bytes / plan.offload_share if plan and plan.offload_share else stored_bytes

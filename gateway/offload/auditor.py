@@ -55,7 +55,8 @@ class Auditor:
                 reply = answer.result()
                 if reply.labels_hash == route.labels_hash:
                     probabilities = route.probabilities(reply.scores, route.top_rung, b"")
-                    self._on_audit(Audit(decision, probabilities, sent_bytes[-1] - HEADER_BYTES))
+                    model = reply.model_named(route.model)
+                    self._on_audit(Audit(decision, probabilities, sent_bytes[-1] - HEADER_BYTES, model))
         except (BadSample, ValueError):
             pass  # it cannot be sent, or the worker was busy or failed
         finally:

@@ -49,7 +49,7 @@ class Dispatcher:
         route = classifier.route
         if outcome.sure:
             safe = self._conclude(outcome, classifier)
-            if route and random.random() < classifier.settings.audit and not self.offloader.is_behind(route.model):
+            if route and random.random() < classifier.audit_share and not self.offloader.is_behind(route.model):
                 self._auditor.audit(outcome, route)
             return safe
         if route is None:

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from gateway.inputs.intake import LATE_AFTER_S
 from gateway.model.decision import Completion, Decision, Refused
 from gateway.model.ladder import Probabilities, Rule
-from gateway.model.route import Route
+from gateway.model.route import Route, cloud_answer
 from gateway.mqtt.client import Receipt
-from gateway.mqtt.messages import Error, Result, label_fields
+from gateway.mqtt.messages import Error, Result
 from gateway.mqtt.requests import Reply, pack_request
 from gateway.mqtt.tokens import next_token
 from gateway.offload.eviction import Eviction
@@ -248,20 +248,19 @@ class Offloader:
                 self._give_up(sample, "other_labels" if other_labels else "worker_failed")
             return
         queue.answered(now_s)
-        self._take_answer(sample, probabilities, f"{sample.model}@{reply.model_hash[:8]}")
+        self._take_answer(sample, reply, probabilities)
 
-    def _take_answer(self, sample: WaitingSample, probabilities: Probabilities, model: str) -> None:
+    def _take_answer(self, sample: WaitingSample, reply: Reply, probabilities: Probabilities) -> None:
         """It is final if the plan says so. Otherwise the sample climbs to the next cloud rung."""
         row, route = sample.row, sample.route
-        result = replace(
-            _unpack(row.provisional), **label_fields(probabilities, route.labels), decided_by="cloud", model=model
-        )
+        local = _unpack(row.provisional)
+        result, leaves = cloud_answer(local, sample.model, reply, probabilities, route, row.rule, row.rung)
         row.best_rung = row.rung
         if row.rule.may_be_important(probabilities):
             row.important = True
             self._eviction.protect(row)
-        if row.rule.leaves(probabilities, row.rung):
-            self._finish(sample, result, probabilities)
+        if leaves:
+            self._finish(sample, result, None if result.is_unknown else probabilities)
             return
         self._close_request(sample)
         row.best, row.carried = msgspec.msgpack.encode(result), route.carried(probabilities)

@@ -31,7 +31,7 @@ def choose(
     calibration = manifest.calibration
     if settings.threshold is not None:
         return Choice(base, "a threshold is set")
-    if calibration is None:
+    if calibration is None and base.tolerance is None:
         return Choice(base, "the bundle is not calibrated")
     level = max(conditions.battery_level, conditions.heat_level)
     name: str
@@ -44,11 +44,25 @@ def choose(
         name, why = "careful", "audits agree with the cloud less than they did"
     else:
         name, why = "normal", "nothing calls for another"
+    if calibration is None:
+        if offloads and conditions.link == "poor" and name != "saver":
+            name, why = "poor-link", conditions.link_problem or "the link is poor"
+        return Choice(_with_tolerance(base, name, settings.floor / 100), why)
     plan = scheme(calibration, name, settings.floor / 100)
     if offloads and conditions.link == "poor" and plan.sent_bytes:
         plan = _leaner(calibration, plan, spare_compute=name in ("balanced", "saver"))
         name, why = "poor-link", conditions.link_problem or "the link is poor"
     return Choice(replace(base, name=name, thresholds=_thresholds(plan, manifest, base)), why, plan)
+
+
+def _with_tolerance(normal: Rule, name: str, floor: float) -> Rule:
+    """A taught bundle has no stored plans. Its head sets its own threshold, from the accuracy that it may give up."""
+    assert normal.tolerance is not None
+    if normal.tolerance >= 1:  # asking the cloud more would gain nothing
+        return replace(normal, name=name)
+    factor = {"accurate": 0, "careful": 0.5}.get(name, 1)
+    share_of_floor = {"balanced": BALANCED_SHARE_OF_FLOOR, "poor-link": 2 * BALANCED_SHARE_OF_FLOOR, "saver": 1}
+    return replace(normal, name=name, tolerance=factor * normal.tolerance + share_of_floor.get(name, 0) * floor)
 
 
 def scheme(calibration: Calibration, name: str, floor: float) -> Plan:

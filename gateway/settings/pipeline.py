@@ -30,7 +30,7 @@ class PipelineSettings(EveryKindsSettings):
     scheme: Scheme | None = None
     floor: float = Field(5, ge=0, le=100)
     audit: float = Field(0.01, ge=0, le=1)
-    learn: bool = False
+    learn: bool | None = None  # None: only a taught bundle learns
     learn_epoch: int = 0
     forward: OneOrMore[str] = ()
     forward_sample: bool = False

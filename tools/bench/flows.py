@@ -29,9 +29,10 @@ from gateway.inputs.flow.capture import CaptureParser, pcap_header, pcap_record
 from gateway.inputs.flow.encoding import decode
 from gateway.inputs.flow.packet import ETHERNET, TCP, dissect
 from gateway.model.bundle import open_bundle
-from gateway.model.evidence import UNKNOWN, Evidence
+from gateway.model.evidence import Evidence
 from gateway.model.ladder import normal_rule
 from gateway.model.runner import Answer, Runner
+from gateway.mqtt.messages import UNKNOWN
 from offramp.kinds import read_data
 from offramp.kinds.flow.data import capture_files, read_devices
 from rig.site import offramp, temporary_site, wait_for

@@ -14,6 +14,7 @@ COMMANDS = {
     "run": "Run the gateway.",
     "worker": "Run a cloud worker.",
     "check": "Check a config file, its bundles, its brokers and its workers.",
+    "teach": "Make a gateway's bundle and a worker's from words or a few examples.",
     "import": "Make a bundle from timm models or ONNX files.",
     "train": "Train a bundle on your own examples.",
     "calibrate": "Fit a bundle's temperatures and plans to your data.",
@@ -30,6 +31,7 @@ COMMANDS = {
 # The extra that brings each optional package.
 EXTRAS = {"torch": "train", "timm": "train", "onnx": "onnx", "amqtt": "demo"}
 EXTRAS |= dict.fromkeys(("apprise", "cryptography", "jinja2"), "hub")
+EXTRAS |= dict.fromkeys(("transformers", "huggingface_hub"), "teach")
 
 
 class Commands(click.Group):

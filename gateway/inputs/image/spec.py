@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 import numpy as np
+from msgspec.structs import replace
 from PIL import Image
 
 from gateway.inputs.image.encoding import encode, encode_within
@@ -61,6 +62,10 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
             return encode_within(image, limit_bytes)
 
     def shrink(self, data: bytes, copy: Copy) -> bytes:
+        if not copy.enlarge:
+            left, top, right, bottom = Frame(data, self.region).box
+            own_size = replace(self, width=min(self.width, right - left), height=min(self.height, bottom - top))
+            return own_size.shrink(data, replace(copy, enlarge=True))
         pixels = self._view(data)
         scale = min(1.0, (copy.size or MAX_SIDE) / max(self.width, self.height))
         if self.fit == "crop":

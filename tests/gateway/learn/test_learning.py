@@ -57,7 +57,7 @@ def test_accuracy_recovers_when_the_sites_classes_change(subject):
 def test_learning_never_overrules_the_base_model_on_a_seldom_seen_class(threshold, sure):
     site = Site((1, 0.2, 0.005), 1, 0.3, 800)
     seldom, newcomer, slip = [0.4, 0.6, 0], [0.2, 0, 0.8], [0.45, 0, 0.55]
-    answers, leaves = site.review(np.float32([seldom, newcomer, slip]), Rule("normal", (threshold, -1)), 0)
+    answers, leaves = site.answers(np.float32([seldom, newcomer, slip]), Rule("normal", (threshold, -1)), 0)
     assert (answers.argmax(axis=1).tolist(), leaves.tolist()) == ([1, 2, 0], sure)
 
 

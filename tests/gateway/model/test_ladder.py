@@ -48,6 +48,6 @@ def test_a_bundle_opens_as_it_was_saved(tmp_path):
 
 def test_a_bundle_of_a_later_format_says_to_upgrade(tmp_path):
     bundle = colour_bundle()
-    dataclasses.replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, format=2)).save(tmp_path / "a.bundle")
+    dataclasses.replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, format=3)).save(tmp_path / "a.bundle")
     with pytest.raises(BadBundle, match="upgrade Offramp"):
         open_bundle(tmp_path / "a.bundle")

@@ -66,6 +66,10 @@ def test_a_folder_becomes_a_calibrated_ladder_that_knows_new_frames(data, tmp_pa
     assert sum(fingerprint(file.read_bytes()) in bundle.trained_on for file in data.glob("*/*")) == 120 - held_out
     fresh = photograph(tmp_path / "fresh", dict.fromkeys(COLOURS, 10), seed=1)
     assert [recall(bundle, fresh, label) for label in COLOURS] == [1, 1, 1]
+    frames = [*(file.read_bytes() for file in fresh.glob("*/*")), frame("white")]
+    *known, stranger = Runner(bundle).climb(frames, normal_rule(bundle.manifest))
+    assert not any(answer.unfamiliar for answer in known)
+    assert (stranger.unfamiliar, stranger.sure) == (True, False)
     assert not list(tmp_path.glob("*checkpoint*"))
 
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from gateway.errors import UsageError
 from gateway.model.bundle import Bundle
 from gateway.model.manifest import CloudModel, CloudRung, Manifest
 from gateway.settings.image import Region
 from offramp.calibration.copies import try_copies
 from offramp.calibration.costs import timed
+from offramp.calibration.familiar import with_familiar
 from offramp.calibration.figures import Figures, figures_of
 from offramp.calibration.goal import Goal
 from offramp.calibration.int8 import try_int8
@@ -38,6 +40,8 @@ def calibrate(
     region: Region | None = None,
 ) -> Calibrated:
     """Without `cloud`, the top rung is the last local exit."""
+    if bundle.head:
+        raise UsageError(f"{bundle.manifest.name} is taught, and sets its own threshold; it needs no calibration")
     goal = goal or Goal()
     bundle = _with(bundle, replace(bundle.manifest, cloud=cloud and cloud_model(cloud), calibration=None))
     scorer = Scorer(bundle, cloud, region)
@@ -57,6 +61,7 @@ def calibrate(
         rungs, scores, notes = copied.rungs, copied.scores, notes + copied.notes
     fitted = fit(rungs, scores, left)
     bundle = _with(bundle, fitted.applied_to(manifest))
+    bundle = with_familiar(bundle, data.examples, data.scores.groups.tolist(), region)
     return Calibrated(bundle, goal, scores, figures_of(fitted.held_out), notes)
 
 

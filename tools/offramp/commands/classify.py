@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
@@ -19,7 +20,6 @@ from gateway.model.decide import Decider
 from gateway.model.decision import Decision, Refused
 from gateway.model.ladder import Rule, fixed_rule, no_exits_rule, normal_rule
 from gateway.model.manifest import Manifest
-from gateway.model.runner import Runner
 from gateway.mqtt.messages import Device, Result
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
@@ -29,6 +29,7 @@ from offramp.data.files import files_under
 from offramp.kinds import kind_for
 from offramp.kinds.base import ReadFile
 from offramp.kinds.options import KindOptions
+from offramp.offline import OfflineGateway
 from offramp.options import Numbers, RegionType
 
 Outcome = Decision | str  # or why there is no answer
@@ -40,6 +41,7 @@ KIND_OPTIONS = KindOptions(lambda kind: kind.classify_options)
 @click.argument("bundle", type=click.Path(path_type=Path), metavar="X.bundle")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="FILE...")
 @click.option("--json", "as_json", is_flag=True, help="One JSON result a line.  [default: unless on a terminal]")
+@click.option("--cloud", type=click.Path(path_type=Path), metavar="C.bundle", help="Ask this model when unsure.")
 @click.option("--no-exits", is_flag=True, help="Run every sample to the last local exit.")
 @click.option("--threshold", type=Numbers(), help="In place of the plans: one, or one for each local rung.")
 @click.option("--measure", type=click.Choice(get_args(Measure)), help="What --threshold bounds.  [default: margin]")
@@ -49,6 +51,7 @@ def command(
     bundle: Path,
     files: tuple[Path, ...],
     as_json: bool,
+    cloud: Path | None,
     no_exits: bool,
     threshold: tuple[float, ...] | None,
     measure: Measure | None,
@@ -61,18 +64,23 @@ def command(
         raise UsageError("give one of --no-exits, --threshold and --plan")
     if measure and threshold is None:
         raise UsageError("--measure is for --threshold")
-    runner = Runner(open_bundle(bundle), region=region)
+    model = open_bundle(bundle)
+    if cloud and (no_exits or (model.manifest.cloud is None and threshold is None)):
+        raise UsageError("--cloud needs a bundle that was taught or calibrated against a cloud model, or --threshold")
     if threshold is not None:
-        rule = fixed_rule(runner.manifest, threshold[0] if len(threshold) == 1 else threshold, measure or "margin")
+        rule = fixed_rule(model.manifest, threshold[0] if len(threshold) == 1 else threshold, measure or "margin")
     else:
-        rule = no_exits_rule(runner.manifest) if no_exits else _planned(runner.manifest, plan)
+        rule = no_exits_rule(model.manifest) if no_exits else _planned(model.manifest, plan)
+    gateway = OfflineGateway(model, open_bundle(cloud) if cloud else None, rule, region)
+    runner = gateway.runner
 
     kind = kind_for(runner.input)
     own = KIND_OPTIONS.take(kind, chosen)
     read, summary = kind.file_reader(runner.input, files, **own), kind.summary(runner, **own)
     line = _json_line if as_json or not sys.stdout.isatty() else _text_line
     failed = False
-    for outcomes in _classified(_examples(files, read), Decider(runner, rule)):
+    examples = _examples(files, read)
+    for outcomes in _with_cloud(examples, gateway) if cloud else _classified(examples, gateway.decider):
         answered = [outcome for outcome in outcomes if not isinstance(outcome, str)]
         shown = summary.add(answered) if summary else (decision.result for decision in answered)
         click.echo(b"".join(map(line, shown)), nl=False)
@@ -126,6 +134,19 @@ def _classified(examples: Iterator[Example | str | None], decider: Decider) -> I
                 yield running.popleft().result()
 
 
+def _with_cloud(examples: Iterator[Example | str | None], gateway: OfflineGateway) -> Iterator[list[Outcome]]:
+    """One at a time, since each answer depends on what was learnt from those before."""
+    for example in examples:
+        if isinstance(example, str):
+            yield [example]
+        elif example:
+            try:
+                outcome = gateway.classify(example.sample())
+                yield [replace(outcome.decision, result=outcome.result)]
+            except (OSError, BadSample) as error:
+                yield [_complaint(example, error)]
+
+
 def _classify(batch: list[Example | str], decider: Decider) -> list[Outcome]:
     arrivals = [Arrival(_sample(each)) for each in batch if isinstance(each, Example)]
     outcomes = iter(decider.decide(arrivals))
@@ -161,8 +182,9 @@ def _text_line(result: Result | Device) -> bytes:
         line = f"{result.file} {result.device} {result.ip or '-'}: {result.label}{guess}, {result.confidence:.0%}"
         return _printable(f"{line}, from {result.flows} flows")
     place = " ".join(filter(None, [result.file, "" if result.row is None else f"row {result.row}", result.device]))
-    line = f"{place}: {result.label}, {result.confidence:.0%}, exit {result.exit}" + ", unsure" * bool(result.reason)
-    return _printable(line + ", midstream" * result.midstream)
+    source = "cloud" if result.decided_by == "cloud" else f"exit {result.exit}"
+    line = f"{place}: {result.label}, {result.confidence:.0%}, {source}" + ", unsure" * bool(result.reason)
+    return _printable(line + ", midstream" * result.midstream + ", unfamiliar" * result.unfamiliar)
 
 
 def _printable(line: str) -> bytes:

@@ -8,6 +8,7 @@ import msgspec
 
 from gateway.errors import UsageError
 from gateway.model.bundle import open_bundle
+from gateway.model.ladder import fixed_rule
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure, PipelineSettings
 from offramp.calibration.temperature import TEMPERATURES
@@ -15,6 +16,7 @@ from offramp.evaluation.evaluate import as_json, decision_records, evaluate
 from offramp.evaluation.learning import learning_lines, learning_section, over_time
 from offramp.evaluation.report import report_of
 from offramp.evaluation.subjects import on_data, on_saved_scores
+from offramp.evaluation.taught import stream, stream_figures, stream_lines, stream_records
 from offramp.evaluation.text import text_of
 from offramp.evaluation.trace import read_trace, replay_trace, trace_lines
 from offramp.kinds import read_data
@@ -67,6 +69,18 @@ def command(
             raise UsageError("--measure needs --threshold: the plans keep the measure that `calibrate` was given")
         model = open_bundle(bundle)
         examples = read_data(data, model.manifest.input)
+        if model.head:
+            if trace or report:
+                raise UsageError("--trace and --report compare a bundle's stored plans, and a taught bundle has none")
+            rule = None if fixed is None else fixed_rule(model.manifest, fixed, measure or "margin")
+            streamed = stream(model, open_bundle(cloud) if cloud else None, examples, rule, region)
+            figures = stream_figures(model.manifest.name, streamed)
+            click.echo(msgspec.json.encode(figures) if in_json else "\n".join(stream_lines(figures)))
+            if decisions:
+                decisions.write_bytes(
+                    msgspec.json.Encoder().encode_lines(stream_records(streamed, model.manifest.labels))
+                )
+            return
         subject = on_data(model, examples, open_bundle(cloud) if cloud else None, fixed, measure or "margin", region)
     else:
         raise UsageError(

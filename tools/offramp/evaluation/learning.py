@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.errors import UsageError
-from gateway.learn.fitting import Seen
-from gateway.learn.learner import Learner
+from gateway.learn.observation import Observation
+from gateway.learn.site_learner import SiteLearner
 from gateway.model.ladder import exits
 from gateway.model.manifest import NEVER_LEAVE
 from offramp.calibration.scores import Indices, all_rungs, climb
@@ -54,17 +54,17 @@ class Replay:
 
     def stream(self, rows: Indices, audit: float = 0.01, seed: int = 0) -> Stream:
         manifest, rule, last = self._subject.manifest, self._subject.rule, self._local - 1
-        learner, truth = Learner(manifest), self._subject.scores.truth
+        learner, truth = SiteLearner(manifest), self._subject.scores.truth
         audits, flags = np.random.default_rng(seed).random(len(rows)) < audit, []
         for row, audited in zip(rows.tolist(), audits.tolist(), strict=True):
             base_exit = int(self._exits[row])
             base = answer = self._probabilities[min(base_exit, last)][row]
-            sure, site = base_exit <= last, learner.site
+            sure, site = base_exit <= last, learner.learnt
             if site and base_exit >= last:
-                answer, leaves = site.review(base, rule, last)
+                answer, leaves = site.answers(base, rule, last)
                 sure = bool(leaves)
             cloud = self._probabilities[-1 if sure else self._cloud_exits[row]][row] if audited or not sure else None
-            learner.observe(Seen(base, base_exit >= last, cloud))
+            learner.observe([Observation(base, base_exit >= last, cloud)])
             right = (answer if sure or cloud is None else cloud).argmax() == truth[row]
             base_right = self._probabilities[base_exit][row].argmax() == truth[row]
             flags.append((cloud is not None, right, audited or base_exit > last, base_right))

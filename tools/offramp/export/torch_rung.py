@@ -12,7 +12,12 @@ from gateway.inputs.sample import Tensor
 from offramp.export.graph import IR_VERSION, OPSET, check_same, run_graph
 
 
-def export_rung(module: torch.nn.Module, examples: Tensor) -> bytes:
+def export_rung(
+    module: torch.nn.Module,
+    examples: Tensor,
+    outputs_named: tuple[str, ...] = ("logits", "features"),
+    opset: int = OPSET,
+) -> bytes:
     """The graph of `module`, which maps one batch to `logits` or to `(logits, features)`.
 
     `examples` is a batch of two or more inputs, on which the graph must give what the module gives.
@@ -23,7 +28,7 @@ def export_rung(module: torch.nn.Module, examples: Tensor) -> bytes:
     with torch.no_grad():
         outputs = module(batch)
     expected = [outputs] if isinstance(outputs, torch.Tensor) else list(outputs)
-    names = ["logits", "features"][: len(expected)]
+    names = list(outputs_named[: len(expected)])
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer warns of what it cannot prove; the check below settles it
@@ -35,13 +40,13 @@ def export_rung(module: torch.nn.Module, examples: Tensor) -> bytes:
                 input_names=["input"],
                 output_names=names,
                 dynamic_axes={name: {0: "batch"} for name in ["input", *names]},
-                opset_version=OPSET,
+                opset_version=opset,
                 dynamo=False,  # several times quicker, and it keeps the opset that it is given
             )
         except RuntimeError as error:
             raise OfframpError(f"torch cannot export the model to ONNX: {str(error).splitlines()[0]}") from error
     model = onnx.load_from_string(file.getvalue())
-    model.ir_version = IR_VERSION
+    model.ir_version = max(IR_VERSION, onnx.helper.find_min_ir_version_for(model.opset_import))
     _pool_in_place_of_means(model)
     graph: bytes = model.SerializeToString()
     for got, wanted in zip(run_graph(graph, examples), expected, strict=True):

@@ -46,6 +46,8 @@ class Kind:
     classify_options: Sequence[click.Option] = ()
 
     has_small_copies = False  # whether its spec can `shrink` a sample, so that `calibrate` should try that
+    # A sample is unfamiliar beyond this multiple of the usual distance. A new person or device can be far, and known.
+    unfamiliar_margin = 3.0
     replay_order = 50  # `replay` offers DATA to the kinds in this order, lowest first
 
     def __init__(self, name: str) -> None:

@@ -16,6 +16,7 @@ from gateway.inputs.sample import Tensor
 from gateway.model.bundle import FINGERPRINT_BYTES, Bundle
 from gateway.model.manifest import LocalRung, Manifest
 from gateway.model.runner import Runner
+from offramp.calibration.familiar import with_familiar
 from offramp.calibration.plans import MIN_SAMPLES
 from offramp.calibration.progress import note
 from offramp.calibration.scoring import label_indices
@@ -68,6 +69,7 @@ def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> 
     seen = {samples.fingerprints[row] for row in np.setdiff1d(np.arange(len(classes)), held)}
     bundle = export(network, recipe.input, few[:4], name, labels, has_rules=bool(recipe.add_rules))
     bundle = replace(bundle, trained_on=b"".join(sorted(seen)))
+    bundle = with_familiar(bundle, [samples.examples[row] for row in rows], [groups[row] for row in rows])
     bundle.save(output)
     checkpoint.discard()
     examples = [replace(samples.examples[row], group=repr(groups[row])) for row in held]
@@ -163,6 +165,9 @@ def export(
     """Each segment with its head is one rung. Each graph is checked against torch on `batch`."""
     graphs = []
     for segment, head in zip(network.eval().segments, network.heads, strict=True):
+        if len(network.heads) == 1:  # no rung continues from its features, but they show what is unfamiliar
+            graphs.append(export_rung(_Rung(segment, head, last=False), batch, ("logits", "signature")))
+            break
         graphs.append(export_rung(_Rung(segment, head, last=head is network.heads[-1]), batch))
         with torch.no_grad():
             batch = segment(torch.from_numpy(np.array(batch))).contiguous().numpy()

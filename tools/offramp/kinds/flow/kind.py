@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 
 class FlowKind(Kind):
+    unfamiliar_margin = 6.0  # a known device has a few flows that are unlike all its others
     train_options = (
         click.Option(
             ["--packets"],

@@ -57,6 +57,7 @@ class ImageKind(Kind):
         click.Option(["--bgr"], is_flag=True, help="Images: the model takes blue first, as OpenCV gives it."),
     )
     has_small_copies = True
+    unfamiliar_margin = 1.5
     replay_order = 100  # last, because it sends any single file as a frame
 
     def read_data(self, path: Path, spec: ImageInput) -> list[Example]:

@@ -1,11 +1,11 @@
-"""Fits a `Site` to remembered samples."""
+"""Works out which classes a site shows, from remembered samples and the cloud's answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
+from gateway.learn.observation import Observation
 from gateway.learn.site import Site
 from gateway.model.ladder import Probabilities, Rule, confidence, log, passes, softmax
 from gateway.model.manifest import Calibration
@@ -21,16 +21,7 @@ TEMPERATURES = (0.8, 1.0, 1.25, 1.6)
 THRESHOLD_SCALES = np.linspace(0.25, 1, 16)
 
 
-@dataclass(frozen=True, slots=True)
-class Seen:
-    """One sample. No true label is ever known."""
-
-    base: Probabilities  # of the last local rung that ran
-    at_last_rung: bool
-    cloud: Probabilities | None = None
-
-
-def fit_site(seen: Sequence[Seen], rule: Rule, rung: int, calibration: Calibration) -> Site:
+def fit_site(seen: Sequence[Observation], rule: Rule, rung: int, calibration: Calibration) -> Site:
     base = np.stack([each.base for each in seen])
     answered = np.array([each.cloud is not None for each in seen])
     cloud = np.stack([each.cloud for each in seen if each.cloud is not None])

@@ -1,0 +1,56 @@
+"""`offramp teach`."""
+
+from pathlib import Path
+
+import click
+
+from gateway.errors import UsageError
+from offramp.options import Finite
+
+CLOUD_MODEL = "google/siglip2-base-patch16-224"
+
+
+@click.command("teach")
+@click.argument("classes", nargs=-1, metavar="[CLASS]...")
+@click.option("--examples", type=click.Path(exists=True, path_type=Path), metavar="DIR", help="As DIR/<class>/*.jpg.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, metavar="X.bundle")
+@click.option("--name", help="The model's name. The worker's has -cloud added.  [default: the output's stem]")
+@click.option("--cloud-model", default=CLOUD_MODEL, show_default=True, metavar="NAME|DIR", help="A SigLIP model.")
+@click.option("--network", metavar="NAME|DIR", help="The gateway's network, from timm.  [default: a MobileNetV3]")
+@click.option(
+    "--tolerance",
+    type=Finite(0, 100),
+    default=1.0,
+    show_default=True,
+    metavar="POINTS",
+    help="The accuracy that the gateway may give up against the cloud model.",
+)
+def command(
+    classes: tuple[str, ...],
+    examples: Path | None,
+    output: Path,
+    name: str | None,
+    cloud_model: str,
+    network: str | None,
+    tolerance: float,
+) -> None:
+    """Write X.bundle for the gateway and X-cloud.bundle for the worker, from words, examples or both.
+
+    A CLASS is a word, or name=phrase,phrase. With any CLASS, the class "nothing" is added.
+    """
+    if not classes and not examples:
+        raise UsageError("say what to look for, such as: offramp teach person vehicle animal -o yard.bundle")
+
+    from offramp.teach.bundles import Request, teach
+    from offramp.teach.pictures import read_pictures
+    from offramp.teach.summary import summary_lines
+    from offramp.teach.words import parse_classes
+
+    described = parse_classes(classes)
+    pictures = read_pictures(examples) if examples else []
+    pair = teach(Request(name or output.stem, described, pictures, cloud_model, network, tolerance / 100))
+    cloud_output = output.with_stem(f"{output.stem}-cloud")
+    pair.cloud.save(cloud_output)
+    pair.gateway.save(output)
+    click.echo("\n".join(summary_lines(pair)))
+    click.echo(f"\nWrote {output} for the gateway, and {cloud_output} for the worker.")

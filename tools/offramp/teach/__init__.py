@@ -1,0 +1,1 @@
+"""`offramp teach`: a gateway bundle and a worker bundle, from words or from a few examples."""
