@@ -1,4 +1,4 @@
-"""What default calibration gives on photos that it did not see: the mean over random halves of labelled DATA.
+"""What default calibration gives on photos that it did not see: the mean over random splits of labelled DATA.
 
     python -m bench.ladder DATA --local SMALL.bundle [LARGE.bundle] --cloud CLOUD.bundle --cache DIR
 
@@ -22,7 +22,7 @@ from offramp.calibration.costs import timed
 from offramp.calibration.figures import figures_of
 from offramp.calibration.goal import Goal
 from offramp.calibration.outcomes import outcomes_of
-from offramp.calibration.plans import fit
+from offramp.calibration.plans import normal_plan
 from offramp.calibration.reliability import rung_names
 from offramp.calibration.scores import Indices, RungScores, Scores
 from offramp.calibration.scoring import ScoredData, Scorer, label_indices
@@ -54,7 +54,8 @@ def main() -> None:
     parser.add_argument("--local", type=Path, nargs="+", required=True, help="bundles of one rung, the smallest first")
     parser.add_argument("--cloud", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
-    parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--splits", type=int, default=50)
+    parser.add_argument("--samples", type=int, nargs="+", default=[500], help="that calibrate; the rest are measured")
     parser.add_argument("--copies", nargs="*", metavar="FORMAT-QUALITY", help="the candidates, if not all")
     arguments = parser.parse_args()
     local, goal = [open_bundle(path) for path in arguments.local], Goal()
@@ -75,23 +76,26 @@ def main() -> None:
     ladder = (*(timed(bundle, Runner(bundle), costs).manifest.rungs[0] for bundle in local), CloudRung())
     named = arguments.copies
     candidates = [copy for copy in CANDIDATES if named is None or f"{copy.format}-{copy.quality}" in named]
-    results, chosen = [], Counter[str]()
-    for seed in range(arguments.splits):
-        seen, unseen = np.array_split(np.random.default_rng(seed).permutation(everything), 2)
-        copied = Copied(ladder, scores.rows(seen))
+
+    def split(seed: int, count: int) -> tuple[str, tuple[float, ...]]:
+        seen, unseen = np.split(np.random.default_rng(seed).permutation(everything), [count])
+        copied, tested = Copied(ladder, scores.rows(seen)), scores.rows(unseen)
         if candidates:
             copied = try_copies(ladder, copied.scores, goal, partial(copy_of, seen), candidates)
-        fitted, tested = fit(copied.rungs, copied.scores, goal), scores.rows(unseen)
-        if isinstance(rung := fitted.rungs[-2], CloudRung) and rung.copy:
-            tested = tested.with_copy(copy_of(everything, unseen, rung.copy))
-        plan = fitted.calibration.plans[fitted.calibration.normal]
-        each = figures_of(outcomes_of(fitted.rungs, tested, goal.measure).under(plan.thresholds))
-        results.append((each.loss.value * 100, each.offload_share.value * 100, each.sent_bytes / 1e3, each.compute_ms))
-        chosen[rung_names(fitted.rungs)[len(local)]] += 1
+        fitted, thresholds = normal_plan(copied.rungs, copied.scores, goal)
+        for rung in fitted:
+            if isinstance(rung, CloudRung) and rung.copy:
+                tested = tested.with_copy(copy_of(everything, unseen, rung.copy))
+        each = figures_of(outcomes_of(fitted, tested, goal.measure).under(thresholds))
+        figures = each.loss.value * 100, each.offload_share.value * 100, each.sent_bytes / 1e3, each.compute_ms
+        return "; ".join(rung_names(fitted)[len(local) :]), figures
+
     names = ("points below the cloud", "% offloaded", "kB for each frame seen", "ms of model time")
-    for name, values in zip(names, np.transpose(results), strict=True):
-        print(f"{values.mean():6.2f} {name} (standard deviation {values.std():.2f})")
-    print("first cloud rung:", dict(chosen))
+    for count in arguments.samples:
+        chosen, results = zip(*(split(seed, count) for seed in range(arguments.splits)), strict=True)
+        print(f"calibrated on {count}; cloud rungs: {dict(Counter(chosen))}")
+        for name, values in zip(names, np.transpose(results), strict=True):
+            print(f"{values.mean():6.2f} {name} (standard deviation {values.std():.2f})", flush=True)
 
 
 if __name__ == "__main__":

@@ -56,3 +56,9 @@ class Finite(click.FloatRange):
         if not math.isfinite(number):
             self.fail(f"{value!r} is not a number", param, ctx)
         return number
+
+
+def per_day_option(command: Command) -> Command:
+    """Gives the command `per_day`."""
+    text = "How many samples the site has in a day, to say what it will send.  [default: one a second]"
+    return click.option("--per-day", type=Finite(1, 1e12), default=86_400, metavar="N", help=text)(command)

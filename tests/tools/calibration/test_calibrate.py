@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import io
 import json
+import re
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -24,7 +26,7 @@ from gateway.model.runner import Runner
 from gateway.mqtt.requests import HEADER_BYTES
 from offramp import cli
 from offramp.calibration.calibrate import cloud_model
-from offramp.calibration.int8 import try_int8
+from offramp.calibration.int8 import Quantised, try_int8
 from offramp.calibration.scoring import Scorer, check_pair, label_indices
 from offramp.data.example import Example
 from offramp.data.labels import read_labels
@@ -115,15 +117,15 @@ def test_a_small_copy_is_added_where_it_saves_bytes(folder):
 def test_a_live_gateway_decides_and_sends_what_evaluate_predicts(folder, site, broker, probe):
     write_frames(folder / "data", 40, encode=grainy)
     small, large = open_bundle(folder / "small.bundle"), open_bundle(folder / "large.bundle")
-    rungs = (CloudRung(temperature=2, blend=0.4, copy=Copy("jpeg", 30)), CloudRung())
-    calibration = Calibration((Plan((0.8, 0.9, ALWAYS_LEAVE), 1, 0, 0, 0),), 0, 40)
+    rungs = (*(CloudRung(temperature=2, blend=0.4, copy=Copy("jpeg", quality)) for quality in (30, 70)), CloudRung())
+    calibration = Calibration((Plan((0.8, 0.9, 0.8, ALWAYS_LEAVE), 1, 0, 0, 0),), 0, 40)
     manifest = replace(small.manifest, cloud=replace(cloud_model(large), rungs=rungs), calibration=calibration)
     Bundle(manifest, small.graphs).save(folder / "door.bundle")
     site.worker(broker, [folder / "large.bundle"])
     site.gateway(broker, '[pipelines.door]\ntopics = ["camera"]\nbundle = "door.bundle"\naudit = 0')
     run("evaluate", "door.bundle", "data", "--cloud", "large.bundle", "--decisions", "decisions.jsonl")
     predicted = [json.loads(line) for line in (folder / "decisions.jsonl").read_text().splitlines()]
-    assert {each["rung"] for each in predicted} == {1, 2, 3}
+    assert {each["rung"] for each in predicted} == {1, 2, 3, 4}
     wait_for(lambda: probe.status().get("online") and probe.status("w", "worker").get("online"))
     for each in predicted:
         probe.send("camera", (folder / each["file"]).read_bytes(), id=each["file"])
@@ -185,10 +187,44 @@ def test_a_cloud_model_with_other_labels_is_refused(folder, data):
 
 def test_unlabelled_frames_are_calibrated_for_agreement(folder):
     write_frames(folder / "data", names=("", "", ""))
-    assert "agreement" in run("calibrate", "small.bundle", "data", "--cloud", "large.bundle").stdout
+    for command in (("calibrate", "--plans"), ("evaluate", "--report", "page.html")):
+        printed = run(*command, "small.bundle", "data", "--cloud", "large.bundle").stdout
+        assert "agreement" in printed and "accura" not in printed.lower()
+    assert "accura" not in (folder / "page.html").read_text().lower()
     figures = evaluated("small.bundle", "data", "--cloud", "large.bundle")
     assert (figures["labelled"], figures["cloud_accuracy"]) == (False, 1)
     assert figures["accuracy"] > 0.98
+
+
+def test_calibrate_begins_with_a_verdict_and_what_a_day_will_send(data):
+    lines = run("calibrate", "small.bundle", data, "--cloud", "large.bundle", "--per-day", 1e6).stdout.splitlines()
+    assert lines[0].startswith("Worth deploying: it is right on")
+    sent, everything = map(float, re.findall(r"([\d.]+) MB", next(line for line in lines if "a day" in line)))
+    assert everything == pytest.approx(np.mean([file.stat().st_size for file in data.glob("*/*")]), abs=0.1)
+    assert 0 < sent < 0.8 * everything
+
+
+def test_models_that_hardly_ever_agree_are_not_worth_deploying(folder):
+    colour_bundle(weights=np.roll(BLURRED, 1, axis=1)).save(folder / "small.bundle")
+    write_frames(folder / "data", names=("", "", ""))
+    first, advice, *_ = run("calibrate", "small.bundle", "data", "--cloud", "large.bundle").stdout.splitlines()
+    assert re.match(r"Not worth deploying.* of the samples go to the cloud.* agrees with the cloud's on \d\.\d%", first)
+    assert "offramp teach" in advice
+
+
+def test_a_model_that_only_guesses_is_not_worth_deploying(folder, data):
+    colour_bundle(weights=np.ones((3, 3))).save(folder / "small.bundle")
+    assert re.match("Not worth deploying.* guessing would get 33.3%", run("calibrate", "small.bundle", data).stdout)
+
+
+@pytest.mark.parametrize("command", ["calibrate", "evaluate"])
+def test_a_headline_does_not_rest_on_some_classes_only(data, command):
+    shutil.rmtree(data / "blue")
+    first, advice, *rest = run(command, "large.bundle", data).stdout.splitlines()
+    assert first.startswith("Too early to say: DATA has only 2 of the 3 classes") and "%" not in first
+    assert '"blue"' in advice
+    assert next(line for line in rest if line.startswith("  accuracy")).endswith("on only 2 of the 3 classes")
+    assert evaluated("large.bundle", data)["missing_classes"] == ["blue"]
 
 
 def test_classes_with_too_few_examples_are_named(data):
@@ -293,7 +329,7 @@ def test_the_report_stands_alone_and_keeps_labels_as_text(folder):
     parser.handle_data = text.append
     parser.feed((folder / "report.html").read_text())
     assert not {"script", "img", "src", "href", "onload"} & set(names)
-    assert names.count("svg") == 6
+    assert names.count("role") == 6
     assert {*labels, "Exits by class", "Commonest confusions"} <= set(text)
 
 
@@ -315,6 +351,16 @@ def test_int8_is_kept_only_where_it_is_faster_and_within_the_tolerance(
     monkeypatch.setattr("offramp.calibration.int8.timed", lambda bundle, *_: costing(bundle, cost_ms))
     scored = Scorer(small).score(read_data(data, small.manifest.input))
     assert try_int8(small, scored, 0.01, None).bundle.graphs == (candidate if kept else small).graphs
+
+
+def test_calibrating_in_place_keeps_the_float_model_where_int8_replaces_it(folder, data, monkeypatch):
+    def as_int8(bundle, scored, *_):
+        return Quantised(colour_bundle(weights=np.multiply(BLURRED, 1.01)), scored.scores, ())
+
+    monkeypatch.setattr("offramp.calibration.calibrate.try_int8", as_int8)
+    before = (folder / "small.bundle").read_bytes()
+    assert "small.bundle.float" in run("calibrate", "small.bundle", data).stdout
+    assert (folder / "small.bundle.float").read_bytes() == before != (folder / "small.bundle").read_bytes()
 
 
 @pytest.mark.parametrize(

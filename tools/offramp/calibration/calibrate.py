@@ -30,6 +30,7 @@ class Calibrated:
     scores: Scores
     expected: Figures  # of the normal plan, on samples that its thresholds were not fitted to
     notes: tuple[str, ...]  # what was left out, tried or dropped
+    quantised: bool = False  # whether int8 replaced some of the float weights
 
 
 def calibrate(
@@ -48,6 +49,7 @@ def calibrate(
     data = scorer.score(examples)
     fitting_rows(data.scores, goal)  # too few samples fail before anything more is tried
     bundle, scores, notes, left = timed(bundle, scorer.gateway, data), data.scores, data.notes, goal
+    graphs = bundle.graphs
     # Int8 is judged on all the data, and a guarantee needs some that nothing was chosen on.
     if goal.int8 and goal.guarantee is None:
         tried = try_int8(bundle, data, goal.tolerance, region)
@@ -60,9 +62,11 @@ def calibrate(
         )
         rungs, scores, notes = copied.rungs, copied.scores, notes + copied.notes
     fitted = fit(rungs, scores, left)
-    bundle = _with(bundle, fitted.applied_to(manifest))
+    asked = replace(fitted.calibration, tolerance=goal.tolerance if goal.offload_share is None else 0)
+    bundle = _with(bundle, replace(fitted.applied_to(manifest), calibration=asked))
+    quantised = bundle.graphs != graphs
     bundle = with_familiar(bundle, data.examples, data.scores.groups.tolist(), region)
-    return Calibrated(bundle, goal, scores, figures_of(fitted.held_out), notes)
+    return Calibrated(bundle, goal, scores, figures_of(fitted.held_out), notes, quantised)
 
 
 def _with(bundle: Bundle, manifest: Manifest) -> Bundle:

@@ -1,8 +1,9 @@
-"""Which small copy, if any, should go to the cloud before the original."""
+"""Which small copies, if any, should go to the cloud before the original."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 from PIL import features
@@ -11,12 +12,9 @@ from gateway.inputs.sample import Copy
 from gateway.model.ladder import calibrated
 from gateway.model.manifest import CloudRung, Rung
 from offramp.calibration.goal import Goal
-from offramp.calibration.grid import grid_of
-from offramp.calibration.outcomes import Decisions, losses_of, outcomes_of
-from offramp.calibration.plans import fitting_rows
+from offramp.calibration.outcomes import Decisions, outcomes_of
+from offramp.calibration.plans import fitting_rows, normal_plan
 from offramp.calibration.scores import Indices, RungScores, Scores
-from offramp.calibration.search import cheapest
-from offramp.calibration.temperature import fit_rungs
 
 CANDIDATES = (
     Copy("avif", 40),
@@ -28,8 +26,9 @@ CANDIDATES = (
 )
 PILOT_SAMPLES = 60  # each candidate is tried on this many, and only the best on all
 SMALL_ORIGINAL_BYTES = 2000  # below this, a copy's headers and a second request would eat the saving
-ORIGINALS_FACTOR = 7  # roughly what ImageNet photos show; it only ranks the candidates
+FAILURES_FACTOR = 7  # roughly what ImageNet photos show; it only ranks the candidates
 WORTHWHILE = 0.9  # of the bytes without a copy
+SECOND_COPY_WORTHWHILE = 0.8  # of the price with one copy; a second costs another encoding and another request
 
 # The cloud's scores for a copy of each of these samples.
 ScoreCopy = Callable[[Indices, Copy], RungScores]
@@ -45,9 +44,9 @@ class Copied:
 def try_copies(
     rungs: Sequence[Rung], scores: Scores, goal: Goal, score_copy: ScoreCopy, candidates: Sequence[Copy] = CANDIDATES
 ) -> Copied:
-    """The ladder with a rung for the best copy, or as it was if that saves little. Its top rung is the original."""
+    """The ladder with rungs for the best one or two copies, or as it was if they save little."""
     plain, rows = Copied(tuple(rungs), scores), fitting_rows(scores, goal)
-    fitted, without = _normal_plan(rungs, scores.rows(rows), goal)
+    fitted, without = _decisions(rungs, scores.rows(rows), goal)
     offloaded = rows[without.offloaded]
     if not len(offloaded) or scores.rungs[-1].sent_bytes[offloaded].mean() < SMALL_ORIGINAL_BYTES:
         return plain
@@ -57,26 +56,48 @@ def try_copies(
     ]
     original = scores.rungs[-1].rows(pilot)
     writable = (copy for copy in candidates if copy.format == "jpeg" or features.check(copy.format))
-    best = min(writable, key=lambda copy: _price(score_copy(pilot, copy), original, fitted[-1]))
-    scored = score_copy(np.arange(len(scores)), best)
-    copied = Copied((*rungs[:-1], CloudRung(copy=best), rungs[-1]), scores.with_copy(scored))
-    if _normal_plan(copied.rungs, copied.scores.rows(rows), goal)[1].mean_bytes < WORTHWHILE * without.mean_bytes:
+    tried = {copy: _Tried.of(score_copy(pilot, copy), original, fitted[-1]) for copy in writable}
+    best = _best(tried, float(original.sent_bytes.mean()))
+    with_copies = scores
+    for copy in best:
+        with_copies = with_copies.with_copy(score_copy(np.arange(len(scores)), copy))
+    copied = Copied((*rungs[:-1], *(CloudRung(copy=copy) for copy in best), rungs[-1]), with_copies)
+    if _decisions(copied.rungs, copied.scores.rows(rows), goal)[1].mean_bytes < WORTHWHILE * without.mean_bytes:
         return copied
-    return replace(plain, notes=(f"No small copy saves enough bytes; the best was {best.format} {best.quality}.",))
+    return replace(
+        plain, notes=(f"No small copy saves enough bytes; the best was {best[0].format} {best[0].quality}.",)
+    )
 
 
-def _price(copy: RungScores, original: RungScores, top: Rung) -> float:
-    """The bytes for an offloaded sample: its copy, and the original as often as the copy will not do.
+@dataclass(frozen=True)
+class _Tried:
+    """What the pilot samples show of one kind of copy."""
 
-    How often is judged from how far the probabilities move, which is steady on a few dozen samples where accuracy is
-    not. Small moves change only answers that were close to a tie, so their harm grows with the square.
-    """
-    moved = np.abs(calibrated(copy.logits, top) - calibrated(original.logits, top)).sum(axis=1).mean() / 2
-    return float(copy.sent_bytes.mean() + min(ORIGINALS_FACTOR * moved**2, 1) * original.sent_bytes.mean())
+    mean_bytes: float
+    fails: float  # the share of samples for which something better must be sent too
+
+    @classmethod
+    def of(cls, copy: RungScores, original: RungScores, top: Rung) -> "_Tried":
+        """`fails` is judged from how far the probabilities move. On a few dozen samples, accuracy is too noisy.
+
+        Small moves change only answers that were close to a tie, so their harm grows with the square.
+        """
+        moved = np.abs(calibrated(copy.logits, top) - calibrated(original.logits, top)).sum(axis=1).mean() / 2
+        return cls(float(copy.sent_bytes.mean()), min(FAILURES_FACTOR * float(moved) ** 2, 1))
 
 
-def _normal_plan(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> tuple[tuple[Rung, ...], Decisions]:
-    fitted = fit_rungs(rungs, scores)
-    outcomes = outcomes_of(fitted, scores, goal.measure)
-    grid = grid_of(outcomes, losses_of(fitted, scores, outcomes))
-    return fitted, outcomes.under(grid.thresholds(cheapest(grid, goal.tolerance)))
+def _best(tried: Mapping[Copy, _Tried], original_bytes: float) -> tuple[Copy, ...]:
+    """One copy, or a coarse one and then a fine one: whichever should send the fewest bytes for an offloaded sample."""
+
+    def price(copies: tuple[Copy, ...]) -> float:
+        sizes = [*(tried[copy].mean_bytes for copy in copies), original_bytes]
+        sent = float(np.dot(sizes, [1, *(tried[copy].fails for copy in copies)]))
+        return sent if len(copies) == 1 else sent / SECOND_COPY_WORTHWHILE
+
+    pairs = [(first, second) for first, second in permutations(tried, 2) if tried[first].fails > tried[second].fails]
+    return min([*((copy,) for copy in tried), *pairs], key=price)
+
+
+def _decisions(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> tuple[tuple[Rung, ...], Decisions]:
+    fitted, thresholds = normal_plan(rungs, scores, goal)
+    return fitted, outcomes_of(fitted, scores, goal.measure).under(thresholds)

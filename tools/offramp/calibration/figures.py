@@ -11,6 +11,7 @@ from offramp.calibration.outcomes import Decisions, Outcomes, balancing, is_skew
 from offramp.calibration.scores import independent_units
 
 Z = NormalDist().inv_cdf(0.975)
+FEW_EXAMPLES = 10  # of one class: too few to measure its recall
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Recall:
 
 @dataclass(frozen=True)
 class Figures:
+    labelled: bool  # otherwise every accuracy and recall is agreement with the top rung
     accuracy: Estimate
     loss: Estimate  # against the top rung
     offload_share: Estimate
@@ -44,6 +46,11 @@ class Figures:
     exit_shares: tuple[float, ...]
     recalls: tuple[Recall, ...]  # of the classes that occur, the worst first
 
+    @property
+    def quality(self) -> str:
+        """What to call `accuracy`."""
+        return "accuracy" if self.labelled else "agreement"
+
 
 def figures_of(decisions: Decisions) -> Figures:
     outcomes = decisions.outcomes
@@ -56,6 +63,7 @@ def figures_of(decisions: Decisions) -> Figures:
         for at in np.flatnonzero(mass)
     ]
     return Figures(
+        labelled=outcomes.labelled,
         accuracy=estimate(outcomes, right),
         loss=estimate(outcomes, top - right, least=-1),
         offload_share=estimate(outcomes, decisions.offloaded * 1.0),

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gateway.errors import UsageError
 from gateway.model.ladder import Confidence, passes
 from gateway.model.manifest import ALWAYS_LEAVE, NEVER_LEAVE
+from offramp.calibration.losses import Losses
 from offramp.calibration.outcomes import Outcomes
 from offramp.calibration.scores import Floats, Indices
 
@@ -21,18 +22,18 @@ class Grid:
     """Each array has one value for each cell, which is one choice of a level for every rung below the top."""
 
     levels: tuple[Floats, ...]
-    loss: Floats  # the worst of its kinds
+    loss: Floats  # the worst estimate, with the safety margin; infinite where the cell is no valid plan
     offload_share: Floats
     sent_bytes: Floats
     compute_ms: Floats
-    samples: float  # the effective number
+    full_compute_ms: float  # of all local rungs
 
     def thresholds(self, cell: int) -> tuple[float, ...]:
         chosen = np.unravel_index(cell, [len(levels) for levels in self.levels]) if self.levels else ()
         return (*(float(levels[at]) for levels, at in zip(self.levels, chosen, strict=True)), ALWAYS_LEAVE)
 
 
-def grid_of(outcomes: Outcomes, losses: Floats) -> Grid:
+def grid_of(outcomes: Outcomes, losses: Losses) -> Grid:
     rungs, local = len(outcomes.confidence), len(outcomes.cost_ms)
     if rungs > MAX_RUNGS:
         raise UsageError(f"the ladder has {rungs} rungs, and calibration takes at most {MAX_RUNGS}")
@@ -65,14 +66,20 @@ def grid_of(outcomes: Outcomes, losses: Floats) -> Grid:
             return np.ones((), bool)
         return (levels[rung] < NEVER_LEAVE).reshape((-1,) + (1,) * (len(shape) - rung - 1))
 
-    steps = np.diff(losses, axis=1, prepend=0)  # what each rung changes, for the samples that reach it
+    def mean_at_exit(by_rung: Floats) -> Floats:
+        steps = np.diff(by_rung, axis=0, prepend=0)  # what each rung changes, for the samples that reach it
+        return total([reaching(rung, step) for rung, step in enumerate(steps)])
+
+    worst = np.max([mean_at_exit(each) for each in losses.estimates], axis=0)
+    # A copy is blended with the rung just below it, so no plan may skip one copy and then send the next.
+    skips = [np.where(~asked(rung) & asked(rung + 1), np.inf, 0) for rung in range(local, rungs - 2)]
     return Grid(
         levels,
-        loss=np.max([total([reaching(rung, kind[rung]) for rung in range(rungs)]) for kind in steps], axis=0),
+        loss=losses.with_margin(worst, mean_at_exit(losses.risk)) + total(skips),
         offload_share=total([reaching(local, 1.0)] if rungs > local else []),
         sent_bytes=total([reaching(rung, outcomes.sent_bytes[rung]) * asked(rung) for rung in range(local, rungs)]),
         compute_ms=total([reaching(rung, cost) for rung, cost in enumerate(outcomes.cost_ms)]),
-        samples=float(1 / (shares @ shares)),
+        full_compute_ms=sum(outcomes.cost_ms),
     )
 
 

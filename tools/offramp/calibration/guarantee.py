@@ -10,6 +10,7 @@ import numpy as np
 
 from offramp.calibration.goal import Goal
 from offramp.calibration.grid import grid_of
+from offramp.calibration.losses import Losses
 from offramp.calibration.outcomes import Outcomes, balancing, is_skewed
 from offramp.calibration.scores import Floats, independent_units
 from offramp.calibration.search import cheapest
@@ -19,7 +20,7 @@ RISKS = np.geomspace(0.002, 8, 80)  # as multiples of the tolerance
 MAX_STAKE = 0.8  # of the gambler's wealth, so that one loss does not end the test
 
 
-def certified(ordering: Outcomes, losses: Floats, testing: Outcomes, goal: Goal) -> tuple[float, ...] | None:
+def certified(ordering: Outcomes, losses: Losses, testing: Outcomes, goal: Goal) -> tuple[float, ...] | None:
     """The thresholds of the last plan to pass. `losses` are those of `ordering`."""
     assert goal.guarantee is not None
     needed = -math.log(1 - goal.guarantee)
@@ -40,9 +41,9 @@ def certified(ordering: Outcomes, losses: Floats, testing: Outcomes, goal: Goal)
         return bool(np.cumsum(np.log1p(stakes * gains)).max() >= needed)
 
     # The first failure ends the test, so the order must start safe: lucky gains do not count, and doubt does.
-    risks = np.maximum(losses, 0)
+    risks = np.maximum(np.concatenate([losses.plain[:1], losses.balanced]), 0)
     risks[:, :-1] += 10 * goal.tolerance * (1 - ordering.confidence[:-1])
-    grid, passed = grid_of(ordering, risks), None
+    grid, passed = grid_of(ordering, Losses(risks, risks[:0], losses.risk)), None
     for cell in dict.fromkeys(cheapest(grid, risk) for risk in RISKS * goal.tolerance):
         if not all(holds(grid.thresholds(cell), weights) for weights in weightings):
             break

@@ -63,7 +63,7 @@ def try_int8(bundle: Bundle, data: ScoredData, tolerance: float, region: Region 
         rungs[part], graphs[part] = candidate.manifest.rungs[part], candidate.graphs[part]
         scored[part] = trial.scores.rungs[part]
         if part.stop == len(scored):
-            top_loss = max(loss, 0)
+            top_loss = max(loss + error_of_loss / 2, 0)  # it was kept partly because the count was lucky
     mixed = dataclasses.replace(bundle, manifest=replace(bundle.manifest, rungs=tuple(rungs)), graphs=tuple(graphs))
     return Quantised(mixed, dataclasses.replace(data.scores, rungs=tuple(scored)), tuple(notes), top_loss)
 

@@ -7,17 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.model.ladder import Confidence, confidence, exits_at, softmax
+from gateway.model.ladder import Confidence, confidence, exits_at
 from gateway.model.manifest import NEVER_LEAVE, LocalRung, Rung
 from gateway.settings.pipeline import Measure
-from offramp.calibration.scores import Floats, Indices, Scores, climb
-from offramp.calibration.temperature import fit_powers
-
-# Counting right answers is noisy: on 500 samples a loss is uncertain by twice the default tolerance, and a search
-# finds the luckiest thresholds. Each answer's probability of being right, given all rungs, is steadier but can be
-# biased. The search uses a mean of the two, in which the probabilities weigh as much as this many samples.
-SMOOTHING_SAMPLES = 4000
-FEW_EXAMPLES = 10  # of one class: too few to measure its recall
+from offramp.calibration.scores import Floats, Indices, Scores, climb, effective_samples
 
 
 @dataclass(frozen=True)
@@ -31,10 +24,11 @@ class Outcomes:
     truth: Indices
     weights: Floats
     groups: Indices
+    labelled: bool  # otherwise `truth` is the top rung's answers
 
     def rows(self, rows: Indices) -> "Outcomes":
         by_rung = (self.confidence[:, rows], self.answers[:, rows], self.sent_bytes[:, rows])
-        return Outcomes(*by_rung, self.cost_ms, self.truth[rows], self.weights[rows], self.groups[rows])
+        return Outcomes(*by_rung, self.cost_ms, self.truth[rows], self.weights[rows], self.groups[rows], self.labelled)
 
     @property
     def right(self) -> NDArray[np.bool_]:
@@ -115,6 +109,7 @@ def outcomes_of(rungs: Sequence[Rung], scores: Scores, measure: Measure) -> Outc
         truth=scores.truth,
         weights=scores.weights,
         groups=scores.groups,
+        labelled=scores.labels is not None,
     )
 
 
@@ -122,7 +117,7 @@ def is_skewed(truth: Indices, weights: Floats) -> bool:
     """Whether some classes are far commoner than others, by more than chance."""
     mass = np.bincount(truth, weights)
     shares = mass[mass > 0] / mass.sum()
-    samples, freedom = weights.sum() ** 2 / (weights**2).sum(), len(shares) - 1
+    samples, freedom = effective_samples(weights), len(shares) - 1
     chi_squared = samples * (len(shares) * (shares**2).sum() - 1)
     return bool(shares.max() >= 2 * shares.min() and chi_squared > freedom + 5 * np.sqrt(2 * freedom))
 
@@ -132,32 +127,3 @@ def balancing(truth: Indices, weights: Floats) -> Floats:
     mass = np.bincount(truth, weights)
     factors: Floats = np.divide(mass.sum() / np.count_nonzero(mass), mass, out=np.zeros(len(mass)), where=mass > 0)
     return factors
-
-
-def losses_of(rungs: Sequence[Rung], scores: Scores, outcomes: Outcomes) -> Floats:
-    """[kinds, rungs, samples]: what leaving at a rung loses against the top rung. The tolerance holds for each kind.
-
-    The first is accuracy. On skewed data the second is balanced accuracy, and the third is the same by counting
-    alone, so that no misjudged probability can hide the loss of a rare class.
-    """
-    if scores.labels is not None:
-        # A small copy knows nothing that the original does not. Any weight fitted to it is luck, and flatters it.
-        local = len(outcomes.cost_ms)
-        logits = [rung.logits for rung in (*scores.rungs[: min(local, len(rungs) - 1)], scores.rungs[-1])]
-        powers, _ = fit_powers(logits, scores.labels, scores.weights, [0] * (len(logits) - 1) + [1])
-        belief = softmax(np.tensordot(powers.astype(np.float32), np.stack(logits), 1))
-        likely = belief[np.arange(len(scores)), outcomes.answers].astype(float)
-    else:
-        likely = np.stack([each.max(axis=1) for each in climb(rungs, scores)]).astype(float)
-        likely[-1] = 1
-    samples = scores.weights.sum() ** 2 / (scores.weights**2).sum()
-    smoothing = SMOOTHING_SAMPLES / (SMOOTHING_SAMPLES + samples)
-    credits = [smoothing * likely + (1 - smoothing) * outcomes.right]
-    if is_skewed(outcomes.truth, scores.weights):
-        factors = np.zeros(scores.rungs[0].logits.shape[1])
-        present = balancing(outcomes.truth, scores.weights)
-        factors[: len(present)] = present
-        credits += [credits[0] * factors[outcomes.answers], outcomes.right * factors[outcomes.truth]]
-    stacked = np.stack(credits)
-    losses: Floats = stacked[:, -1:] - stacked
-    return losses

@@ -83,6 +83,11 @@ def folds(groups: Indices, count: int) -> Indices:
     return chosen
 
 
+def effective_samples(weights: Floats) -> float:
+    """How many samples of equal weight would give a mean as precisely (Kish)."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
 def independent_units(groups: Indices) -> Indices:
     """The groups, numbered from 0 without gaps. One group alone tells nothing, so its samples then stand singly."""
     names, units = np.unique(groups, return_inverse=True)

@@ -1,7 +1,5 @@
 """Picks the normal plan, and a spread of others, from the grid."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,11 +9,14 @@ from offramp.calibration.grid import Grid
 from offramp.calibration.scores import Floats, Indices
 
 ROUNDING = 1e-9
-# Bytes this close to the fewest count as equal. Otherwise one byte saved would outweigh every early exit.
+# A plan may send up to this many times the fewest bytes, if that saves time or accuracy. Otherwise one byte saved would
+# outweigh every early exit. Within that, each 1% more bytes must save BYTES_PRICE % of the model time.
 SAME_BYTES = 1.1
-# Each pair of thresholds lets the search gain about this many samples by luck, which new data takes back.
-LUCK_SAMPLES = 0.5
-MOST_LUCK = 0.75  # of the tolerance
+BYTES_PRICE = 3
+# Accuracy is never given away for nothing. Using up the whole allowed loss must save this share of the model time, and
+# in any case each point must save POINT_PRICE of it.
+ALLOWANCE_PRICE = 0.05
+POINT_PRICE = 0.02
 SAME_LOSS = 0.001
 SAME_SHARE = 0.005
 # Losses past the normal plan's, for the cheaper plans; and offloads as parts of its own, for a poor link or a budget.
@@ -25,15 +26,15 @@ OFFLOAD_PARTS = (0, 0.03, 0.06, 0.125, 0.25, 0.375, 0.5, 0.75)
 
 def normal_cell(grid: Grid, goal: Goal) -> int:
     if goal.offload_share is None:
-        luck = LUCK_SAMPLES * math.comb(len(grid.levels), 2) / grid.samples
-        return cheapest(grid, goal.tolerance - min(luck, goal.tolerance * MOST_LUCK))
+        return cheapest(grid, goal.tolerance)
     allowed = grid.offload_share <= goal.offload_share + ROUNDING
     return _most_accurate(grid, _least(allowed, -grid.offload_share, slack=SAME_SHARE))
 
 
 def cheapest(grid: Grid, loss: float) -> int:
-    """The fewest bytes within this loss, then the least compute, and then the fewest offloads."""
-    return _thriftiest(grid, np.flatnonzero(grid.loss <= loss + ROUNDING))
+    """The fewest bytes within this loss. Among plans with about as few, it weighs model time against loss."""
+    price = max(POINT_PRICE * 100, ALLOWANCE_PRICE / max(loss, Goal.tolerance))
+    return _thriftiest(grid, np.flatnonzero(grid.loss <= loss + ROUNDING), price)
 
 
 def spread_of_cells(grid: Grid, normal: Plan, loss: float) -> list[int]:
@@ -64,8 +65,16 @@ def _most_accurate(grid: Grid, cells: Indices) -> int:
     return _thriftiest(grid, cells[grid.loss[cells] <= grid.loss[cells].min() + SAME_LOSS])
 
 
-def _thriftiest(grid: Grid, cells: Indices) -> int:
-    cells = cells[grid.sent_bytes[cells] <= grid.sent_bytes[cells].min() * SAME_BYTES + ROUNDING]
-    for values in (grid.compute_ms, grid.offload_share, grid.sent_bytes, grid.loss):
+def _thriftiest(grid: Grid, cells: Indices, loss_price: float = POINT_PRICE * 100) -> int:
+    """Costs are in shares of the time that all local rungs take."""
+    fewest_bytes = grid.sent_bytes[cells].min()
+    cells = cells[grid.sent_bytes[cells] <= fewest_bytes * SAME_BYTES + ROUNDING]
+    costs = (
+        BYTES_PRICE * grid.sent_bytes[cells] / max(fewest_bytes, ROUNDING)
+        + grid.compute_ms[cells] / max(grid.full_compute_ms, ROUNDING)
+        + loss_price * np.maximum(grid.loss[cells], 0)
+    )
+    cells = cells[costs <= costs.min() + ROUNDING]
+    for values in (grid.offload_share, grid.loss):
         cells = cells[values[cells] <= values[cells].min() + ROUNDING]
     return int(cells[0])

@@ -6,41 +6,36 @@ import click
 
 from gateway.model.manifest import ALWAYS_LEAVE, NEVER_LEAVE, Calibration, Manifest, Plan
 from offramp.calibration.calibrate import Calibrated
-from offramp.calibration.figures import Figures
+from offramp.calibration.figures import FEW_EXAMPLES, Figures
 from offramp.calibration.guarantee import fewest_samples
-from offramp.calibration.outcomes import FEW_EXAMPLES
 from offramp.calibration.reliability import RungFigures, rung_figures, rung_names
 from offramp.calibration.scores import all_rungs, independent_units
+from offramp.calibration.verdict import ONE_A_SECOND, top_name, verdict_of
+from offramp.report.words import size
 
 NAMED_CLASSES = 5
 
 
-def print_summary(done: Calibrated, plans: bool = False) -> None:
+def print_summary(done: Calibrated, plans: bool = False, per_day: float = ONE_A_SECOND) -> None:
     manifest, scores = done.bundle.manifest, done.scores
     calibration = manifest.calibration
     assert calibration is not None
     thresholds = calibration.plans[calibration.normal].thresholds
-    aim = "" if calibration.labelled else " with no labels, so accuracy here is agreement with the top rung"
-    lines = [*done.notes, f"Calibrated {manifest.name} on {len(scores):,} samples{aim}.", ""]
+    aim = "" if calibration.labelled else f" with no labels, so all figures are agreement with {top_name(manifest)}"
+    lines = [*verdict_of(manifest, scores, done.expected, per_day, calibration.tolerance or None).lines, ""]
+    lines += [*done.notes, f"Calibrated {manifest.name} on {len(scores):,} samples{aim}.", ""]
     lines += rung_lines(rung_figures(all_rungs(manifest), scores), thresholds, calibration.labelled)
     lines += ["", "What to expect, from samples that the thresholds were not fitted to (95% intervals):"]
     lines += figure_lines(done.expected, manifest)
     lines += _guarantee_lines(done, calibration)
     lines += class_lines(done.expected, manifest.labels)
-    cheapest = calibration.plans[-1]
+    quality = done.expected.quality
     if plans:
-        lines += ["", *table(plan_rows(calibration.plans, calibration.normal))]
+        lines += ["", *table(plan_rows(calibration.plans, calibration.normal, quality))]
     elif len(calibration.plans) > 1:
-        most = calibration.plans[0].accuracy
-        lines += ["", f"Kept {len(calibration.plans)} plans, from {most:.1%} accuracy down to {cheapest.accuracy:.1%}."]
+        most, least = calibration.plans[0].accuracy, calibration.plans[-1].accuracy
+        lines += ["", f"Kept {len(calibration.plans)} plans, from {most:.1%} {quality} down to {least:.1%}."]
     click.echo("\n".join(lines))
-
-
-def size(count: float) -> str:
-    for unit, unit_bytes in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= unit_bytes:
-            return f"{round(count / unit_bytes, 1):g} {unit}"
-    return f"{count:.0f} B"
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -50,12 +45,14 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def rung_lines(rungs: Sequence[RungFigures], thresholds: Sequence[float], labelled: bool) -> list[str]:
-    rows = [("rung", "accuracy", "temperature", "blend", "ECE before", "ECE after", "threshold")]
+    quality = "accuracy" if labelled else "agreement"
+    rows = [("rung", quality, "temperature", "blend", "ECE before", "ECE after", "threshold")]
     for rung, threshold in zip(rungs, thresholds, strict=True):
         judged = labelled or rung is not rungs[-1]
-        before, after = (f"{each.ece:.1%}" if judged else "-" for each in (rung.before, rung.after))
+        shares = rung.accuracy, rung.before.ece, rung.after.ece
+        right, before, after = (f"{share:.1%}" if judged else "-" for share in shares)
         fitted = (f"{rung.temperature:.2f}", f"{rung.blend:.2f}" if rung.blend else "-")
-        rows.append((rung.name, f"{rung.accuracy:.1%}", *fitted, before, after, threshold_text(threshold)))
+        rows.append((rung.name, right, *fitted, before, after, threshold_text(threshold)))
     return table(rows)
 
 
@@ -64,15 +61,20 @@ def threshold_text(threshold: float) -> str:
 
 
 def figure_lines(figures: Figures, manifest: Manifest, costs_known: bool = True) -> list[str]:
-    top = "the cloud" if manifest.cloud else "the last exit"
-    accuracy, loss, share = figures.accuracy, figures.loss, figures.offload_share
-    rows = {
-        "accuracy": f"{accuracy.value:.1%} ({accuracy.low:.1%} to {accuracy.high:.1%}); {top} has "
-        f"{figures.top_accuracy:.1%}",
-        "loss": f"{loss.value * 100:.1f} points ({loss.low * 100:.1f} to {loss.high * 100:.1f})",
-    }
+    top, accuracy, loss, share = top_name(manifest), figures.accuracy, figures.loss, figures.offload_share
+    measured = f"{accuracy.value:.1%} ({accuracy.low:.1%} to {accuracy.high:.1%})"
+    if figures.labelled:
+        rows = {
+            "accuracy": f"{measured}; {top} has {figures.top_accuracy:.1%}",
+            "loss": f"{loss.value * 100:.1f} points ({loss.low * 100:.1f} to {loss.high * 100:.1f})",
+        }
+    else:
+        rows = {"agreement": f"{measured} with {top}, of the final answers"}
+    if len(figures.recalls) < len(manifest.labels):
+        rows[figures.quality] += f"; on only {len(figures.recalls):,} of the {len(manifest.labels):,} classes"
     if figures.skewed:
-        rows["balanced"] = f"{figures.balanced_accuracy:.1%}; {top} has {figures.top_balanced_accuracy:.1%}"
+        rows["balanced"] = f"{figures.balanced_accuracy:.1%}"
+        rows["balanced"] += f"; {top} has {figures.top_balanced_accuracy:.1%}" if figures.labelled else ""
     if manifest.cloud:
         rows["offloaded"] = f"{share.value:.1%} ({share.low:.1%} to {share.high:.1%})"
     if manifest.cloud and costs_known:
@@ -86,15 +88,22 @@ def figure_lines(figures: Figures, manifest: Manifest, costs_known: bool = True)
 
 
 def worst_class_rows(figures: Figures, labels: Sequence[str], count: int) -> list[tuple[str, ...]]:
-    worst = ([each for each in figures.recalls if each.examples >= FEW_EXAMPLES] or list(figures.recalls))[:count]
+    """No class is left out for having few examples. But one wrong of one shows less than nine wrong of nine."""
+    worst = sorted(figures.recalls, key=lambda each: (each.recall * each.examples + 1) / (each.examples + 1))[:count]
     rows = [
-        (labels[each.label], f"{each.recall:.0%}", f"{each.top_recall:.0%}", f"{each.examples:,}") for each in worst
+        (
+            labels[each.label],
+            f"{each.recall:.0%}",
+            *([f"{each.top_recall:.0%}"] if figures.labelled else []),
+            f"{each.examples:,}",
+        )
+        for each in sorted(worst, key=lambda each: each.recall)
     ]
-    return [("worst classes", "recall", "top rung's", "examples"), *rows]
+    return [("class", *(("recall", "top rung's recall") if figures.labelled else ("agreement",)), "examples"), *rows]
 
 
 def class_lines(figures: Figures, labels: Sequence[str]) -> Iterator[str]:
-    yield from ["", *table(worst_class_rows(figures, labels, NAMED_CLASSES))]
+    yield from ["", "The worst classes:", *table(worst_class_rows(figures, labels, NAMED_CLASSES))]
     counts = dict.fromkeys(range(len(labels)), 0) | {each.label: each.examples for each in figures.recalls}
     # Those that occur come first: a site often shows only a few of a model's classes.
     if few := sorted((at for at in counts if counts[at] < FEW_EXAMPLES), key=lambda at: counts[at] == 0):
@@ -120,7 +129,7 @@ def _guarantee_lines(done: Calibrated, calibration: Calibration) -> list[str]:
     ]
 
 
-def plan_rows(plans: Sequence[Plan], normal: int) -> list[tuple[str, ...]]:
+def plan_rows(plans: Sequence[Plan], normal: int, quality: str) -> list[tuple[str, ...]]:
     rows = [
         (
             f"{at + 1} (normal)" if at == normal else f"{at + 1}",
@@ -128,4 +137,4 @@ def plan_rows(plans: Sequence[Plan], normal: int) -> list[tuple[str, ...]]:
         )
         for at, plan in enumerate(plans)
     ]
-    return [("plan", "accuracy", "offloaded", "sent", "model time"), *rows]
+    return [("plan", quality, "offloaded", "sent", "model time"), *rows]

@@ -1,5 +1,6 @@
 """`offramp calibrate`."""
 
+import shutil
 from pathlib import Path
 from typing import get_args
 
@@ -13,7 +14,8 @@ from offramp.calibration.calibrate import calibrate
 from offramp.calibration.goal import Goal
 from offramp.calibration.summary import print_summary
 from offramp.kinds import read_data
-from offramp.options import Finite, RegionType
+from offramp.options import Finite, RegionType, per_day_option
+from offramp.outputs import BUNDLE, check_outputs
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -41,6 +43,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--copies/--no-copies", default=True, help="Try sending a small copy before the original.")
 @click.option("--int8/--no-int8", default=True, help="Use int8 where it is faster here and within the tolerance.")
 @click.option("--plans", is_flag=True, help="List every plan.")
+@per_day_option
 def command(
     bundle: Path,
     data: Path,
@@ -54,6 +57,7 @@ def command(
     copies: bool,
     int8: bool,
     plans: bool,
+    per_day: float,
 ) -> None:
     """Fit BUNDLE's temperatures and plans to DATA, which need not have labels."""
     output = output or bundle
@@ -63,19 +67,20 @@ def command(
         raise UsageError("--offload-share sets the thresholds by itself; leave out --tolerance and --guarantee")
     if guarantee and tolerance == 0:
         raise UsageError("no amount of data can guarantee a tolerance of 0; widen --tolerance")
-    if cloud and output.exists() and output.samefile(cloud):
-        raise UsageError(f"that would replace the cloud model, {cloud}; give another name with -o")
+    check_outputs([("-o", output, BUNDLE)], [cloud, data])
     model = open_bundle(bundle)
     if model.manifest.cloud and not cloud and output == bundle:
         raise UsageError(
             f"{bundle} was calibrated against {model.manifest.cloud.name}; give that bundle with --cloud, "
             "or write a bundle that never offloads with -o"
         )
-    output.parent.mkdir(parents=True, exist_ok=True)  # fails now, not after the scoring
     goal = Goal(
         Goal.tolerance if tolerance is None else tolerance / 100, guarantee, offload_share, measure, copies, int8
     )
     done = calibrate(model, read_data(data, model.manifest.input), open_bundle(cloud) if cloud else None, goal, region)
+    float_copy = None
+    if done.quantised and output.exists() and output.samefile(bundle):
+        float_copy = shutil.copyfile(bundle, f"{bundle}.float")  # int8 cannot be undone
     done.bundle.save(output)
-    print_summary(done, plans)
-    click.echo(f"\nWrote {output}.")
+    print_summary(done, plans, per_day)
+    click.echo(f"\nWrote {output}." + (f" The model in float is kept as {float_copy}." if float_copy else ""))

@@ -18,9 +18,10 @@ from offramp.evaluation.report import report_of
 from offramp.evaluation.subjects import on_data, on_saved_scores
 from offramp.evaluation.taught import stream, stream_figures, stream_lines, stream_records
 from offramp.evaluation.text import text_of
-from offramp.evaluation.trace import read_trace, replay_trace, trace_lines
+from offramp.evaluation.trace import read_trace, replay_trace, trace_lines, trace_section
 from offramp.kinds import read_data
-from offramp.options import Finite, Numbers, RegionType
+from offramp.options import Finite, Numbers, RegionType, per_day_option
+from offramp.outputs import DECISIONS, PAGE, check_outputs
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -37,6 +38,7 @@ OUTPUT = click.Path(dir_okay=False, path_type=Path)
 @click.option("--region", type=RegionType(), help="The pipeline's region, as shares of the frame.")
 @click.option("--trace", type=FILE, help="Replay a CSV of time, battery and link through the gateway's policy.")
 @click.option("--learn", is_flag=True, help="Also replay the samples as a stream, with site learning on.")
+@per_day_option
 @click.option("--json", "in_json", is_flag=True, help="Print JSON in place of text.")
 @click.option("--report", type=OUTPUT, help="Also write a self-contained HTML page.")
 @click.option("--decisions", type=OUTPUT, help="Also write each sample's result, as lines of JSON.")
@@ -51,15 +53,15 @@ def command(
     region: Region | None,
     trace: Path | None,
     learn: bool,
+    per_day: float,
     in_json: bool,
     report: Path | None,
     decisions: Path | None,
 ) -> None:
     """Measure BUNDLE on DATA, against all-edge, all-cloud and the thresholds of EdgeBoost."""
-    for output in filter(None, (report, decisions)):
-        if output.exists() and any(output.samefile(given) for given in (bundle, data, cloud, scores, trace) if given):
-            raise UsageError(f"that would replace {output}; give another name")
-        output.parent.mkdir(parents=True, exist_ok=True)
+    check_outputs(
+        [("--report", report, PAGE), ("--decisions", decisions, DECISIONS)], [bundle, data, cloud, scores, trace]
+    )
     fixed = threshold[0] if threshold and len(threshold) == 1 else threshold
     readings = read_trace(trace) if trace else []
     if scores and not (bundle or cloud or region):
@@ -86,23 +88,27 @@ def command(
         raise UsageError(
             "give BUNDLE and DATA, or else --scores, which takes --temperature but not --cloud or --region"
         )
-    evaluation = evaluate(subject)
+    evaluation = evaluate(subject, per_day)
     stretches = replay_trace(evaluation, readings, PipelineSettings(bundle=Path(), threshold=fixed)) if trace else []
     learnt = over_time(subject) if learn else []
+    quality = evaluation.figures.quality
     if in_json:
         replays = {name: parts for name, parts in (("trace", stretches), ("learning", learnt)) if parts}
         click.echo(msgspec.json.encode(as_json(evaluation) | replays))
     else:
-        click.echo(
-            "\n".join(
-                [
-                    text_of(evaluation),
-                    *(trace_lines(stretches) if trace else ()),
-                    *(learning_lines(learnt) if learn else ()),
-                ]
-            )
-        )
+        replayed = [
+            *(trace_lines(stretches, quality) if trace else ()),
+            *(learning_lines(learnt, quality) if learn else ()),
+        ]
+        click.echo("\n".join([text_of(evaluation), *replayed]))
     if report:
-        report.write_text(report_of(evaluation, *([learning_section(learnt)] if learn else ())), "utf-8")
+        more = [
+            *([trace_section(stretches, quality)] if trace else ()),
+            *([learning_section(learnt, quality)] if learn else ()),
+        ]
+        files = {"Bundle": bundle, "Cloud bundle": cloud, "Data": data, "Scores": scores, "Trace": trace}
+        given = {name: click.format_filename(path) for name, path in files.items() if path}
+        given |= {"Region": ", ".join(f"{edge:g}" for edge in region)} if region else {}
+        report.write_text(report_of(evaluation, given, *more), "utf-8")
     if decisions:
         decisions.write_bytes(msgspec.json.Encoder().encode_lines(decision_records(evaluation)))

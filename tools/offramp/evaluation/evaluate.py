@@ -15,6 +15,7 @@ from offramp.calibration.plans import measured_plan
 from offramp.calibration.reliability import RungFigures, rung_figures
 from offramp.calibration.scores import all_rungs, climb
 from offramp.calibration.temperature import fit_rungs
+from offramp.calibration.verdict import ONE_A_SECOND, Verdict, missing_classes, top_name, verdict_of
 from offramp.evaluation.baselines import Baseline, baselines
 from offramp.evaluation.subjects import Subject, for_rungs
 
@@ -31,6 +32,7 @@ class Confusion:
 @dataclass(frozen=True)
 class Evaluation:
     subject: Subject
+    verdict: Verdict
     notes: tuple[str, ...]
     rungs: list[RungFigures]
     decisions: Decisions  # of the subject's rule
@@ -44,7 +46,7 @@ class Evaluation:
         return self.rungs[len(self.subject.manifest.rungs) - 1]
 
 
-def evaluate(subject: Subject) -> Evaluation:
+def evaluate(subject: Subject, per_day: float = ONE_A_SECOND) -> Evaluation:
     manifest, scores, rule, notes = subject.manifest, subject.scores, subject.rule, subject.notes
     rungs, calibration = all_rungs(manifest), manifest.calibration
     outcomes = outcomes_of(rungs, scores, rule.measure)
@@ -63,9 +65,15 @@ def evaluate(subject: Subject) -> Evaluation:
         edge = next(islice(climb(rungs, scores), len(manifest.rungs) - 1, None))
         compared = baselines(scores, outcomes, edge)
     if scores.labels is None:
-        notes += ("DATA has no labels, so accuracy here is agreement with the top rung.",)
+        notes += (f"DATA has no labels, so all figures are agreement with {top_name(manifest)}.",)
     figures, confusions = figures_of(decisions), _confusions(decisions, manifest.labels)
-    return Evaluation(subject, notes, rung_figures(rungs, scores), decisions, figures, plans, compared, confusions)
+    # The tolerance is a promise of the normal plan alone, and only against the top rung that it was calibrated with.
+    promised = calibration and rule.name == "normal" and len(rule.thresholds) == len(rungs)
+    tolerance = calibration.tolerance if calibration and promised else None
+    verdict = verdict_of(manifest, scores, figures, per_day if subject.examples else None, tolerance or None)
+    return Evaluation(
+        subject, verdict, notes, rung_figures(rungs, scores), decisions, figures, plans, compared, confusions
+    )
 
 
 def _confusions(decisions: Decisions, labels: tuple[str, ...]) -> list[Confusion]:
@@ -83,6 +91,9 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "model": subject.manifest.name,
         "samples": len(subject.scores),
         "labelled": subject.scores.labels is not None,
+        "worth_deploying": evaluation.verdict.worth_deploying,
+        "verdict": evaluation.verdict.lines,
+        "missing_classes": missing_classes(figures, labels),
         "notes": evaluation.notes,
         "temperature": edge.temperature,
         "ece_before": edge.before.ece,

@@ -17,7 +17,8 @@ from offramp.report.charts import Axis, Series, chart
 from offramp.report.page import Html, card, section
 
 STRETCHES = 20
-FEWEST_IN_A_STRETCH = 50
+FEWEST_STRETCHES = 4  # so that a short stream still draws a line
+SAMPLES_IN_A_STRETCH = 50
 
 Flags = NDArray[np.bool_]
 
@@ -76,14 +77,14 @@ def over_time(subject: Subject) -> list[Stretch]:
     names = [example.file.name for example in subject.examples] or np.zeros(len(subject.scores))
     rows = np.argsort(names, kind="stable")
     stream, weights = vars(Replay(subject).stream(rows)).values(), subject.scores.weights[rows]
-    count = max(1, min(STRETCHES, len(names) // FEWEST_IN_A_STRETCH))
+    count = min(STRETCHES, len(names), max(FEWEST_STRETCHES, len(names) // SAMPLES_IN_A_STRETCH))
     return [
         Stretch(int(part[-1]) + 1, *(float(np.average(flags[part], weights=weights[part])) for flags in stream))
         for part in np.array_split(np.arange(len(names)), count)
     ]
 
 
-def learning_lines(stretches: list[Stretch]) -> list[str]:
+def learning_lines(stretches: list[Stretch], quality: str) -> list[str]:
     rows = [
         [
             f"{each.samples:,}",
@@ -92,10 +93,18 @@ def learning_lines(stretches: list[Stretch]) -> list[str]:
         ]
         for each in stretches
     ]
-    return ["", "As a stream, with learning (and without):", *table([["samples", "offloaded", "accuracy"], *rows])]
+    lines = table([["samples", "offloaded", quality], *rows])
+    return ["", "As a stream, with learning (and without):", *lines, *_no_change(stretches)]
 
 
-def learning_section(stretches: list[Stretch]) -> Html:
+def _no_change(stretches: list[Stretch]) -> list[str]:
+    """Says so where learning made no difference."""
+    if any((each.offload_share, each.accuracy) != (each.base_offload_share, each.base_accuracy) for each in stretches):
+        return []
+    return [f"Learning changed nothing in these {stretches[-1].samples:,} samples. It needs several hundred to begin."]
+
+
+def learning_section(stretches: list[Stretch], quality: str) -> Html:
     def plot(title: str, figure: str) -> Html:
         learning, base = (
             [(each.samples, getattr(each, name)) for each in stretches] for name in (figure, f"base_{figure}")
@@ -103,5 +112,6 @@ def learning_section(stretches: list[Stretch]) -> Html:
         series = [Series("with learning", learning), Series("without", base, "c1", "dashed")]
         return card(title, chart(Axis("samples seen", "{:,.0f}".format), Axis(title.lower()), series))
 
-    lead = "The samples as a stream, through the gateway's learner. Audits count as offloads."
-    return section("Learning the site", lead, plot("Offloaded", "offload_share"), plot("Accuracy", "accuracy"))
+    lead = ["The samples as a stream, through the gateway's learner. Audits count as offloads.", *_no_change(stretches)]
+    plots = plot("Offloaded", "offload_share"), plot(quality.capitalize(), "accuracy")
+    return section("Learning the site", " ".join(lead), plots)

@@ -41,6 +41,8 @@ class Subject:
     notes: tuple[str, ...]
     examples: Sequence[Example] = ()  # none for saved scores, whose sizes and times are unknown too
     held_out: Decisions | None = None  # where the rule was fitted to these very samples
+    hash: str = ""  # of the bundle's model
+    threshold: Threshold = None  # as the user gave it
 
 
 def on_data(
@@ -62,7 +64,7 @@ def on_data(
         notes.append(f"Without --cloud, the samples that would go to {manifest.cloud.name} keep their local answers.")
     manifest = timed(bundle, scorer.gateway, data).manifest
     manifest = replace(manifest, cloud=cloud and (manifest.cloud or cloud_model(cloud)))
-    return Subject(manifest, data.scores, rule, tuple(notes), data.examples)
+    return Subject(manifest, data.scores, rule, tuple(notes), data.examples, hash=bundle.hash, threshold=threshold)
 
 
 def on_saved_scores(
@@ -78,7 +80,7 @@ def on_saved_scores(
     manifest = fitted.applied_to(manifest)
     notes = (f"The {'' if temperature else 'temperatures and '}plans were fitted to these scores.",)
     if threshold is not None:
-        return Subject(manifest, scores, fixed_rule(manifest, threshold, measure), notes)
+        return Subject(manifest, scores, fixed_rule(manifest, threshold, measure), notes, threshold=threshold)
     notes = (f"{notes[0]} The normal plan's figures are cross-validated.",)
     return Subject(manifest, scores, normal_rule(manifest), notes, held_out=fitted.held_out)
 

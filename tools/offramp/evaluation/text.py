@@ -13,16 +13,23 @@ def text_of(evaluation: Evaluation) -> str:
     subject = evaluation.subject
     manifest, sized = subject.manifest, bool(subject.examples)
     thresholds = for_rungs(subject.rule.thresholds, len(evaluation.rungs))
-    lines = [*evaluation.notes, f"Evaluated {manifest.name} on {len(subject.scores):,} samples.", ""]
+    quality = evaluation.figures.quality.capitalize()
+    lines = [
+        *evaluation.verdict.lines,
+        "",
+        *evaluation.notes,
+        f"Evaluated {manifest.name} on {len(subject.scores):,} samples.",
+        "",
+    ]
     lines += rung_lines(evaluation.rungs, thresholds, subject.scores.labels is not None)
     lines += ["", f"The {subject.rule.name} plan (95% intervals):", *figure_lines(evaluation.figures, manifest, sized)]
     if evaluation.baselines:
         edge, cloud = evaluation.edge.accuracy, evaluation.rungs[-1].accuracy
-        lines += ["", f"Accuracy at equal offload (all edge {edge:.1%}, all cloud {cloud:.1%}):"]
+        lines += ["", f"{quality} at equal offload (all edge {edge:.1%}, all cloud {cloud:.1%}):"]
         lines += table(at_equal_offload(evaluation))
-        lines += ["", "Accuracy (and offload) at equal threshold:", *table(at_equal_threshold(evaluation))]
+        lines += ["", f"{quality} (and offload) at equal threshold:", *table(at_equal_threshold(evaluation))]
     if len(evaluation.plans) > 1 and sized and manifest.calibration:
-        lines += ["", *table(plan_rows(evaluation.plans, manifest.calibration.normal))]
+        lines += ["", *table(plan_rows(evaluation.plans, manifest.calibration.normal, evaluation.figures.quality))]
     return "\n".join([*lines, *class_lines(evaluation.figures, manifest.labels)])
 
 

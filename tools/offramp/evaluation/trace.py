@@ -20,6 +20,8 @@ from offramp.calibration.summary import table
 from offramp.data.table import Table, read_table
 from offramp.evaluation.evaluate import Evaluation
 from offramp.evaluation.subjects import for_rungs
+from offramp.report import page
+from offramp.report.charts import Axis, Series, Span, chart, round_ticks
 
 LINKS = {"good": Link(), "poor": Link(round_trip_s=2 * SLOW_ROUND_TRIP_S), "dead": Link(connected=False)}
 
@@ -104,7 +106,34 @@ def _steps(
             yield now_s, until_s, choice, conditions.link
 
 
-def trace_lines(stretches: list[Stretch]) -> list[str]:
+def trace_lines(stretches: list[Stretch], quality: str) -> list[str]:
+    return ["", "Over the trace (on a dead link, the cloud's answers come late):", *table(_rows(stretches, quality))]
+
+
+def trace_section(stretches: list[Stretch], quality: str) -> page.Html:
+    end_s = stretches[-1].from_s + stretches[-1].lasts_s
+    unit, unit_s = ("hours", 3600) if end_s > 7200 else ("minutes", 60) if end_s > 120 else ("seconds", 1)
+    ends = [(each, each.from_s / unit_s, (each.from_s + each.lasts_s) / unit_s) for each in stretches]
+    colours = {"poor": "c1", "dead": "c4"}
+    spans = [Span(f"{each.link} link", a, b, colours[each.link]) for each, a, b in ends if each.link in colours]
+
+    def plot(title: str, figure: str, from_zero: bool) -> page.Html:
+        points = [(time, getattr(each, figure)) for each, *times in ends for time in times]
+        up = Axis(title.lower(), ticks=round_ticks([0, *(share for _, share in points)]) if from_zero else ())
+        across = Axis(f"{unit} since the trace began", "{:g}".format)
+        return page.card(title, chart(across, up, [Series("", points)], spans))
+
+    return page.section(
+        "Over the trace",
+        "The plans that the gateway would choose, and what each gives on all of DATA. On a dead link, the cloud's "
+        "answers come late.",
+        plot(quality.capitalize(), "accuracy", from_zero=False),
+        plot("Offloaded", "offload_share", from_zero=True),
+        page.card("Plans in force", page.table(_rows(stretches, quality), text_columns=3), wide=True),
+    )
+
+
+def _rows(stretches: list[Stretch], quality: str) -> list[list[str]]:
     figures = np.array([(each.accuracy, each.offload_share, each.compute_ms, each.sent_bytes) for each in stretches])
     overall = np.average(figures, axis=0, weights=[each.lasts_s for each in stretches])
     starts = [[f"{each.from_s:,.0f} s", each.plan, each.link] for each in stretches] + [["overall", "", ""]]
@@ -112,5 +141,4 @@ def trace_lines(stretches: list[Stretch]) -> list[str]:
         [*start, f"{accuracy:.1%}", f"{offloaded:.1%}", f"{compute_ms:.3f}", f"{sent_bytes:,.0f}"]
         for start, (accuracy, offloaded, compute_ms, sent_bytes) in zip(starts, [*figures, overall], strict=True)
     ]
-    heading = ["from", "plan", "link", "accuracy", "offloaded", "model ms", "bytes"]
-    return ["", "Over the trace (on a dead link, the cloud's answers come late):", *table([heading, *rows])]
+    return [["from", "plan", "link", quality, "offloaded", "model ms", "bytes"], *rows]

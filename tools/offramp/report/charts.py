@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from offramp.report.page import Html, tag
+from offramp.report.words import percent
 
-WIDTH, HEIGHT = 500, 300
-LEFT, RIGHT, TOP, BOTTOM = 58, 20, 10, 42
 COLOURS = 7
-
-
-def percent(share: float) -> str:
-    return f"{round(share * 100, 1):g}%"
+CHARACTER_PX = 7.7  # of a tick's text, in a wide font
+NARROW_PLOT_PX = 250  # on a phone
+PLOT_UNITS = 1000  # lines are drawn in a square of this side, which is stretched to fit
 
 
 @dataclass(frozen=True)
@@ -32,40 +30,66 @@ class Series:
     radii: Sequence[float] = ()  # of the dots
 
 
-def chart(x: Axis, y: Axis, series: Sequence[Series], width: int = WIDTH) -> Html:
-    """A chart and its legend. A series with no name stays out of the legend."""
+@dataclass(frozen=True)
+class Span:
+    """A shaded part of the horizontal axis."""
+
+    name: str
+    start: float
+    end: float
+    colour: str = "c6"
+
+
+def chart(x: Axis, y: Axis, series: Sequence[Series], spans: Sequence[Span] = ()) -> Html:
+    """A chart and its legend. A series with no name stays out of the legend.
+
+    Positions are percentages, so the chart takes any width, and its text keeps its size.
+    """
     across = x.ticks or round_ticks([point[0] for each in series for point in each.points])
     up = y.ticks or round_ticks([point[1] for each in series for point in each.points])
 
     def left(value: float) -> float:
-        return LEFT + (value - across[0]) / (across[-1] - across[0]) * (width - LEFT - RIGHT)
+        return (value - across[0]) / (across[-1] - across[0])
 
     def top(value: float) -> float:
-        return HEIGHT - BOTTOM - (value - up[0]) / (up[-1] - up[0]) * (HEIGHT - TOP - BOTTOM)
+        return 1 - (value - up[0]) / (up[-1] - up[0])
 
     def marks(each: Series) -> Iterator[Html]:
-        if each.style in ("line", "dashed"):
-            points = " ".join(f"{left(a):.1f},{top(b):.1f}" for a, b in each.points)
-            yield tag("polyline", tag("title", each.name), points=points, class_=each.style)
+        if each.style in ("line", "dashed") and len(each.points) > 1:
+            points = " ".join(f"{left(a) * PLOT_UNITS:.1f},{top(b) * PLOT_UNITS:.1f}" for a, b in each.points)
+            line = tag("polyline", tag("title", each.name), points=points, class_=each.style)
+            yield tag("svg", line, viewBox=f"0 0 {PLOT_UNITS} {PLOT_UNITS}", preserveAspectRatio="none")
             return
         radii = each.radii or [8 if each.style == "ring" else 4] * len(each.points)
         for (a, b), radius in zip(each.points, radii, strict=True):
             tip = tag("title", f"{each.name}: {x.text(a)}, {y.text(b)}")
-            yield tag("circle", tip, cx=left(a), cy=top(b), r=radius, class_=each.style)
+            yield tag("circle", tip, cx=f"{left(a):.2%}", cy=f"{top(b):.2%}", r=radius, class_=each.style)
 
+    def shade(span: Span) -> Html:
+        start, width = left(span.start), max(left(span.end) - left(span.start), 0.003)
+        return tag("rect", x=f"{start:.2%}", width=f"{width:.2%}", height="100%", class_=span.colour)
+
+    def label(at: int, tick: float) -> Html:
+        kind = "spare" if at % narrow_step else ""
+        return tag("text", x.text(tick), x=f"{left(tick):.2%}", y="100%", dy=18, text_anchor="middle", class_=kind)
+
+    x_px, y_px = (CHARACTER_PX * max(len(axis.text(at)) for at in ticks) for axis, ticks in ((x, across), (y, up)))
+    narrow_step = math.ceil((x_px + 6) * (len(across) - 1) / NARROW_PLOT_PX)
+    heights = [(tick, f"{top(tick):.2%}") for tick in up]
     drawing = tag(
         "svg",
-        (tag("line", x1=LEFT, x2=width - RIGHT, y1=top(tick), y2=top(tick), class_="grid") for tick in up),
-        (tag("text", y.text(tick), x=LEFT - 7, y=top(tick) + 4, text_anchor="end") for tick in up),
-        (tag("text", x.text(tick), x=left(tick), y=HEIGHT - BOTTOM + 18, text_anchor="middle") for tick in across),
-        tag("text", x.title, x=(LEFT + width - RIGHT) / 2, y=HEIGHT - 4, text_anchor="middle"),
-        tag("text", y.title, x=(BOTTOM - TOP - HEIGHT) / 2, y=11, text_anchor="middle", transform="rotate(-90)"),
+        map(shade, spans),
+        (tag("line", x2="100%", y1=height, y2=height, class_="grid") for _, height in heights),
+        (tag("text", y.text(tick), x=-7, y=height, dy=4, text_anchor="end") for tick, height in heights),
+        (label(at, tick) for at, tick in enumerate(across)),
         (tag("g", marks(each), class_=each.colour) for each in series),
-        viewBox=f"0 0 {width} {HEIGHT}",
         role="img",
         aria_label=f"{y.title} against {x.title}",
     )
-    return Html(drawing + _legend([(each.name, f"{each.colour} {each.style}") for each in series if each.name]))
+    plot = tag("div", drawing, style=f"padding:12px {x_px / 2:.0f}px 24px {max(y_px + 7, x_px / 2):.0f}px")
+    entries = [(each.name, f"{each.colour} {each.style}") for each in series if each.name]
+    entries += [(span.name, f"{span.colour} span") for span in spans]
+    return tag("div", tag("small", y.title), plot, tag("small", x.title), _legend(entries), class_="chart")
 
 
 def stacked_bars(parts: Sequence[str], rows: Sequence[tuple[str, Sequence[float], str]]) -> Html:
@@ -79,7 +103,7 @@ def stacked_bars(parts: Sequence[str], rows: Sequence[tuple[str, Sequence[float]
     cells = (
         cell
         for name, shares, remark in rows
-        for cell in (tag("span", name, title=name), tag("div", bar(shares)), tag("small", remark))
+        for cell in (tag("span", name), tag("div", bar(shares)), tag("small", remark))
     )
     return Html(tag("div", cells, class_="bars") + _legend(list(zip(parts, colours, strict=True))))
 
@@ -95,4 +119,5 @@ def round_ticks(values: Sequence[float]) -> list[float]:
 
 
 def _legend(entries: Sequence[tuple[str, str]]) -> Html:
-    return tag("div", (tag("span", tag("i", class_=kind), name) for name, kind in entries), class_="legend")
+    unique = dict.fromkeys(entries)
+    return tag("div", (tag("span", tag("i", class_=kind), name) for name, kind in unique), class_="legend")

@@ -1,8 +1,17 @@
 """The page shell and its blocks. A plain `str` is always shown as text; only `Html` is markup."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
+from typing import NamedTuple
+
+from gateway.inputs.spec import Preview
+
+# For guessing how wide a table must be, in a wide font.
+DIGIT_PX, LETTER_PX = 8.3, 7.3
+CELL_PADDING_PX = 10
+WRAPPED_CHARACTERS = 11  # a column of text wraps, but is given at least this much
 
 
 class Html(str):
@@ -17,14 +26,15 @@ def tag(name: str, *children: str | Iterable[str], **attributes: object) -> Html
         f' {key.rstrip("_").replace("_", "-")}="{escape(f"{value:.1f}" if isinstance(value, float) else str(value))}"'
         for key, value in attributes.items()
     )
-    return Html(f"<{name}{pairs}>{inner}</{name}>")
+    return Html(f"<{name}{pairs}>" + ("" if name == "img" else f"{inner}</{name}>"))
 
 
 def page(title: str, subtitle: str, *blocks: str | Iterable[str]) -> str:
     style = Html(files(__package__).joinpath("page.css").read_text("utf-8"))
     metadata = Html(
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; """
+        """style-src 'unsafe-inline'">"""
     )
     header = tag("header", tag("p", "Offramp", class_="brand"), tag("h1", title), tag("p", subtitle))
     head = tag("head", metadata, tag("title", title), tag("style", style))
@@ -39,10 +49,44 @@ def card(title: str, *content: str | Iterable[str], wide: bool = False) -> Html:
     return tag("figure", tag("figcaption", title), *content, class_="wide" if wide else "")
 
 
-def tiles(figures: Iterable[tuple[str, str, str]]) -> Html:
-    """Headline figures, each a name, a value and a remark."""
-    each = (tag("div", tag("span", name), tag("b", value), tag("small", remark)) for name, value, remark in figures)
+class Tile(NamedTuple):
+    """A headline figure."""
+
+    name: str
+    value: str
+    remark: str
+    bad: bool = False
+
+
+def tiles(figures: Iterable[Tile]) -> Html:
+    each = (
+        tag("div", tag("span", name), tag("b", value), tag("small", remark), class_="bad" if bad else "")
+        for name, value, remark, bad in figures
+    )
     return tag("div", each, class_="tiles")
+
+
+def finding(what: str, advice: Iterable[str], tone: str) -> Html:
+    """A conclusion for the top of a page, and what follows from it. Its tone is "good", "unsure" or "bad"."""
+    return tag("div", tag("strong", what), (tag("p", line) for line in advice), class_=f"finding {tone}")
+
+
+def facts(pairs: Iterable[tuple[str, str]]) -> Html:
+    return tag("dl", (part for name, text in pairs for part in (tag("dt", name), tag("dd", text))))
+
+
+def remark(text: str) -> Html:
+    return tag("p", text, class_="remark")
+
+
+def gallery(items: Iterable[tuple[Preview, Sequence[str]]]) -> Html:
+    """Pictures that are held in the page itself, each with its lines of text."""
+
+    def item(picture: Preview, lines: Sequence[str]) -> Html:
+        source = f"data:{picture.media_type};base64,{b64encode(picture.content).decode()}"
+        return tag("li", tag("img", src=source, alt=lines[0]), (tag("span", line) for line in lines))
+
+    return tag("ul", (item(*each) for each in items), class_="gallery")
 
 
 def notes(lines: Sequence[str]) -> Html:
@@ -50,11 +94,22 @@ def notes(lines: Sequence[str]) -> Html:
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Html:
-    """The first row is the heading. The first columns are text, and the others figures."""
+    """The first row is the heading. The first columns are text, and the others figures.
 
-    def row(cell: str, values: Sequence[str]) -> Html:
-        kinds = ("text" if at < text_columns else "figure" for at in range(len(values)))
-        return tag("tr", (tag(cell, value, class_=kind) for value, kind in zip(values, kinds, strict=True)))
+    Where the table does not fit, each row becomes a block with a heading beside each figure, so nothing is cut off.
+    """
+    kinds = ["text" if at < text_columns else "figure" for at in range(len(rows[0]))]
 
-    body = tag("tbody", (row("td", values) for values in rows[1:]))
-    return tag("div", tag("table", tag("thead", row("th", rows[0])), body), class_="scroll")
+    def width_px(kind: str, heading: str, *cells: str) -> float:
+        longest = max(map(len, cells), default=0)
+        cells_px = LETTER_PX * min(longest, WRAPPED_CHARACTERS) if kind == "text" else DIGIT_PX * longest
+        return max(cells_px, LETTER_PX * max(map(len, heading.split()), default=0)) + CELL_PADDING_PX
+
+    def row(values: Sequence[str]) -> Html:
+        cells = zip(values, kinds, rows[0], strict=True)
+        return tag("tr", (tag("td", value, class_=kind, data_heading=heading) for value, kind, heading in cells))
+
+    head = tag("tr", (tag("th", heading, class_=kind) for heading, kind in zip(rows[0], kinds, strict=True)))
+    needed_px = sum(width_px(*column) for column in zip(kinds, *rows, strict=True))
+    whole = tag("table", tag("thead", head), tag("tbody", map(row, rows[1:])))
+    return tag("div", whole, class_="table", style=f"font-size:{needed_px:.0f}px")

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gateway.observe.watched import ladder_names
-from offramp.calibration.summary import size
-from offramp.report.charts import Axis, Series, chart, percent, round_ticks, stacked_bars
-from offramp.report.page import Html, card, notes, page, section, table, tag, tiles
+from offramp.report.charts import Axis, Series, chart, round_ticks, stacked_bars
+from offramp.report.page import Html, Tile, card, notes, page, section, table, tag, tiles
+from offramp.report.words import percent, size
 from offramp.trial.alternatives import other_budgets, other_plans
 from offramp.trial.record import Seen, Stream, Trial
 from offramp.trial.timeline import moment, period, timeline
@@ -26,7 +26,7 @@ def report_of(trial: Trial, truth: Truth, totals: Totals) -> str:
     return page(
         f"Field trial: {gateways}",
         f"From {moment(start_s)} to {moment(end_s)} UTC. Intervals are at 95%.",
-        tiles(_headlines(totals)),
+        tiles(Tile(*each) for each in _headlines(totals)),
         notes(list(caveats(trial, truth))),
         section(
             "Over time",

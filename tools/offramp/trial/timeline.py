@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from offramp.calibration.summary import size
-from offramp.report.charts import COLOURS, WIDTH, Axis, Series, chart, round_ticks
+from offramp.report.charts import COLOURS, Axis, Series, chart, round_ticks
 from offramp.report.page import Html, card, table, tag
+from offramp.report.words import size
 from offramp.trial.record import Trial
 
 BUCKETS = 90
 STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 172800, 604800)
 SHOWN_EVENTS = 300
-WIDE = 1060
 
 
 def moment(epoch_s: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -52,7 +51,7 @@ def timeline(trial: Trial) -> Iterator[Html]:
         rate("offloaded", times[[seen.offloaded for seen in samples]] if samples else [], "c1"),
     ]
     rates += [rate("refused", refused, "c4")] if refused else []
-    yield card("Samples", chart(across, _from_zero(f"each {unit}", "{:g}".format, rates), rates, WIDE), wide=True)
+    yield card("Samples", chart(across, _from_zero(f"each {unit}", "{:g}".format, rates), rates), wide=True)
     sums = [
         total("sending everything", [seen.size_bytes for seen in samples], "c6"),
         total("sent", [seen.sent_bytes for seen in samples], "c1"),
@@ -65,7 +64,7 @@ def timeline(trial: Trial) -> Iterator[Html]:
         charts.append(("Outbox", _from_zero("samples waiting", "{:g}".format, outbox), outbox))
     for at, (title, up, series) in enumerate(charts):
         alone = at == 0 and len(charts) % 2 == 1
-        yield card(title, chart(across, up, series, WIDE if alone else WIDTH), wide=alone)
+        yield card(title, chart(across, up, series), wide=alone)
     events = sorted(_events(trial), key=lambda event: event[0])
     rows = [(moment(at_s), gateway, what) for at_s, gateway, what in events[-SHOWN_EVENTS:]]
     caption = "Events" if len(events) <= SHOWN_EVENTS else f"The last {SHOWN_EVENTS} of {len(events):,} events"
