@@ -40,6 +40,7 @@ class Gateway:
         client_id = settings.broker.client_id or f"offramp:{settings.id}"
         will = topics.status(settings.id), last_will(settings.id, fleet={"groups": settings.fleet.groups})
         self.output = Client("broker", settings.broker, Identity(client_id, will=will), alarms)
+        self.output.unused = not settings.uses_broker
         uplink_id = settings.uplink.client_id or f"offramp:{settings.id}:uplink"
         uplink_identity = Identity(uplink_id, will=will if settings.has_two_brokers else None)
         self.uplink = Client("uplink", settings.uplink, uplink_identity, alarms)
@@ -75,7 +76,8 @@ class Gateway:
         )
 
     async def start(self) -> None:
-        self.output.start()
+        if not self.output.unused:
+            self.output.start()
         self.board.start()
         spawn(self.governor.run())
         await self.dispatcher.start()
@@ -95,6 +97,8 @@ class Gateway:
     def _on_settings(self, settings: GatewaySettings) -> None:
         """Hand on what `settings.fleet.RELOADABLE` promises, at the start and after each push or reload."""
         configure_logs(settings.log.level, settings.log.style)
+        if settings.uses_broker and self.output.unused:
+            self.output.start()
         self.governor.battery = settings.battery
         self.dispatcher.on_settings(settings)
         self.monitor.follow()

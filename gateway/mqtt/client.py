@@ -59,6 +59,7 @@ class Client:
         self.message_limit_bytes: Callable[[], int] = lambda: MAX_MESSAGE_BYTES  # one far over it comes with no payload
         self.traffic = Traffic()
         self.connected = False
+        self.unused = False  # nobody needs this broker yet, so what is published goes nowhere
         self.said_goodbye = False  # the broker has a last message that takes the will's place
         self.max_packet_bytes = broker.max_packet_bytes
         with errors_at(f"{'uplink' if isinstance(broker, UplinkSettings) else 'broker'}."):
@@ -79,7 +80,7 @@ class Client:
         self.filters, self._listeners = (*self.filters, *filters), [*self._listeners, listener]
 
     def start(self) -> None:
-        self._stopping = False
+        self._stopping = self.unused = False
         self._task = spawn(self._keep_connected())
 
     async def stop(self) -> None:
@@ -101,8 +102,11 @@ class Client:
     ) -> asyncio.Future[Receipt]:
         """At QoS 1, in order within a topic. A message whose receipt is done before it is sent is withdrawn."""
         publication = Publication(topic, payload, retain, asyncio.get_running_loop().create_future(), id)
-        self._outgoing.put(publication)
-        self._send()
+        if self.unused:
+            publication.receipt.set_result(ACCEPTED)
+        else:
+            self._outgoing.put(publication)
+            self._send()
         return publication.receipt
 
     async def unsubscribe(self) -> None:

@@ -118,7 +118,7 @@ class Observer:
         """The uplink is not among these: a gateway does its job without one."""
         output = self._results.client
         inputs = (source.missing_connection for each in self._pipelines.values() for source in each.sources)
-        return [name for name in (None if output.connected else output.name, *inputs) if name]
+        return [name for name in (None if output.connected or output.unused else output.name, *inputs) if name]
 
     def _pipeline_status(self, name: str, pipeline: Watched) -> PipelineStatus:
         classifier, choice, counts = pipeline.classifier, self._governor.choices[name], self.tally.of(name)

@@ -75,6 +75,12 @@ class BrokerSettings(ServerSettings):
         return context
 
 
+class DefaultBroker(BrokerSettings):
+    """What stands for `[broker]` in a file that has only `[uplink]`. It is used only if some input needs it."""
+
+    url: SecretStr = SecretStr("mqtt://127.0.0.1:1883")
+
+
 class UplinkSettings(BrokerSettings):
     timeout_s: float = Field(10, gt=0)
     status_interval_s: float = Field(900, ge=0)

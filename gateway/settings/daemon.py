@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from gateway.settings.broker import BrokerSettings, UplinkSettings
+from gateway.settings.broker import BrokerSettings, DefaultBroker, UplinkSettings
 from gateway.settings.fleet import FleetSettings
 from gateway.settings.observe import HomeAssistantSettings, HttpSettings, TrialSettings
 from gateway.settings.pipeline import PipelineSettings
@@ -45,11 +45,13 @@ class Brokers(BrokerAndRoot):
         if isinstance(broker, dict) and isinstance(uplink, dict) and "url" not in uplink:
             inherited = broker | ({"client_id": f"{broker['client_id']}:uplink"} if "client_id" in broker else {})
             return tables | {"uplink": inherited | uplink}
+        if broker is None and isinstance(uplink, dict) and "url" in uplink:
+            return tables | {"broker": DefaultBroker()}
         return tables
 
     @property
     def has_two_brokers(self) -> bool:
-        return self.uplink.address != self.broker.address
+        return isinstance(self.broker, DefaultBroker) or self.uplink.address != self.broker.address
 
 
 class DaemonSettings(BrokerAndRoot):
@@ -68,6 +70,12 @@ class GatewaySettings(DaemonSettings, Brokers):
     trial: TrialSettings | None = None
     home_assistant: HomeAssistantSettings | None = None
     fleet: FleetSettings = Field(default_factory=FleetSettings)
+
+    @property
+    def uses_broker(self) -> bool:
+        """A site with only cameras need not run a broker. Its results then go nowhere, and its alerts to the uplink."""
+        has_topics = any(pipeline.topics for pipeline in self.pipelines.values()) or self.battery.topic
+        return bool(has_topics or self.home_assistant) or not isinstance(self.broker, DefaultBroker)
 
 
 class WorkerSettings(DaemonSettings):

@@ -87,13 +87,12 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
         yield _writable("trial.folder", settings.trial.folder)
     if keys := trusted_keys(settings.fleet.public_key):
         yield Finding("ok", "fleet", f"pushes are taken from {len(keys)} {'keys' if keys[1:] else 'key'}")
-    broker = await _reach(
-        "broker", settings.broker, [text for each in settings.pipelines.values() for text in each.topics]
-    )
-    yield broker
-    if broker.level == "ok":
-        for text in await losses(settings.broker, Topics(settings.root).gateway(settings.id)):
-            yield Finding("warning", "broker", text)
+    if settings.uses_broker:
+        filters = [text for each in settings.pipelines.values() for text in each.topics]
+        yield (broker := await _reach("broker", settings.broker, filters))
+        if broker.level == "ok":
+            for text in await losses(settings.broker, Topics(settings.root).gateway(settings.id)):
+                yield Finding("warning", "broker", text)
     uplink = await _reach("uplink", settings.uplink, [Topics(settings.root).reply(settings.id)])
     if settings.has_two_brokers or uplink.level == "failed":
         yield uplink

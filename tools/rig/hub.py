@@ -42,8 +42,8 @@ class Cloud:
         self.site.processes.append(Process(command, self.site.folder / f"{name}.log", environment))
         return self.site.processes[-1]
 
-    def run(self, command, config, environment=None):
-        return self._started([*OFFRAMP, command, "-c", config], f"{command}-{config.parent.name}", environment)
+    def run(self, command, config, environment=None, launcher=OFFRAMP):
+        return self._started([*launcher, command, "-c", config], f"{command}-{config.parent.name}", environment)
 
     def enrol(self, id, *options):
         """Returns the gateway's file."""

@@ -11,7 +11,8 @@ from gateway.errors import UsageError
 from offramp.cloud.gateways import enrol, revoke
 from offramp.cloud.server import init
 from rig.hub import Cloud, succeed
-from rig.site import wait_for
+from rig.models import DOOR, GREY
+from rig.site import patched, wait_for
 
 
 @pytest.fixture
@@ -132,3 +133,21 @@ def test_client_ids_cannot_be_guessed_and_samples_are_kept_only_by_choice(tmp_pa
         assert a[name][table]["client_id"] != b[name][table]["client_id"]
         assert a[name][table]["url"] == "mqtts://[2001:db8::1]:8883"
     assert ("review" in a["hub"], b["hub"]["review"]["max_age_days"]) == (False, 7)
+
+
+def test_an_enrolled_gateway_needs_no_broker_of_its_own_until_it_is_pushed_topics(site, cloud, broker, probe, bundles):
+    config, operator = cloud.enrol("gw", "--group", "north"), cloud.probe("operator")
+    assert "failed" not in succeed("check", "-c", config)
+    moved = f"""import gateway.settings.daemon as d
+class Moved(d.DefaultBroker):
+    url: d.DefaultBroker.model_fields["url"].annotation = d.DefaultBroker(url="{broker.url}").url
+d.DefaultBroker = Moved"""  # a test cannot have port 1883
+    cloud.run("run", config, launcher=patched(moved))
+    operator.online()
+    assert (operator.status()["alarms"], operator.status()["pipelines"], probe.messages) == ({}, {}, [])
+
+    (site.folder / "change.toml").write_text(DOOR.replace('cloud_model = "large"', "offload = false"))
+    as_operator = "-c", cloud.folder / "operator.toml", "--key", cloud.folder / "fleet.key"
+    succeed("fleet", "push", site.folder / "change.toml", *as_operator, "--group", "north", "--trial", 0)
+    wait_for(lambda: probe.send("cameras/front/frame", GREY) and probe.results())
+    assert not operator.results()
