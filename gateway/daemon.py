@@ -57,7 +57,7 @@ class Gateway:
         results.listeners.append(self.monitor)
 
         sessions = Sessions(settings.broker, client_id, state, alarms)
-        self.pipelines = Pipelines(running, sessions, dispatcher, alarms, self._on_settings)
+        self.pipelines = Pipelines(running, sessions, dispatcher, results.listeners, alarms, self._on_settings)
         self.layers = Layers(config, settings, state)
         self.layers.start_on(self.pipelines.load)
 

@@ -3,14 +3,15 @@
 import asyncio
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gateway.inputs.batch import Arrival, Batch, Batches
 from gateway.inputs.intake import LATE_AFTER_S, Intake
-from gateway.inputs.source import Source
+from gateway.inputs.source import Effort, Source
 from gateway.model.classifier import Classifier
 from gateway.model.decide import Decider, Learnt
-from gateway.model.decision import Decision, Refused
+from gateway.model.decision import Decision, Ended, Listeners, Refused
+from gateway.mqtt.messages import Result
 from gateway.offload.dispatcher import Dispatcher
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, until
@@ -26,13 +27,21 @@ BEHIND = (
 
 class Pipeline:
     def __init__(
-        self, name: str, classifier: Classifier, sources: Sequence[Source], dispatcher: Dispatcher, alarms: Alarms
+        self,
+        name: str,
+        classifier: Classifier,
+        sources: Sequence[Source],
+        dispatcher: Dispatcher,
+        listeners: Listeners,
+        alarms: Alarms,
     ) -> None:
         self.name, self.classifier, self.rule, self.sources = name, classifier, classifier.rule, sources
         self.learnt: Learnt | None = None
         self.intake = Intake(classifier.settings.queue_bytes, self._hold_back)
         self._batches, self._turns = Batches(name, self.intake), Turns()
-        self._dispatcher, self._alarms = dispatcher, alarms
+        self._dispatcher, self._listeners, self._alarms = dispatcher, listeners, alarms
+        self.effort: Effort = "full"
+        self._problems: Mapping[str, str] = {}
         self._draining = False
 
     def _run_lane(self) -> None:
@@ -47,7 +56,7 @@ class Pipeline:
             arrivals = batch.read(classifier.reader)
             outcomes = decider.decide(arrivals)
             _encode_for_the_outbox(outcomes, classifier)
-        if batch.jobs or arrivals:
+        if batch.jobs or arrivals or batch.track_ends:
             self._turns.add(self._answer(batch, arrivals, outcomes, classifier, decider))
 
     def _answer(
@@ -60,16 +69,27 @@ class Pipeline:
     ) -> Iterator[None]:
         """On the event loop, one sample at each step. A message is acknowledged once all its results are safe."""
         for arrival, outcome in zip(arrivals, outcomes, strict=True):
+            if isinstance(outcome, Decision):
+                self.tell_reader(outcome.result, outcome.sure)
+                if outcome.awaits_another_look:
+                    continue
             batch.wait_for(arrival, self._dispatcher.answer(outcome, classifier, decider.rule))
             yield
+        for end in batch.track_ends:
+            self._listeners.tell(Ended(self.name, end))
         batch.finish()
+
+    def tell_reader(self, result: Result, sure: bool) -> None:
+        """Looking decides from each answer whether the thing needs another look."""
+        if result.track:
+            self.classifier.reader.answered(result.topic or "", result.track, result.label, sure)
 
     def start(self, lanes: int) -> None:
         for _ in range(1 if self.classifier.reader.order == "pipeline" else lanes):
             threading.Thread(target=self._run_lane, name=f"lane {self.name}", daemon=True).start()
         for source in self.sources:
             source.start(self.name, self.intake, self._alarms)
-        self._watching = spawn(self._watch_for_overload())
+        self._watching = spawn(self._watch_input())
 
     def swap(self, classifier: Classifier) -> None:
         """Between two samples: those that a lane has begun finish under the classifier that took them."""
@@ -93,12 +113,15 @@ class Pipeline:
         self._watching.cancel()
         self._alarms.set(f"behind {self.name}", None)
         await asyncio.gather(*(source.close() for source in self.sources))
+        self._raise_alarms({})
+        for end in self.classifier.reader.close():
+            self._listeners.tell(Ended(self.name, end))
 
     def _hold_back(self, full: bool) -> None:
         for source in self.sources:
             source.hold_back(full or self._draining)
 
-    async def _watch_for_overload(self) -> None:
+    async def _watch_input(self) -> None:
         shed, shed_s, behind_s = 0, float("-inf"), float("-inf")
         while True:
             await asyncio.sleep(1)
@@ -109,6 +132,18 @@ class Pipeline:
                 behind_s = now_s
             shedding, behind = now_s - shed_s < ALARM_LASTS_S, now_s - behind_s < ALARM_LASTS_S
             self._alarms.set(f"behind {self.name}", SHEDDING if shedding else BEHIND if behind else None)
+            problems = dict(self.classifier.reader.problems(now_s))
+            for source in self.sources:
+                source.set_effort(self.effort)
+                problems |= source.problems()
+            self._raise_alarms(problems)
+
+    def _raise_alarms(self, problems: Mapping[str, str]) -> None:
+        """Another pipeline may have raised or cleared the same alarm, for a camera that both watch."""
+        for name in self._problems.keys() | problems.keys():
+            if problems.get(name) != self._problems.get(name) or name not in self._alarms.active:
+                self._alarms.set(name, problems.get(name))
+        self._problems = problems
 
 
 def _encode_for_the_outbox(outcomes: list[Decision | Refused], classifier: Classifier) -> None:

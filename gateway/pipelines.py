@@ -4,11 +4,14 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from gateway.errors import BadBundle, UsageError
 from gateway.fleet.self_test import self_test
 from gateway.fleet.swap import Swap
+from gateway.inputs.source import Source
 from gateway.model.classifier import Classifier, load_classifier
+from gateway.model.decision import Completion, Listener, Listeners
 from gateway.mqtt.sessions import Sessions
 from gateway.mqtt.source import MqttSource
 from gateway.mqtt.topics import Topics
@@ -21,11 +24,14 @@ from gateway.settings.daemon import GatewaySettings
 from gateway.settings.load import errors_at
 from gateway.settings.pipeline import PipelineSettings
 
+if TYPE_CHECKING:
+    from gateway.cameras.source import SharedCamera
+
 DRAIN_S = 2.5
 OLD_MODEL_GONE_S = 2  # after a swap, by when busy lanes have let go of it
 
 
-class Pipelines:
+class Pipelines(Listener):
     """Keeps `running` in step with the settings. The other parts read that mapping, and never change it.
 
     `on_settings` is called at the start and after each swap, before a new classifier takes a sample.
@@ -38,12 +44,16 @@ class Pipelines:
         running: dict[str, Pipeline],
         sessions: Sessions,
         dispatcher: Dispatcher,
+        listeners: Listeners,
         alarms: Alarms,
         on_settings: Callable[[GatewaySettings], None],
     ) -> None:
         self._running, self._sessions, self._dispatcher = running, sessions, dispatcher
         self._alarms, self._on_settings = alarms, on_settings
         self._ending: asyncio.Task[None] | None = None
+        self._cameras: dict[str, SharedCamera] = {}
+        self._listeners = listeners
+        listeners.append(self)
 
     def load(self, settings: GatewaySettings) -> None:
         """Before the start. It is slow, and raises `UsageError`."""
@@ -56,6 +66,10 @@ class Pipelines:
 
     async def stop(self) -> None:
         await asyncio.gather(*(pipeline.stop(DRAIN_S) for pipeline in self._running.values()))
+
+    def on_completion(self, completion: Completion) -> None:
+        if pipeline := self._running.get(completion.pipeline):
+            pipeline.tell_reader(completion.result, completion.result.decided_by == "cloud")
 
     async def apply(self, settings: GatewaySettings, reread: bool = False) -> Swap:
         """A `fleet.swap.Apply`, for one caller at a time. All that can fail comes before the first change."""
@@ -76,7 +90,8 @@ class Pipelines:
                 await self_test(wanted.bundle, self._runtime)
             except BadBundle as error:
                 raise BadBundle(f"pipelines.{name}.bundle: {error}") from None
-        same_model = old if old and same_file and old.settings.region == wanted.region else None
+        same_view = old and (old.settings.region, old.settings.looks) == (wanted.region, wanted.looks)
+        same_model = old if same_file and same_view else None
         new = await asyncio.to_thread(load_classifier, name, wanted, self._runtime, same_model)
         return replace(new, reader=old.reader) if old and _is_read_alike(old, new) else new
 
@@ -85,11 +100,21 @@ class Pipelines:
         settings, topics = classifier.settings, Topics(self.settings.root)
         with errors_at(f"pipelines.{name}."):
             source = classifier.runner.input.open_source(settings)
-        source = source or MqttSource(name, settings, self._sessions, topics)
-        if name in self._running and any(source.shares_a_stream_with(old) for old in self._running[name].sources):
+        if (
+            source
+            and name in self._running
+            and any(source.shares_a_stream_with(old) for old in self._running[name].sources)
+        ):
             advice = "make this change in the gateway's own file, and restart it"
             raise UsageError(f"pipelines.{name}: its input cannot change in the middle of its capture; {advice}")
-        return Pipeline(name, classifier, [source], self._dispatcher, self._alarms)
+        sources: list[Source] = [source] if source else []
+        if settings.topics and not source:
+            sources.append(MqttSource(name, settings, self._sessions, topics))
+        if settings.cameras:
+            from gateway.cameras.source import CameraSource  # and with it the video libraries
+
+            sources.append(CameraSource(classifier.reader, self._cameras))
+        return Pipeline(name, classifier, sources, self._dispatcher, self._listeners, self._alarms)
 
     async def _swap(self, settings: GatewaySettings, classifiers: Mapping[str, Classifier]) -> None:
         running = self._running
@@ -119,14 +144,26 @@ def _is_read_alike(old: Classifier, new: Classifier) -> bool:
     kind = old.runner.input.settings_type
     keys = kind.model_fields.keys() - kind.keeps_reader
     same_settings = all(getattr(old.settings, key) == getattr(new.settings, key) for key in keys)
-    return same_settings and (old.runner.input == new.runner.input or old.reader.suits(new.runner.input))
+    return (
+        same_settings
+        and _looking(old) == _looking(new)
+        and (old.runner.input == new.runner.input or old.reader.suits(new.runner.input))
+    )
+
+
+def _looking(classifier: Classifier) -> object:
+    """All that decides how a pipeline looks at frames."""
+    each = classifier.settings
+    return each.looks and (classifier.look, each.masks(), each.fps, each.background, each.camera_tables)
 
 
 def _can_stay(old: Classifier, new: Classifier | None) -> bool:
     """Whether the same queue, lanes and connection will do. If not, the broker holds QoS 1 input in between."""
     if new is None or old.settings.queue_bytes != new.settings.queue_bytes:
         return False
-    if old.settings.topics and new.settings.topics:
+    if bool(old.settings.topics) != bool(new.settings.topics):
+        return False
+    if new.settings.topics and not new.settings.looks:
         return type(old.reader) is type(new.reader)
     return old.reader is new.reader
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from gateway.cameras.http import http_pictures
 from gateway.cameras.local import device_pictures, file_pictures
 from gateway.cameras.rtsp import rtsp_pictures
-from gateway.cameras.stream import CameraError, ConnectionLost, Feed, LoginRefused, Pictures, unreachable
+from gateway.cameras.stream import CameraError, Feed, LoginRefused, Pictures, StreamClosed, unreachable
 from gateway.errors import OfframpError
+from gateway.look.health import BROKEN
 from gateway.look.picture import Picture, Size
 from gateway.process.logs import log
 from gateway.settings.camera import CameraSettings
@@ -39,9 +40,7 @@ def pictures(settings: CameraSettings, feed: Feed) -> Pictures:
                 if picture:
                     good_s, broken = time.monotonic(), feed.broken
                 elif feed.broken > broken + 1 and blind_s > BROKEN_FOR_S:
-                    raise CameraError(
-                        "sends only broken frames; check its cable or Wi-Fi signal, or lower its bit rate"
-                    )
+                    raise CameraError(BROKEN)
                 elif blind_s > NO_KEY_FRAME_FOR_S:
                     raise CameraError("sends no key frame that can be decoded; set its I-frame interval to 2 seconds")
                 yield picture
@@ -51,14 +50,14 @@ def pictures(settings: CameraSettings, feed: Feed) -> Pictures:
 
 
 class Camera:
-    """`deliver` is called in the camera's thread, with each picture, and with None when the stream is lost."""
+    """A camera that is being watched. Its thread calls `deliver` with each picture, and with None at each loss."""
 
     def __init__(self, name: str, settings: CameraSettings, deliver: Callable[[str, Picture | None], None]) -> None:
         self.name, self.settings, self._deliver = name, settings, deliver
         self.feed = Feed(settings.fps)
         self.size: Size | None = None  # None while there is no stream
         self.problem: str | None = None
-        self.reconnects = 0
+        self.losses = 0
         self._failures = 0
 
     def start(self) -> None:
@@ -67,6 +66,11 @@ class Camera:
     def close(self) -> None:
         """The thread ends within a second, or when a connection that it is waiting for times out."""
         self.feed.stopped.set()
+
+    def status(self) -> dict[str, object]:
+        feed = self.feed
+        stream = {"connected": self.size is not None, "codec": feed.codec, "size": self.size}
+        return stream | {"frames": feed.received, "broken": feed.broken, "dropped": feed.dropped, "lost": self.losses}
 
     def _run(self) -> None:
         while not self.feed.stopped.is_set():
@@ -93,11 +97,11 @@ class Camera:
 
     def _fail(self, error: OfframpError) -> None:
         if self.size and not self.feed.stopped.is_set():
-            self.size, self.reconnects = None, self.reconnects + 1
+            self.size, self.losses = None, self.losses + 1
             self._deliver(self.name, None)
         self._failures += 1
         # A connection that is cut once, and is back at the next try, raises no alarm.
-        if self._failures > 1 or not isinstance(error, ConnectionLost):
+        if self._failures > 1 or not isinstance(error, StreamClosed):
             self.problem = described(self.settings, error)
         longest_s = LONGEST_LOGIN_RETRY_S if isinstance(error, LoginRefused) else LONGEST_RETRY_S
         wait_s = min(FIRST_RETRY_S * 2 ** min(self._failures - 1, 10), longest_s)

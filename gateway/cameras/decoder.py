@@ -11,7 +11,7 @@ DECODER_OPTIONS = {"err_detect": "explode", "max_pixels": str(LARGEST_FRAME_PIXE
 
 
 class Decoder:
-    """Frames wait until a picture is due. Those that a key frame overtakes are never decoded."""
+    """A decoder in which frames wait until a picture is due. Those that a key frame overtakes are never decoded."""
 
     def __init__(self, codec: Codec, parameter_sets: bytes, feed: Feed) -> None:
         context = av.CodecContext.create(codec.decoder, "r")

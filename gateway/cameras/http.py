@@ -10,7 +10,8 @@ from gateway.cameras.login import Login
 from gateway.cameras.stream import LARGEST_FRAME_BYTES, PATIENCE_S, CameraError, Feed, Pictures, refusal
 from gateway.errors import BadSample
 from gateway.inputs.image.formats import is_image
-from gateway.look.picture import EncodedPicture, Picture
+from gateway.inputs.image.picture import EncodedPicture
+from gateway.look.picture import Picture
 from gateway.settings.camera import CameraSettings
 
 READ_BYTES = 65536

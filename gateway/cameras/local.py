@@ -23,7 +23,7 @@ DEVICE_PROBLEMS = {
 
 
 class VideoFile:
-    """Raises `BadSample`, and `OSError` if the file cannot be opened."""
+    """A recording. Reading it raises `BadSample`, or `OSError` if the file cannot be opened."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

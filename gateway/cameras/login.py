@@ -11,7 +11,7 @@ _PARAMETER = re.compile(r'(\w+)\s*=\s*(?:"([ !#-~]*)"|([\w.-]+))', re.ASCII)
 
 
 class Login:
-    """Sends nothing until the camera has asked, and prefers Digest, which does not send the password itself."""
+    """A login that is sent only once the camera has asked. It prefers Digest, which does not send the password."""
 
     def __init__(self, username: str | None, password: str | None) -> None:
         self._username, self._password = username, password or ""

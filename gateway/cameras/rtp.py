@@ -39,7 +39,7 @@ class CodedFrame(NamedTuple):
 
 
 class Assembler:
-    """Frames are told apart by their content, so a jump in a camera's timestamps changes nothing."""
+    """Joins packets into frames. It tells frames apart by their content, so a jump in timestamps changes nothing."""
 
     def __init__(self, codec: Codec, payload_type: int) -> None:
         self._codec, self._payload_type = codec, payload_type

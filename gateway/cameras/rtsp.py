@@ -33,14 +33,14 @@ INTERLEAVED = ord("$")
 NOT_RTSP = "does not answer in RTSP; check the scheme and the port in its url"
 
 
-class Reply(NamedTuple):
+class Response(NamedTuple):
     status: int
     headers: Message
     body: bytes
 
 
 def rtsp_pictures(settings: CameraSettings, feed: Feed) -> Pictures:
-    with closing(Session(settings)) as session:
+    with closing(RtspConnection(settings)) as session:
         track, assembler = session.play()
         feed.codec, decoder = track.codec.name, Decoder(track.codec, track.parameter_sets, feed)
         available = 0
@@ -60,8 +60,8 @@ def rtsp_pictures(settings: CameraSettings, feed: Feed) -> Pictures:
             yield DecodedPicture(frame) if frame else None
 
 
-class Session:
-    """Raises `CameraError` and `OSError`."""
+class RtspConnection:
+    """One session with a camera. Its methods raise `CameraError` and `OSError`."""
 
     def __init__(self, settings: CameraSettings) -> None:
         self._settings, self._login = settings, Login(*settings.login())
@@ -76,7 +76,7 @@ class Session:
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
         self._udp: socket.socket | None = None
-        self._unread, self._replies = b"", list[Reply]()
+        self._unread, self._replies = b"", list[Response]()
         self._assembler: Assembler | None = None
         self._channel, self._sequence, self._session = 0, 0, ""
         self._keepalive, self._keepalive_every_s = "OPTIONS", 25.0
@@ -138,7 +138,7 @@ class Session:
         self._poll.register(self._udp, select.POLLIN)
         return f"RTP/AVP;unicast;client_port={port}-{port + 1}"
 
-    def _ask(self, method: str, url: str, **headers: str) -> Reply:
+    def _ask(self, method: str, url: str, **headers: str) -> Response:
         self._send(method, url, **headers)
         reply = self._reply()
         if reply.status == 401 and self._login.accept(reply.headers.get_all("WWW-Authenticate", [])):
@@ -156,7 +156,7 @@ class Session:
         lines = [f"{method} {url} RTSP/1.0", *map(": ".join, headers.items()), "", ""]
         self._socket.sendall("\r\n".join(lines).encode())
 
-    def _reply(self) -> Reply:
+    def _reply(self) -> Response:
         while not self._replies:
             if (left_s := self._sent_s + PATIENCE_S - time.monotonic()) <= 0:
                 raise TimeoutError
@@ -213,7 +213,7 @@ class Session:
             end = start + int(_found(r"\d{1,9}", headers["Content-Length"]) or 0)
             if end <= len(data):
                 if status := re.match(rb"RTSP/1\.\d (\d{3})", first):
-                    self._replies.append(Reply(int(status[1]), headers, data[start:end]))
+                    self._replies.append(Response(int(status[1]), headers, data[start:end]))
                 elif self._assembler is None:  # later, it is a request from the camera, which needs no answer
                     raise CameraError(NOT_RTSP)
                 return end

@@ -23,7 +23,7 @@ class CameraError(OfframpError):
     """A stream has failed. The message holds no text that the camera sent, because that could repeat the password."""
 
 
-class ConnectionLost(CameraError):
+class StreamClosed(CameraError):
     def __init__(self) -> None:
         super().__init__("has closed the connection; it may be restarting, or have too many viewers")
 
@@ -87,6 +87,6 @@ def unreachable(error: OSError) -> CameraError:
     if isinstance(error, ConnectionRefusedError):
         return CameraError("refuses the connection; check the port in its url, and that its stream is switched on")
     if isinstance(error, ConnectionError):
-        return ConnectionLost()
+        return StreamClosed()
     cause = error.strerror or "no answer"
     return CameraError(f"cannot be reached ({cause}); check its power and its network")

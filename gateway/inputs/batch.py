@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from gateway.inputs.intake import JOB_OVERHEAD_BYTES, LATE_AFTER_S, Intake, Job, new_key
-from gateway.inputs.sample import Reader, Refusal, Sample
+from gateway.inputs.sample import Reader, Refusal, Sample, TrackEnd
 from gateway.process.faults import as_bad_sample
 from gateway.process.service import watched
 
@@ -52,6 +52,7 @@ class Batch:
 
     def __init__(self, pipeline: str, intake: Intake, jobs: list[Job], expires: bool) -> None:
         self._pipeline, self._intake, self.jobs, self._expires = pipeline, intake, jobs, expires
+        self.track_ends: list[TrackEnd] = []
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -65,7 +66,7 @@ class Batch:
         grown_bytes = count = 0
         while count < len(self.jobs) and grown_bytes < READ_AHEAD_BYTES:
             job, count = self.jobs[count], count + 1
-            arrivals += (read := _read(job, reader))
+            arrivals += (read := _read(job, reader, self.track_ends))
             job.unsettled = 1  # until `finish`
             if len(read) > 1:
                 more_bytes = sum(JOB_OVERHEAD_BYTES + getattr(each.content, "size_bytes", 0) for each in read)
@@ -75,7 +76,11 @@ class Batch:
         self._intake.finish_reading(self.jobs, grown_bytes, unread)
         if self._expires:
             now_s = time.monotonic()
-            arrivals += [Arrival(content, new_key(), time.time(), now_s) for content in reader.expire(now_s)]
+            for content in reader.expire(now_s):
+                if isinstance(content, TrackEnd):
+                    self.track_ends.append(content)
+                else:
+                    arrivals.append(Arrival(content, new_key(), time.time(), now_s))
         return arrivals
 
     def wait_for(self, arrival: Arrival, safe: asyncio.Future[Any]) -> None:
@@ -99,15 +104,18 @@ class Batch:
             self._intake.release(job.size_bytes)
 
 
-def _read(job: Job, reader: Reader) -> list[Arrival]:
+def _read(job: Job, reader: Reader, track_ends: list[TrackEnd]) -> list[Arrival]:
     message = job.message
     contents: list[Sample | Refusal] = []
     if job.follows_loss and reader.order == "pipeline":
         reader.interrupt()
     try:
         job.check()
-        for content in reader.read(message):
-            contents.append(content)  # one at a time, to keep what came before a failure
+        for content in [message.content] if message.content else reader.read(message):
+            if isinstance(content, TrackEnd):
+                track_ends.append(content)
+            else:
+                contents.append(content)  # one at a time, to keep what came before a failure
     except Exception as error:
         contents.append(Refusal(as_bad_sample(error), message.topic, message.id))
     job.buffered = not job.droppable and reader.buffers(message, len(contents))

@@ -7,6 +7,7 @@ import msgspec
 from numpy.typing import NDArray
 
 from gateway.errors import BadSample
+from gateway.settings.image import Region
 
 if TYPE_CHECKING:
     from gateway.inputs.spec import InputSpec
@@ -23,6 +24,8 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     received: float  # seconds since the epoch; the clock can jump
     running_s: float  # `time.monotonic()` at receipt
     id: str | None = None  # the MQTT 5 user property `id`
+    late: bool = False  # it waited at the broker, so its time of receipt says nothing of when it was made
+    content: "Sample | TrackEnd | None" = None  # in place of a payload, from a source that reads its own input
 
 
 class Unencoded(Protocol):
@@ -51,6 +54,10 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     address: str | None = None  # of a flow: its device's IP address
     midstream: bool = False  # of a TCP flow: its start was not seen, so these are not its first packets
     file: str | None = None  # of a sample that `classify` read
+    # Of a sample that looking made. Its `topic` may be a camera's name.
+    box: Region | None = None  # of the thing that it shows, in shares of the frame
+    track: int | None = None  # that thing; 0 for the whole region
+    may_ask: bool = True  # False: if the gateway is unsure, the sample has no result, and another look follows
 
     @property
     def data(self) -> bytes:
@@ -60,6 +67,15 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     @property
     def size_bytes(self) -> int:
         return len(self.content) if isinstance(self.content, bytes) else self.content.size_bytes
+
+
+class TrackEnd(msgspec.Struct, frozen=True):
+    """The thing that some samples showed has gone, or its camera's stream was lost."""
+
+    topic: str
+    track: int
+    seen: float  # when it was last in view, in seconds since the epoch
+    seen_s: float  # the same, by `time.monotonic()`
 
 
 class Refusal(msgspec.Struct, frozen=True):
@@ -91,7 +107,7 @@ class Reader:
 
     order: Order = "any"
 
-    def read(self, message: Message) -> Iterable[Sample | Refusal]:
+    def read(self, message: Message) -> Iterable[Sample | Refusal | TrackEnd]:
         """The samples that this message is or completes. Raising `BadSample` refuses what is left of it."""
         raise NotImplementedError
 
@@ -99,12 +115,23 @@ class Reader:
         """Whether the message was only a part of some sample, and so is acknowledged without waiting for any result."""
         return False
 
-    def expire(self, running_s: float) -> Iterable[Sample | Refusal]:
+    def expire(self, running_s: float) -> Iterable[Sample | Refusal | TrackEnd]:
         """The samples that time alone has completed. Called about once a second, unless `order` is "any"."""
         return ()
 
     def interrupt(self) -> None:
         """Messages may have been lost since the last one that was read. Called if `order` is "pipeline"."""
+
+    def answered(self, topic: str, track: int, label: str, sure: bool) -> None:
+        """The gateway or the cloud has answered for a sample of this track. Called from any thread."""
+
+    def close(self) -> Iterable[TrackEnd]:
+        """Its pipeline has stopped, so all that it follows ends."""
+        return ()
+
+    def problems(self, running_s: float) -> Mapping[str, str]:
+        """The alarms to raise about its input, by name. Called on the event loop, once a second."""
+        return {}
 
     def suits(self, spec: "InputSpec") -> bool:
         """Whether it can go on, with what it holds, for another model that has this input."""

@@ -1,10 +1,13 @@
 """Where a pipeline's messages come from: MQTT topics, a capture or a camera."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from gateway.inputs.intake import Intake
 from gateway.process.alarms import Alarms
 from gateway.settings.pipeline import PipelineSettings
+
+Effort = Literal["full", "balanced", "saver"]
 
 
 class Source:
@@ -26,6 +29,13 @@ class Source:
 
     def follow(self, settings: PipelineSettings) -> None:
         """The pipeline's settings have changed, in a way that does not need a new source."""
+
+    def set_effort(self, effort: Effort) -> None:
+        """How much work battery and heat allow. Called once a second."""
+
+    def problems(self) -> Mapping[str, str]:
+        """The alarms to raise about its input, by name. Called once a second."""
+        return {}
 
     def shares_a_stream_with(self, other: "Source") -> bool:
         """Whether both read one stream that cannot be taken up again in its middle."""

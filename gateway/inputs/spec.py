@@ -53,6 +53,18 @@ class InputSpec(msgspec.Struct, frozen=True, tag_field="kind"):
             raise UsageError(f"a region is for images, and this bundle takes {self.kind} input")
         return msgspec.structs.replace(self, region=region)
 
+    def as_seen(self: Spec, region: Region | None, looks: bool) -> Spec:
+        """The same input, for a pipeline with this region. If the pipeline looks, that has applied the region."""
+        return self.for_looking() if looks else self.in_region(region)
+
+    def for_looking(self: Spec) -> Spec:
+        """The same input, for samples that looking has cut from frames."""
+        raise UsageError(f"cameras, look and ignore are for images, and this bundle takes {self.kind} input")
+
+    def copy_for_original(self) -> Copy | None:
+        """What a worker with this input must be sent in place of the original, if that will not do."""
+        return None
+
     def open_reader(self, settings: InputSettings) -> Reader:
         """`settings` is of `settings_type`. Raises `UsageError("key: what is wrong")` if they do not suit."""
         raise NotImplementedError

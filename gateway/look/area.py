@@ -9,7 +9,7 @@ import numpy as np
 from gateway.errors import BadSample
 from gateway.look.boxes import Box
 from gateway.look.picture import Picture, Pixels, Size
-from gateway.settings.image import Polygon, Region
+from gateway.settings.image import WHOLE_FRAME, Polygon, Region, shared_region
 
 HIDDEN_SHADE = 114
 # Resizing and colour subsampling mix neighbouring pixels, so a shape is hidden with this many more around it.
@@ -19,10 +19,14 @@ SMALLEST_SIDE = 8
 
 @dataclass(frozen=True)
 class Area:
-    """Both fields are in shares of the frame."""
+    """What may be seen of a camera's frames, in shares of the frame."""
 
-    region: Region = (0, 0, 1, 1)
+    region: Region = WHOLE_FRAME
     ignore: tuple[Polygon, ...] = ()
+
+    def within(self, region: Region | None, ignore: tuple[Polygon, ...]) -> "Area":
+        """What both this area and another let be seen."""
+        return Area(shared_region(self.region, region), self.ignore + ignore)
 
     def box(self, frame: Size) -> Box:
         """The pixels that lie wholly in the region."""

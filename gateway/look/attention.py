@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.look.boxes import Box
-from gateway.look.looks import Answer, Look
+from gateway.look.looks import Feedback, Look
 from gateway.look.tracks import Track
 
 SLOW_FRAMES_S = 0.7  # between frames; from here on, a thing may well be in one frame only
 ENTERING_AT_MOST_S = 1.5
 RESTLESS = 0.02
 SMALL_AREA = 150
-BETTER_SEEN = 2.2  # times the area of its largest look
+BETTER_SEEN, MUCH_BETTER_SEEN = 2.0, 4.0  # times the area of its largest look
 STOPPED_AFTER_S = 3.0
 FIRST_WAIT_S = 2.0  # before a moving thing with no name gets another look; it doubles each time
 NAMED_WAIT_S = 8.0
@@ -41,7 +41,9 @@ class Attention:
             return self.state == "unsure" and (whole or since_s >= ENTERING_AT_MOST_S)
         if since_s < 0.5:
             return False
-        if track.box.area >= BETTER_SEEN * self.largest_area or (whole and not self.seen_whole and not self.named):
+        if track.box.area >= (MUCH_BETTER_SEEN if self.named else BETTER_SEEN) * self.largest_area:
+            return True
+        if whole and not (self.seen_whole or self.named):
             return True
         if track.box.overlap(self.looked_box) > 0.5:
             return False
@@ -58,7 +60,7 @@ class Attention:
         self.looks, self.looked_s, self.looked_box = self.looks + 1, look.time_s, box
         self.largest_area, self.seen_whole = max(self.largest_area, box.area), self.seen_whole or whole
 
-    def take(self, answer: Answer) -> None:
+    def take(self, answer: Feedback) -> None:
         if not answer.sure:
             self.state = "unsure"
             return

@@ -30,12 +30,15 @@ UNREST_RATE = 0.04
 
 SHAKE_SHARE = 0.01  # of pixels that differ, above which the camera may have moved
 MOST_SHAKE = 8  # pixels
-GHOST_EDGES = 0.7
+GHOST_EDGES = 0.7  # the contrast on an outline, as a share of what it was
+SAME_EDGES = 0.6  # a correlation
 
 SQUARE = np.ones((3, 3), np.uint8)
 
 
 class Background:
+    """One camera's empty scene, at the size of the grid."""
+
     def __init__(self, grey: Pixels, hidden: Pixels | None, time_s: float) -> None:
         self._hidden = hidden
         self._frame = self._logarithm(grey)
@@ -47,12 +50,14 @@ class Background:
         self._light = 0
         self._prepare()
 
-    def foreground(self, grey: Pixels) -> Pixels | None:
+    def foreground(self, grey: Pixels, things: Sequence[Box]) -> Pixels | None:
         """A mask of the pixels that differ from the empty scene, or None if none does."""
         self._frame = self._logarithm(grey)
         count = self._compare()
-        if count > SHAKE_SHARE * grey.size:
-            count = self._follow_shake(count)
+        if count > (many := SHAKE_SHARE * grey.size):
+            explained = sum(cv2.countNonZero(self._foreground[box.slices]) for box in things)
+            if count - explained > many:
+                count = self._follow_shake(count)
         return self._foreground if count else None
 
     def learn(self, things: Sequence[Box], time_s: float) -> None:
@@ -95,7 +100,20 @@ class Background:
         """How often the pixels around here differ with no thing to explain it, from 0 to 1."""
         return cv2.mean(self._unrest[box.grown(4).slices])[0] / 255
 
-    def is_ghost(self, box: Box) -> bool:
+    def holds_nothing_new(self, box: Box) -> bool:
+        """For a box that differs, and has not moved."""
+        return self._is_relit(box) or self._is_ghost(box)
+
+    def _is_relit(self, box: Box) -> bool:
+        """Whether the edges in the box are where they were, so that only the shades between them have changed."""
+        now, before = (cv2.blur(_contrast(pixels[box.slices]), (3, 3)) for pixels in (self._frame, self._rounded))
+        if min(now.std(), before.std()) < 1:
+            return False
+        return bool(
+            np.corrcoef(np.sqrt(now, dtype=float).ravel(), np.sqrt(before, dtype=float).ravel())[0, 1] > SAME_EDGES
+        )
+
+    def _is_ghost(self, box: Box) -> bool:
         """Whether the box differs because something has left: its outline is in the model, and not in the frame."""
         around = box.grown(3).slices
         changed = np.abs(self._difference[around].astype(np.int16) - NO_DIFFERENCE - self._light) > LEAST_THRESHOLD
@@ -116,7 +134,7 @@ class Background:
 
     def _compare(self) -> int:
         difference = cv2.addWeighted(self._frame, 1, self._rounded, -1, NO_DIFFERENCE)
-        sparse = np.sort(difference[3::8, 3::8], axis=None, kind="stable")
+        sparse = np.sort(difference[3::8, 3::8], axis=None, kind="stable")  # of bytes, the quickest median
         self._light = int(sparse[sparse.size // 2]) - NO_DIFFERENCE
         if self._hidden is not None:
             difference[self._hidden > 0] = NO_DIFFERENCE + self._light

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Box(NamedTuple):
-    """`right` and `bottom` are the first column and row outside it."""
+    """A rectangle. `right` and `bottom` are the first column and row outside it."""
 
     left: int
     top: int

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gateway.look.area import Area
 from gateway.look.attention import SLOW_FRAMES_S
 from gateway.look.boxes import Box
-from gateway.look.looks import WHOLE_REGION, Look, TrackEnd
+from gateway.look.looks import WHOLE_REGION, Gone, Look
 from gateway.look.picture import Picture, Pixels, Size
 
 GRID_PIXELS = 160 * 90
@@ -41,7 +41,7 @@ class Changes:
         self._changed_s: float | None = None
         self._wait_s = FIRST_WAIT_S
 
-    def see(self, picture: Picture, small: Pixels, time_s: float) -> list[Look | TrackEnd]:
+    def see(self, picture: Picture, small: Pixels, time_s: float) -> list[Look | Gone]:
         """`small` is the picture's region in RGB, at the size of the grid."""
         previous, self._previous = self._previous, small
         frame_gap_s, self._time_s = time_s - self._time_s, time_s
@@ -67,10 +67,14 @@ class Changes:
             self._wait_s = min(2 * self._wait_s, LONGEST_WAIT_S)
         return [self._look(picture, small, may_ask=True)]
 
-    def interrupt(self) -> list[Look | TrackEnd]:
+    @property
+    def is_undecided(self) -> bool:
+        return self._changed_s is not None
+
+    def interrupt(self) -> list[Look | Gone]:
         """Frames have stopped, so the state is not known until the next one has been classified."""
         known, self._classified = self._classified is not None, None
-        return [TrackEnd(WHOLE_REGION, self._time_s)] if known else []
+        return [Gone(WHOLE_REGION, self._time_s)] if known else []
 
     def _look(self, picture: Picture, small: Pixels, may_ask: bool) -> Look:
         pixels = self._area.crop(picture, self._area.box(picture.size), LONGEST_SIDE)

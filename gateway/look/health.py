@@ -1,43 +1,58 @@
-"""Whether a camera's picture is of any use: it may be black, covered or frozen."""
+"""Whether a camera's picture is of any use: it may be black, covered, frozen or broken.
 
-import cv2
+Pipelines that classify every frame use this too, so it does without OpenCV.
+"""
+
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
-from gateway.look.picture import Pixels
-
-CHECK_EVERY_S = 1.0
-LEAST_CHECKS = 4  # so that a camera that sends a frame now and then is not judged by one or two
-BLIND_AFTER_S = 10.0
-FROZEN_AFTER_S = 30.0
+CHECK_EVERY_S = 2.0
+LEAST_CHECKS = 3  # so that a camera that sends a frame now and then is not judged by one
+BLIND_AFTER_S = 8.0
+FROZEN_AFTER_S = 25.0
+COLUMNS = 80  # about this many are compared
 BLACK_BELOW = 28  # of 255; black is 16 in most video
-FLAT_BELOW = 7  # the contrast of a picture's strongest edges
-BLURRED_BELOW, BLURRED_SHARE = 16, 0.2  # that contrast, and its share of what the camera usually has
-USUAL_RATE = 0.02
-FROZEN_WITHIN = 1  # coding a frozen picture again and again changes it this much
+FLAT_BELOW = 4  # the contrast of a picture's edges
+BLURRED_BELOW, BLURRED_SHARE = 10, 0.2  # that contrast, and its share of what the camera usually has
+EDGE_SHARE = 0.05  # of the pixels count as edges; a clock in a corner takes fewer
+RISING_RATE, FALLING_RATE = 0.001, 0.05  # of the usual contrast, which passing things must not raise
+# Coding a frozen picture again and again changes it a little. A live, still scene's mean difference is 0.6 or more.
+FROZEN_MEAN, FROZEN_MOST = 0.15, 8
 
 BLACK = "shows a black picture; check its lens cap, the lighting and its infrared lamps"
 COVERED = "shows no detail; it may be covered, misted up or turned to a wall"
 FROZEN = "shows the same picture again and again; restart it"
+BROKEN = "sends only broken frames; check its cable or Wi-Fi signal, or lower its resolution or bit rate"
 
 
 class Health:
-    """It only reports. Looking goes on, in case it is wrong."""
+    """The verdict on one camera's picture. It only reports: classifying goes on, in case it is wrong."""
 
     def __init__(self) -> None:
         self.problem: str | None = None
-        self._checked_s = -np.inf
+        self.checked_s = -np.inf
         self._suspected: str | None = None
         self._suspected_s, self._checks = 0.0, 0
         self._usual_contrast = 0.0
-        self._changed: Pixels = np.zeros(0, np.uint8)  # the last picture that differed from the one kept before it
+        self._changed: NDArray[np.int16] = np.zeros(0, np.int16)  # the last picture that was not frozen
+
+    @property
+    def is_suspect(self) -> bool:
+        return self._suspected is not None
 
     def is_due(self, time_s: float) -> bool:
-        return time_s - self._checked_s >= CHECK_EVERY_S
+        return time_s - self.checked_s >= CHECK_EVERY_S
 
-    def check(self, grey: Pixels, hidden: Pixels | None, time_s: float) -> None:
-        """`grey` is a small copy of the region, and `hidden` a mask of what is ignored in it."""
-        self._checked_s = time_s
-        suspected = self._judge(grey, None if hidden is None else cv2.bitwise_not(hidden))
+    def note_broken(self, time_s: float) -> None:
+        if self.is_due(time_s):
+            self.check(None, time_s)
+
+    def check(self, grey: NDArray[Any] | None, time_s: float, hidden: NDArray[Any] | None = None) -> None:
+        """`grey` is a small copy of the region, or None for a broken frame. `hidden` marks what is ignored in it."""
+        self.checked_s = time_s
+        suspected = BROKEN if grey is None else self._judge(grey.astype(np.int16), hidden)
         if suspected != self._suspected:
             self._suspected, self._suspected_s, self._checks = suspected, time_s, 0
         self._checks += 1
@@ -45,25 +60,24 @@ class Health:
         if suspected is None or (self._checks >= LEAST_CHECKS and time_s - self._suspected_s >= patience_s):
             self.problem = suspected
 
-    def _judge(self, grey: Pixels, visible: Pixels | None) -> str | None:
-        coarse = _halved(grey) if grey.size > 160 * 120 else grey
-        seen = visible if visible is None or coarse is grey else _halved(visible) // 255
-        smooth = cv2.blur(coarse, (3, 3))  # a dark picture is noisy
-        contrast = _highest(cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)), seen)
+    def _judge(self, grey: NDArray[np.int16], hidden: NDArray[Any] | None) -> str | None:
+        step = max(grey.shape[1] // COLUMNS, 2)
+        # Sums of four pixels, because a dark picture is noisy.
+        coarse = grey[:-1:step, :-1:step] + grey[1::step, :-1:step] + grey[:-1:step, 1::step] + grey[1::step, 1::step]
+        edges = np.maximum(abs(coarse[2:, 2:] - coarse[:-2, 2:]), abs(coarse[2:, 2:] - coarse[2:, :-2]))
+        if hidden is not None:
+            edges = edges[hidden[:-1:step, :-1:step][2:, 2:] == 0]
+            grey = grey[hidden == 0]
+        if not edges.size:
+            return None
+        contrast = int(np.searchsorted(np.bincount(edges.ravel()).cumsum(), (1 - EDGE_SHARE) * edges.size)) / 4
         if contrast < FLAT_BELOW or contrast < min(BLURRED_BELOW, BLURRED_SHARE * self._usual_contrast):
-            return BLACK if cv2.mean(coarse, seen)[0] < BLACK_BELOW else COVERED
-        self._usual_contrast += (contrast - self._usual_contrast) * (USUAL_RATE if self._usual_contrast else 1)
-        if grey.shape == self._changed.shape and cv2.norm(grey, self._changed, cv2.NORM_INF, visible) <= FROZEN_WITHIN:
-            return FROZEN
+            return BLACK if grey.mean() < BLACK_BELOW else COVERED
+        usual = self._usual_contrast or contrast
+        self._usual_contrast = usual + (contrast - usual) * (RISING_RATE if contrast > usual else FALLING_RATE)
+        if grey.shape == self._changed.shape:
+            difference = abs(grey - self._changed)
+            if difference.max() <= FROZEN_MOST and difference.mean() < FROZEN_MEAN:
+                return FROZEN
         self._changed = grey
         return None
-
-
-def _halved(pixels: Pixels) -> Pixels:
-    return cv2.resize(pixels, (max(pixels.shape[1] // 2, 1), max(pixels.shape[0] // 2, 1)))
-
-
-def _highest(values: Pixels, mask: Pixels | None) -> int:
-    """The value that one in twenty exceeds. A clock in a corner takes fewer pixels than that."""
-    counts = np.cumsum(cv2.calcHist([values], [0], mask, [256], [0, 256]))
-    return int(np.searchsorted(counts, 0.95 * counts[-1]))

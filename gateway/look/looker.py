@@ -8,27 +8,28 @@ import numpy as np
 from gateway.look import changes, motion
 from gateway.look.area import HIDDEN_SHADE, Area
 from gateway.look.health import Health
-from gateway.look.looks import WHOLE_REGION, Answer, Look, LookMode, TrackEnd
+from gateway.look.looks import WHOLE_REGION, Feedback, Gone, Look
 from gateway.look.picture import Picture, Pixels, Size
+from gateway.settings.image import LookMode
 
 MOST_ANSWERS_KEPT = 256
 LONGEST_FRAME_SIDE = 1280
 
 
 class Looker:
-    """One thread at a time gives it frames, in order. Any thread may give it answers."""
+    """Looks at one camera. One thread at a time gives it frames, in order, and any thread may give it feedback."""
 
     def __init__(self, mode: LookMode, area: Area) -> None:
         self._mode, self._area = mode, area
         self._motion, self._changes = motion.Motion(area), changes.Changes(area)
-        self._answers: deque[Answer] = deque(maxlen=MOST_ANSWERS_KEPT)
+        self._answers: deque[Feedback] = deque(maxlen=MOST_ANSWERS_KEPT)
         self._frame_size: Size = (0, 0)
         self._grid: Size = (0, 0)
         self._hidden: Pixels | None = None
         self._time_s: float | None = None
         self.health = Health()
 
-    def see(self, picture: Picture, time_s: float) -> list[Look | TrackEnd]:
+    def see(self, picture: Picture, time_s: float) -> list[Look | Gone]:
         """`time_s` is on any clock that does not jump. Raises `BadSample`."""
         self._take_answers()
         region, self._time_s = self._area.box(picture.size), time_s
@@ -40,26 +41,31 @@ class Looker:
             if self._hidden is not None:
                 small = np.where(self._hidden[..., None], np.uint8(HIDDEN_SHADE), small)
             if self.health.is_due(time_s):
-                self.health.check(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), self._hidden, time_s)
+                self.health.check(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), time_s, self._hidden)
             return self._changes.see(picture, small, time_s)
         is_due = self.health.is_due(time_s)
         if is_due or self._mode == "motion":
             grey = picture.grey(region, self._grid)
             if is_due:
-                self.health.check(grey, self._hidden, time_s)
+                self.health.check(grey, time_s, self._hidden)
             if self._mode == "motion":
                 return self._motion.see(picture, grey, time_s)
         return [Look(WHOLE_REGION, self._area.crop(picture, region, LONGEST_FRAME_SIDE), None, time_s)]
 
-    def take(self, answer: Answer) -> None:
+    @property
+    def is_undecided(self) -> bool:
+        """Whether it is waiting for the next frame, to see if something in the last one is real."""
+        return self._motion.is_undecided or self._changes.is_undecided
+
+    def take(self, answer: Feedback) -> None:
         self._answers.append(answer)
 
-    def interrupt(self) -> list[Look | TrackEnd]:
+    def interrupt(self) -> list[Look | Gone]:
         """The frames have stopped. Every track ends."""
         self._take_answers()
         time_s, self._time_s = self._time_s, None
         if self._mode == "frames" and time_s is not None:
-            return [TrackEnd(WHOLE_REGION, time_s)]
+            return [Gone(WHOLE_REGION, time_s)]
         return self._motion.interrupt() + self._changes.interrupt()
 
     def _take_answers(self) -> None:

@@ -1,12 +1,10 @@
 """What looking gives to the pipeline, and what it is told in return."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from gateway.look.picture import Pixels
 from gateway.settings.image import Region
 
-LookMode = Literal["frames", "changes", "motion"]
 WHOLE_REGION = 0  # the track of every look that is not a crop
 
 
@@ -22,7 +20,7 @@ class Look:
 
 
 @dataclass(frozen=True, slots=True)
-class TrackEnd:
+class Gone:
     """A thing that was looked at has gone, or has become part of the scene."""
 
     track: int
@@ -30,7 +28,7 @@ class TrackEnd:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Feedback:
     """What the gateway or the cloud made of a look."""
 
     track: int

@@ -2,24 +2,25 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 from gateway.look.area import Area
 from gateway.look.attention import STOPPED_AFTER_S, Attention
 from gateway.look.background import Background
 from gateway.look.blobs import blobs_in, spread
 from gateway.look.boxes import Box
-from gateway.look.looks import Answer, Look, TrackEnd
+from gateway.look.looks import Feedback, Gone, Look
 from gateway.look.picture import Picture, Pixels, Size
 from gateway.look.tracks import Track, Tracks
 
 GRID_PIXELS = 320 * 180
 CELL_RANGE = (2, 6)  # pixels of the frame along one of the grid; at 6, a person 30 pixels tall still makes a blob
-NEW_SCENE_SPREAD = 0.6
+NEW_SCENE_EXTENT, NEW_SCENE_SPREAD = 0.85, 0.5  # shares of the picture
 SETTLED_AFTER_S = 300  # a thing that has not moved for this long is part of the scene, as a parked car is
 GHOST_AFTER_S = 1.0
 MOST_LOOKS_AT_ONCE = 3
-CROP_MARGIN = 1.3
-SMALLEST_CROP = 32
+CROP_MARGIN = 1.15  # more brings in what is beside the thing, such as a parked car
+SMALLEST_CROP = 28
 CROP_SIDE = 224
 
 
@@ -39,7 +40,7 @@ class Motion:
         self._grid: Size = (0, 0)
         self._time_s = 0.0
 
-    def see(self, picture: Picture, grey: Pixels, time_s: float) -> list[Look | TrackEnd]:
+    def see(self, picture: Picture, grey: Pixels, time_s: float) -> list[Look | Gone]:
         """`grey` is the picture's region at the size of the grid."""
         frame_gap_s, self._time_s = time_s - self._time_s, time_s
         if self._background is None or self._grid != grey.shape[::-1]:
@@ -48,7 +49,7 @@ class Motion:
             self._background = Background(grey, hidden, time_s)
             return self.interrupt()
         background = self._background
-        foreground = background.foreground(grey)
+        foreground = background.foreground(grey, [track.reach for track in self._tracks.active if track.travelled])
         blobs = [] if foreground is None else blobs_in(foreground)
         if blobs and foreground is not None and self._is_new_scene(blobs, foreground):
             background.restart([track.box for track in self._tracks.active if self._is_named(track)])
@@ -66,18 +67,23 @@ class Motion:
         background.learn([track.box for track in self._tracks.active if self._is_thing(track)], time_s)
         return found
 
-    def take(self, answer: Answer) -> None:
+    @property
+    def is_undecided(self) -> bool:
+        attentions = [self._attention.get(track.id) for track in self._tracks.active if track.in_frame]
+        return any(each is None or each.held for each in attentions)
+
+    def take(self, answer: Feedback) -> None:
         if attention := self._attention.get(answer.track):
             attention.take(answer)
 
-    def interrupt(self) -> list[Look | TrackEnd]:
+    def interrupt(self) -> list[Look | Gone]:
         """Frames have stopped, so every track ends. The background is kept for when they come again."""
         ended, self._tracks.active = self._tracks.active, []
         return [each for track in ended for each in self._ended(track)]
 
     def _is_new_scene(self, blobs: list[Box], foreground: Pixels) -> bool:
         grid_area = foreground.size
-        if sum(blob.area for blob in blobs) < 0.3 * grid_area:
+        if reduce(Box.joined, blobs).area < NEW_SCENE_EXTENT * grid_area:
             return False
         grew_to_this = any(track.box.area > 0.25 * grid_area for track in self._tracks.active)
         return not grew_to_this and spread(foreground) > NEW_SCENE_SPREAD
@@ -100,7 +106,11 @@ class Motion:
             return True
         if still_s >= SETTLED_AFTER_S:
             return True
-        return track.frames % 4 == 0 and track.box.shared_area(track.first_box) > 0 and background.is_ghost(track.box)
+        return (
+            track.frames % 4 == 0
+            and track.box.shared_area(track.first_box) > 0
+            and background.holds_nothing_new(track.box)
+        )
 
     def _is_whole(self, box: Box) -> bool:
         return box.left > 1 and box.top > 1 and box.right < self._grid[0] - 1 and box.bottom < self._grid[1] - 1
@@ -110,7 +120,7 @@ class Motion:
         unrest = 0.0 if attention or track.travelled else background.unrest(track.box)
         if not (attention or Attention()).is_due(track, self._is_whole(track.box), unrest, frame_gap_s):
             return False
-        return bool(attention) or track.travelled or not background.is_ghost(track.box)
+        return bool(attention) or track.travelled or not background.holds_nothing_new(track.box)
 
     def _look(self, picture: Picture, track: Track, frame_gap_s: float) -> Look:
         attention = self._attention.setdefault(track.id, Attention())
@@ -132,11 +142,11 @@ class Motion:
         attention.record(look, track.box, self._is_whole(track.box))
         return look
 
-    def _ended(self, track: Track) -> list[Look | TrackEnd]:
+    def _ended(self, track: Track) -> list[Look | Gone]:
         attention = self._attention.pop(track.id, None)
         if attention is None:
             return []
-        end = TrackEnd(track.id, track.seen_s)
+        end = Gone(track.id, track.seen_s)
         if attention.held and (track.travelled or track.frames >= 3):  # it left before it could have another look
             return [replace(attention.held, may_ask=True), end]
         return [end]

@@ -3,10 +3,8 @@
 from typing import Any, Protocol
 
 import cv2
-import numpy as np
 from numpy.typing import NDArray
 
-from gateway.inputs.image.frame import Frame, Mode
 from gateway.look.boxes import Box
 
 Pixels = NDArray[Any]  # of bytes; OpenCV's annotations promise no more than this
@@ -16,7 +14,7 @@ cv2.setNumThreads(0)  # these arrays are so small that waking a thread costs mor
 
 
 class Picture(Protocol):
-    """Both methods give the part of the frame in `box`, resized to `size`. They may raise `BadSample`."""
+    """A frame. Both methods give its part in `box`, resized to `size`, and may raise `BadSample`."""
 
     @property
     def size(self) -> Size: ...
@@ -26,27 +24,6 @@ class Picture(Protocol):
 
     def rgb(self, box: Box, size: Size) -> Pixels:
         """Resized well, for a model or a person."""
-
-
-class EncodedPicture:
-    """A JPEG or another image file. A JPEG is decoded at a reduced scale where that is enough."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        self.size: Size = Frame(data).box[2:]
-
-    def grey(self, box: Box, size: Size) -> Pixels:
-        return shrunk_quickly(self._decoded("L", box, size), size)
-
-    def rgb(self, box: Box, size: Size) -> Pixels:
-        return resized(self._decoded("RGB", box, size), size)
-
-    def _decoded(self, mode: Mode, box: Box, size: Size) -> Pixels:
-        width, height = self.size
-        frame = Frame(self._data, (box.left / width, box.top / height, box.right / width, box.bottom / height))
-        scale = frame.scale(min(box.width / size[0], box.height / size[1]))
-        with frame.pixels(mode, scale, scale.inside) as image:
-            return np.asarray(image)
 
 
 def resized(pixels: Pixels, size: Size) -> Pixels:

@@ -16,6 +16,8 @@ _ids = itertools.count(1)  # shared, so that a camera's ids stay unique when its
 
 @dataclass(eq=False, slots=True)
 class Track:
+    """One thing, as it has been followed. Boxes are in pixels of the grid."""
+
     id: int
     box: Box
     first_box: Box
@@ -47,6 +49,11 @@ class Track:
             distance = math.hypot(*box.shift_from(self.first_box))
             self.travelled = distance >= 3 + 0.3 * box.side and distance >= 0.5 * self.path
 
+    @property
+    def reach(self) -> Box:
+        """Where it will be found in the next frame."""
+        return self.box.joined(self.box.moved(*self.step)).grown(4)
+
     def fit(self, box: Box) -> float:
         """Above 0 if the blob may be this thing, and higher the likelier it is."""
         expected = self.box.moved(*self.step)
@@ -61,6 +68,8 @@ class Track:
 
 @dataclass
 class Tracks:
+    """The things that one camera has in view."""
+
     active: list[Track] = field(default_factory=list)
 
     def update(self, blobs: list[Box], time_s: float) -> list[Track]:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from gateway.errors import UsageError
 from gateway.inputs.sample import Reader
+from gateway.inputs.source import Effort
 from gateway.inputs.spec import InputSpec, InventoryOptions
 from gateway.model.bundle import open_bundle
 from gateway.model.decision import Decision
@@ -16,6 +17,7 @@ from gateway.model.manifest import Manifest
 from gateway.model.route import Route, route_to
 from gateway.model.runner import Runner
 from gateway.mqtt.topics import distinct_filters
+from gateway.settings.image import LookMode, shared_region
 from gateway.settings.load import errors_at
 from gateway.settings.pipeline import KIND_SETTINGS, PipelineSettings
 from gateway.settings.runtime import RuntimeSettings
@@ -44,9 +46,13 @@ class Classifier:
         is_useless = taught and not taught.cloud_is_better and "audit" not in self.settings.model_fields_set
         return 0.0 if is_useless else self.settings.audit
 
+    @cached_property
+    def look(self) -> LookMode:
+        return look_of(self.settings, self.runner.manifest)
+
     def may_store(self, decision: Decision) -> bool:
         """Whether the decision's sample could go into the outbox."""
-        if self.route and not decision.sure:
+        if self.route and not decision.sure and decision.sample.may_ask:
             return True
         return self.settings.forward_sample and decision.result.label in self.settings.forward
 
@@ -60,6 +66,7 @@ class Running(Protocol):
 
     classifier: Classifier
     rule: Rule  # the plan in force
+    effort: Effort
 
 
 def load_classifier(
@@ -72,15 +79,21 @@ def load_classifier(
         with errors_at(f"pipelines.{name}.bundle: "):
             stamp, bundle = _stamp(settings.bundle), open_bundle(settings.bundle)
         with errors_at(f"pipelines.{name}: "):
-            runner = Runner(bundle, runtime, settings.region)
+            runner = Runner(bundle, runtime, settings.region, settings.looks)
     manifest = runner.manifest
     with errors_at(f"pipelines.{name}."):
         _check_keys(settings, runner.input)
         rule, route, forwarding = _rule(settings, manifest), _route(settings, manifest), _forwarding(settings, manifest)
-        reader = runner.input.open_reader(settings)
+        reader = runner.input.open_reader(settings.model_copy(update={"look": look_of(settings, manifest)}))
         if runner.input.open_source(settings) is None:
-            _check_topics(settings)
+            _check_sources(settings)
         return Classifier(settings, reader, runner, rule, route, forwarding, stamp)
+
+
+def look_of(settings: PipelineSettings, manifest: Manifest) -> LookMode:
+    if settings.look or not settings.cameras:
+        return settings.look or "frames"
+    return "motion" if manifest.taught and manifest.taught.from_words else "changes"
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -120,9 +133,18 @@ def _check_keys(settings: PipelineSettings, spec: InputSpec) -> None:
             raise UsageError(f"{given[0]} is for {kind.samples_name}, and this bundle takes {spec.kind} input")
 
 
-def _check_topics(settings: PipelineSettings) -> None:
-    if not settings.topics:
-        raise UsageError('topics is missing; name what to classify, such as topics = ["cameras/+/frame"]')
+def _check_sources(settings: PipelineSettings) -> None:
+    if not (settings.topics or settings.cameras):
+        example = 'topics = ["cameras/+/frame"] or cameras = ["gate"]'
+        raise UsageError(f"topics is missing; name what to classify, such as {example}")
+    for name in settings.cameras:
+        if name not in settings.camera_tables and not (name == "*" and settings.camera_tables):
+            table = "cameras.NAME" if name == "*" else f"cameras.{name}"
+            raise UsageError(f"cameras: there is no [{table}] table; add one with a url to the gateway's own file")
+    for name, camera in settings.camera_tables.items():
+        left, top, right, bottom = shared_region(settings.region, camera.region)
+        if left >= right or top >= bottom:
+            raise UsageError(f"region has nothing in common with cameras.{name}.region")
     distinct_filters(settings.topics)
 
 

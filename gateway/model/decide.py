@@ -72,6 +72,8 @@ class Decider:
             midstream=sample.midstream,
             **(NO_ANSWER if answer.unfamiliar else label_fields(answer.probabilities, manifest.labels)),
             unfamiliar=answer.unfamiliar,
+            box=sample.box,
+            track=sample.track,
             decided_by="edge",
             exit=answer.exit,
             final=answer.sure,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from gateway.inputs.sample import Sample
+from gateway.inputs.sample import Sample, TrackEnd
 from gateway.model.ladder import Probabilities
 from gateway.model.matrix import Floats
 from gateway.mqtt.messages import Error, Result
@@ -36,6 +36,11 @@ class Decision:
     def new_token(self) -> bytes:
         """For a request about this sample. A sure one is sent only as an audit."""
         return token_for(LocalAnswer(self.result.index, self.result.confidence, self.result.unfamiliar, self.sure))
+
+    @property
+    def awaits_another_look(self) -> bool:
+        """If so, it is not published, and no listener hears of it."""
+        return not (self.sure or self.sample.may_ask)
 
     def kept_local(self, reason: str) -> "Decision":
         """The same answer as a final one, for an uncertain sample that cannot go to the cloud."""
@@ -78,6 +83,14 @@ class Refused:
     broken_input: bool = False  # the sender is at fault, whatever the settings and the model
 
 
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """A track's end. It may be told before the last result of that track."""
+
+    pipeline: str
+    end: TrackEnd
+
+
 class Listener:
     """Something that watches the gateway's decisions. It is called on the event loop, so it must be quick."""
 
@@ -89,12 +102,20 @@ class Listener:
 
     def on_refusal(self, refused: Refused) -> None: ...
 
+    def on_track_end(self, ended: Ended) -> None: ...
 
-_METHODS = {Decision: "on_decision", Completion: "on_completion", Audit: "on_audit", Refused: "on_refusal"}
+
+_METHODS = {
+    Decision: "on_decision",
+    Completion: "on_completion",
+    Audit: "on_audit",
+    Refused: "on_refusal",
+    Ended: "on_track_end",
+}
 
 
 class Listeners(list[Listener]):
-    def tell(self, record: Decision | Completion | Audit | Refused) -> None:
+    def tell(self, record: Decision | Completion | Audit | Refused | Ended) -> None:
         """One listener's failure does not affect the others."""
         method = _METHODS[type(record)]
         for listener in self:

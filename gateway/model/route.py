@@ -27,6 +27,7 @@ class Route(msgspec.Struct, frozen=True, dict=True):
     cloud_input: Input
     forward: tuple[str, ...] = ()  # the labels whose final results cross the uplink
     forward_sample: bool = False
+    masks: tuple[str, ...] = ()  # those that looking has applied to its samples
 
     @property
     def top_rung(self) -> int:
@@ -35,6 +36,10 @@ class Route(msgspec.Struct, frozen=True, dict=True):
     @property
     def region(self) -> Region | None:
         return self.input.region
+
+    def hides_all_that(self, settings: PipelineSettings) -> bool:
+        """Whether what these settings hide of a frame is also missing from this route's samples, as they are sent."""
+        return set(settings.masks()) <= {*self.masks, f":{self.region}"}
 
     @cached_property
     def key(self) -> str:
@@ -46,7 +51,7 @@ class Route(msgspec.Struct, frozen=True, dict=True):
 
     def payload(self, data: bytes, rung: int, limit_bytes: int) -> bytes:
         """What the cloud is sent for this rung. Slow, and raises `BadSample`."""
-        copy = self.cloud_rungs[rung - self.local_rungs].copy
+        copy = self.cloud_rungs[rung - self.local_rungs].copy or self.cloud_input.copy_for_original()
         return self.cloud_input.shrink(data, copy) if copy else self.input.original(data, limit_bytes)
 
     def mismatch(self, reply: Reply) -> str | None:
@@ -88,8 +93,9 @@ def route_to(model: str, manifest: Manifest, settings: PipelineSettings) -> Rout
         manifest.labels,
         len(manifest.rungs),
         manifest.cloud_rungs,
-        manifest.input.in_region(region),
-        (cloud or manifest).input.in_region(region),
+        manifest.input.as_seen(region, settings.looks),
+        (cloud or manifest).input.as_seen(region, settings.looks),
         settings.forward,
         settings.forward_sample,
+        settings.masks() if settings.looks else (),
     )

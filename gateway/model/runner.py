@@ -62,12 +62,15 @@ class Outputs(NamedTuple):
 class Runner:
     """Runs one bundle. Safe to call from several threads at once."""
 
-    def __init__(self, bundle: Bundle, runtime: RuntimeSettings | None = None, region: Region | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, runtime: RuntimeSettings | None = None, region: Region | None = None, looks: bool = False
+    ) -> None:
+        """`looks`: its samples are cut from frames by looking."""
         self.manifest, self.head = bundle.manifest, bundle.head
         self.hash = bundle.hash
         self.model = f"{self.manifest.name}@{self.hash[:8]}"
-        self.input = self.manifest.input.in_region(region)
-        self._inputs = [rung.input and rung.input.in_region(region) for rung in self.manifest.rungs]
+        self.input = self.manifest.input.as_seen(region, looks)
+        self._inputs = [rung.input and rung.input.as_seen(region, looks) for rung in self.manifest.rungs]
         self._familiar = bundle.familiar or (None,) * len(self._inputs)
         runtime = runtime or RuntimeSettings()
         largest_bytes = max(spec.blank().nbytes for spec in self._inputs if spec)

@@ -19,6 +19,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     row: int | None = None
     device: str | None = None
     midstream: bool = False
+    box: tuple[float, float, float, float] | None = None
+    track: int | None = None
     label: str
     index: int = msgspec.field(name="class")
     confidence: float

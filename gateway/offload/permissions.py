@@ -43,4 +43,4 @@ class Permissions:
 
 
 def _is_in_region(classifier: Classifier, route: Route) -> bool:
-    return classifier.settings.region in (None, route.region)
+    return route.hides_all_that(classifier.settings)

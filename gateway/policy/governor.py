@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from gateway.model.classifier import Classifier, Running
 from gateway.model.manifest import Plan
 from gateway.policy.conditions import Conditions, Readings, judge
-from gateway.policy.plans import Choice, choose, floor_holds
+from gateway.policy.plans import Choice, choose, effort, floor_holds
 from gateway.process.logs import log
 from gateway.readings.board import Board
 from gateway.readings.link import LinkMeter
@@ -60,7 +60,7 @@ class Governor:
                 if choice != self.choices.get(name):
                     log.info("plan", pipeline=name, plan=choice.rule.name, why=choice.why)
                 self.choices[name] = choice
-            pipeline.rule = self.choices[name].rule
+            pipeline.rule, pipeline.effort = self.choices[name].rule, effort(classifier.settings, now)
             self._check_floor(name, classifier)
 
     def plan_of(self, name: str) -> Plan | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from gateway.inputs.source import Effort
 from gateway.model.ladder import Rule
 from gateway.model.manifest import ALWAYS_LEAVE, Calibration, Manifest, Plan
 from gateway.policy.conditions import Conditions
@@ -63,6 +64,14 @@ def _with_tolerance(normal: Rule, name: str, floor: float) -> Rule:
     factor = {"accurate": 0, "careful": 0.5}.get(name, 1)
     share_of_floor = {"balanced": BALANCED_SHARE_OF_FLOOR, "poor-link": 2 * BALANCED_SHARE_OF_FLOOR, "saver": 1}
     return replace(normal, name=name, tolerance=factor * normal.tolerance + share_of_floor.get(name, 0) * floor)
+
+
+def effort(settings: PipelineSettings, conditions: Conditions) -> Effort:
+    """How hard cameras are watched. It follows battery and heat even where the bundle has no plans."""
+    if settings.scheme:
+        return settings.scheme if settings.scheme in ("balanced", "saver") else "full"
+    efforts: tuple[Effort, ...] = ("full", "balanced", "saver")
+    return efforts[max(conditions.battery_level, conditions.heat_level)]
 
 
 def scheme(calibration: Calibration, name: str, floor: float) -> Plan:

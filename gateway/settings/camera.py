@@ -3,7 +3,7 @@
 import ssl
 import string
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import quote, urlsplit
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
@@ -15,9 +15,11 @@ from gateway.settings.table import beside_the_file
 PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 DEFAULT_FPS = 5.0
 
+Fps = Annotated[float, Field(ge=0.001, le=60)]
+
 
 class CameraSettings(ServerSettings):
-    fps: float = Field(DEFAULT_FPS, ge=0.001, le=60)
+    fps: Fps = DEFAULT_FPS
     region: RegionSetting | None = None
     ignore: IgnoreSetting = ()
     transport: Literal["tcp", "udp"] = "tcp"

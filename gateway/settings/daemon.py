@@ -5,9 +5,10 @@ import socket
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from gateway.settings.broker import BrokerSettings, DefaultBroker, UplinkSettings
+from gateway.settings.camera import CameraSettings
 from gateway.settings.fleet import FleetSettings
 from gateway.settings.observe import HomeAssistantSettings, HttpSettings, TrialSettings
 from gateway.settings.pipeline import PipelineSettings
@@ -63,6 +64,7 @@ class DaemonSettings(BrokerAndRoot):
 class GatewaySettings(DaemonSettings, Brokers):
     id: Name
     state_dir: LocalPath = Field(Path("state"), validate_default=True)
+    cameras: dict[Name, CameraSettings] = Field(default_factory=dict)
     pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
     outbox: OutboxSettings = Field(default_factory=OutboxSettings)
     battery: BatterySettings = Field(default_factory=BatterySettings)
@@ -76,6 +78,13 @@ class GatewaySettings(DaemonSettings, Brokers):
         """A site with only cameras need not run a broker. Its results then go nowhere, and its alerts to the uplink."""
         has_topics = any(pipeline.topics for pipeline in self.pipelines.values()) or self.battery.topic
         return bool(has_topics or self.home_assistant) or not isinstance(self.broker, DefaultBroker)
+
+    @field_validator("pipelines")
+    @classmethod
+    def _with_their_cameras(
+        cls, each: dict[str, PipelineSettings], info: ValidationInfo
+    ) -> dict[str, PipelineSettings]:
+        return {name: pipeline.with_cameras(info.data.get("cameras", {})) for name, pipeline in each.items()}
 
 
 class WorkerSettings(DaemonSettings):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gateway.settings.broker import covers
-from gateway.settings.image import Region
+from gateway.settings.image import Polygon, Region
 from gateway.settings.load import overlaid, validated
 from gateway.settings.pipeline import PipelineSettings
 
@@ -44,15 +44,26 @@ def _fewer_sources(wanted: tuple[str, ...], allowed: tuple[str, ...]) -> tuple[s
     return allowed if allowed and within(allowed, wanted) and not within(wanted, allowed) else wanted
 
 
+def _fewer_cameras(wanted: tuple[str, ...], allowed: tuple[str, ...]) -> tuple[str, ...]:
+    leaves_some_out = allowed and "*" not in allowed and ("*" in wanted or set(allowed) < set(wanted))
+    return allowed if leaves_some_out else wanted
+
+
+def _all_shapes(wanted: tuple[Polygon, ...], allowed: tuple[Polygon, ...]) -> tuple[Polygon, ...]:
+    return wanted + tuple(shape for shape in allowed if shape not in wanted)
+
+
 LIMITS = {
     "offload": Limit(_less_offload, False),
     "audit": Limit(min, 0),
     "forward": Limit(_common_labels, ()),
     "forward_sample": Limit(min, False),
     "region": Limit(_region_inside, None),
+    "ignore": Limit(_all_shapes, ()),
     "topics": Limit(_fewer_sources, ()),
+    "cameras": Limit(_fewer_cameras, ()),
 }
-SOURCES = {"topics"}  # a layer that gives a pipeline one of these may be all that defines it
+SOURCES = {"topics", "cameras"}  # a layer that gives a pipeline one of these may be all that defines it
 CLOSED = {key: limit.closed for key, limit in LIMITS.items()}
 
 

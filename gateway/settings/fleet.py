@@ -19,6 +19,7 @@ PUSHABLE = {
         *("topics", "bundle", "offload", "cloud_model", "threshold", "measure", "important"),
         *("scheme", "floor", "audit", "forward", "forward_sample", "learn", "learn_epoch"),
         *("field", "id_field", "time_field", "max_message_bytes", "region"),
+        *("cameras", "look", "ignore", "fps", "background"),
         *(key for kind in KIND_SETTINGS for key in kind.pushable),
     },
     "outbox": {"max_bytes", "max_samples", "max_age_s"},
@@ -64,5 +65,5 @@ def needing_a_restart(running: Table, wanted: Table) -> Iterator[str]:
         if isinstance(old, Table) and isinstance(new, Table):
             live = RELOADABLE.get(name, ())
             yield from (f"{name}.{key}" for key, value in old if key not in live and value != getattr(new, key))
-        elif old != new and name != "pipelines":
+        elif old != new and name not in ("pipelines", "cameras"):
             yield name

@@ -1,12 +1,14 @@
 """Settings for camera pipelines."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
+LookMode = Literal["frames", "changes", "motion"]
 Region = tuple[float, float, float, float]
 Polygon = tuple[tuple[float, float], ...]
 
+WHOLE_FRAME: Region = (0, 0, 1, 1)
 SHAPES_ARE = (
     "must be a list of rectangles, [left, top, right, bottom], or polygons, [[x, y], [x, y], [x, y], ...], "
     "in shares of the frame from 0 to 1"
@@ -18,6 +20,12 @@ def checked_region(region: Region) -> Region:
     if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
         raise ValueError("must be left, top, right, bottom, as shares of the frame from 0 to 1")
     return region
+
+
+def shared_region(first: Region | None, second: Region | None) -> Region:
+    """Its left is beyond its right, or its top below its bottom, if the two do not overlap."""
+    first, second = first or WHOLE_FRAME, second or WHOLE_FRAME
+    return max(first[0], second[0]), max(first[1], second[1]), min(first[2], second[2]), min(first[3], second[3])
 
 
 def _has_four_sides(region: object) -> object:

@@ -1,10 +1,12 @@
 """One `[pipelines.NAME]` table."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import Field, create_model
+from pydantic import Field, PrivateAttr, create_model
 
-from gateway.settings.image import RegionSetting
+from gateway.settings.camera import DEFAULT_FPS, CameraSettings, Fps
+from gateway.settings.image import IgnoreSetting, LookMode, Region, RegionSetting
 from gateway.settings.input import settings_of_each_kind
 from gateway.settings.policy import Scheme
 from gateway.settings.table import LocalPath, OneOrMore
@@ -38,3 +40,38 @@ class PipelineSettings(EveryKindsSettings):
     max_message_bytes: int = Field(32_000_000, gt=0)
     queue_bytes: int = Field(16_000_000, gt=0)
     region: RegionSetting | None = None
+
+    cameras: OneOrMore[str] = ()
+    look: LookMode | None = None
+    ignore: IgnoreSetting = ()
+    fps: Fps = DEFAULT_FPS  # of frames on topics
+    background: OneOrMore[str] = ("nothing",)
+    _camera_tables: dict[str, CameraSettings] = PrivateAttr({})
+
+    @property
+    def camera_tables(self) -> Mapping[str, CameraSettings]:
+        """The `[cameras]` tables that `cameras` names."""
+        return self._camera_tables
+
+    def with_cameras(self, tables: Mapping[str, CameraSettings]) -> "PipelineSettings":
+        """`tables` are all that the gateway has."""
+        copy = self.model_copy()
+        copy._camera_tables = {name: each for name, each in tables.items() if {name, "*"} & set(self.cameras)}
+        return copy
+
+    @property
+    def looks(self) -> bool:
+        """Whether its samples are cut from frames by looking. If not, each message's frame is a sample as it came."""
+        return bool(self.cameras or self.ignore or self.look not in (None, "frames"))
+
+    @property
+    def sample_region(self) -> Region | None:
+        """The region that is still to be applied to its samples. Looking has applied it already."""
+        return None if self.looks else self.region
+
+    def masks(self) -> tuple[str, ...]:
+        """A line for each `region` and `ignore` shape that its frames are subject to."""
+        tables: dict[str, PipelineSettings | CameraSettings] = {"": self, **self._camera_tables}
+        return tuple(
+            f"{name}:{shape}" for name, each in tables.items() for shape in (each.region, *each.ignore) if shape
+        )

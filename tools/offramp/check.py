@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from gateway.mqtt.requests import Reply, new_token, pack_request, unpack_reply
 from gateway.mqtt.topics import Topics
 from gateway.process.logs import configure_logs
 from gateway.settings.broker import BrokerSettings
+from gateway.settings.camera import CameraSettings
 from gateway.settings.daemon import GatewaySettings, WorkerSettings
 from gateway.settings.load import errors_at, load_settings, read_toml
 from offramp.channel import open_channel
@@ -79,9 +81,17 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
     classifiers = {name: load_classifier(name, each, settings.runtime) for name, each in settings.pipelines.items()}
     for name, classifier in classifiers.items():
         cloud = f"asks {classifier.route.model} when unsure" if classifier.route else "never offloads"
+        cloud += f', look = "{classifier.look}"' * classifier.settings.looks
         yield Finding("ok", f"pipeline {name}", f"{classifier.runner.model}, plan {classifier.rule.name}, {cloud}")
     if not classifiers:
         yield Finding("warning", "pipelines", "there are none, so nothing is classified")
+    watched = {name for each in settings.pipelines.values() for name in each.camera_tables}
+    with ThreadPoolExecutor(len(settings.cameras) + 1) as pool:
+        loop = asyncio.get_running_loop()
+        for finding in [loop.run_in_executor(pool, _watch, *each) for each in settings.cameras.items()]:
+            yield await finding
+    for name in sorted(settings.cameras.keys() - watched):
+        yield Finding("warning", f"camera {name}", "no pipeline names it in `cameras`, so it is not watched")
     yield _writable("state_dir", settings.state_dir)
     if settings.trial and settings.trial.folder:
         yield _writable("trial.folder", settings.trial.folder)
@@ -101,6 +111,19 @@ async def _gateway(settings: GatewaySettings) -> AsyncIterator[Finding]:
             yield Finding("warning", "uplink", text)
         for route in {each.route.key: each.route for each in classifiers.values() if each.route}.values():
             yield await _ask_a_worker(settings, route)
+
+
+def _watch(name: str, camera: CameraSettings) -> Finding:
+    from gateway.cameras.camera import described
+    from gateway.cameras.survey import survey
+
+    try:
+        codec, (width, height), fps = survey(camera)
+    except OfframpError as error:
+        return Finding("failed", f"camera {name}", described(camera, error))
+    return Finding(
+        "ok", f"camera {name}", f"{camera.address} gives {codec}, {width}x{height}, {fps:.0f} frames a second"
+    )
 
 
 def _writable(key: str, folder: Path) -> Finding:

@@ -106,3 +106,16 @@ def planned_bundle():
 
 def large_bundle():
     return colour_bundle("large", [[10, 0, 0], [0, 10, 0], [0, 0, 30]])
+
+
+YARD = """
+[pipelines.yard]
+bundle = "yard.bundle"
+audit = 0
+"""
+
+
+def yard_bundle(name="yard"):
+    """For the scenes of rig.video: it names a coloured thing, and says "nothing" of a grey picture."""
+    weights = [[60, -30, -30, 1], [-30, 60, -30, 1], [-30, -30, 60, 1]]
+    return colour_bundle(name, weights, (*COLOURS, "nothing"))

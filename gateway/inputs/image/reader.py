@@ -3,15 +3,16 @@
 import binascii
 import re
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 from gateway.errors import BadSample
 from gateway.inputs.fields import field_at, id_at, parse_json, time_at
 from gateway.inputs.image.formats import SIGNATURE_BYTES, is_image, not_an_image
-from gateway.inputs.sample import Message, Reader, Refusal, Sample
-from gateway.settings.input import InputSettings
+from gateway.inputs.image.publishers import Publishers
+from gateway.inputs.sample import Message, Reader, Refusal, Sample, TrackEnd
+from gateway.settings.pipeline import PipelineSettings
 
 MOST_FIELDS_SEARCHED = 1000
 
@@ -24,22 +25,32 @@ _HEAD_CHARACTERS = 512  # enough for a data URL's preamble and an image's signat
 
 
 class FrameReader(Reader):
-    def __init__(self, settings: InputSettings) -> None:
-        self._settings = settings
+    """Each message's frame is a sample, as it came."""
 
-    def read(self, message: Message) -> Iterable[Sample | Refusal]:
-        payload, settings = message.payload, self._settings
+    def __init__(self, settings: PipelineSettings) -> None:
+        self.settings, self._publishers = settings, Publishers()
+
+    def read(self, message: Message) -> Iterable[Sample | Refusal | TrackEnd]:
+        frame, publisher = self.frame_in(message), self._publishers.note(message.topic, message.running_s)
+        publisher.check(frame.data if isinstance(frame, Sample) else None, self.settings.region, message.running_s)
+        return [frame]
+
+    def problems(self, running_s: float) -> Mapping[str, str]:
+        return {f"camera {topic}": problem for topic, problem in self._publishers.problems(running_s).items()}
+
+    def frame_in(self, message: Message) -> Sample | Refusal:
+        payload, settings, id = message.payload, self.settings, message.id
         if is_image(payload):
-            return [Sample(payload, message.topic, message.id)]
-        if not _JSON.match(payload):
-            return [Sample(_image_in(payload), message.topic, message.id)]
-        document = parse_json(payload)
-        id = id_at(document, settings.id_field) or message.id
+            return Sample(payload, message.topic, id)
         try:
+            if not _JSON.match(payload):
+                return Sample(_image_in(payload), message.topic, id)
+            document = parse_json(payload)
+            id = id_at(document, settings.id_field) or id
             data = _image_in(_named(document, settings.field) if settings.field else _only_image(document))
-            return [Sample(data, message.topic, id, time_at(document, settings.time_field))]
+            return Sample(data, message.topic, id, time_at(document, settings.time_field))
         except BadSample as error:
-            return [Refusal(error, message.topic, id)]
+            return Refusal(error, message.topic, id)
 
 
 def _named(document: Any, field: str) -> Any:

@@ -2,11 +2,12 @@
 
 from typing import ClassVar, Literal
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
-from gateway.inputs.image.encoding import encode, encode_within
+from gateway.inputs.image.encoding import ORIGINAL_QUALITY, encode, encode_within
 from gateway.inputs.image.frame import MAX_SIDE, Frame, Mode
 from gateway.inputs.image.metadata import without_metadata
 from gateway.inputs.image.reader import FrameReader
@@ -15,6 +16,7 @@ from gateway.inputs.sample import Copy, Reader, Tensor
 from gateway.inputs.spec import PREVIEW_SIDE, InputSpec, Preview
 from gateway.settings.image import Region
 from gateway.settings.input import InputSettings
+from gateway.settings.pipeline import PipelineSettings
 
 BAR_SHADE = 114  # a letterbox's bars: the grey of YOLO's, and close to ImageNet's mean
 PREVIEW_QUALITY = 92
@@ -31,16 +33,38 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
     fit: Fit = "squash"
     crop_share: float = 1.0  # with "crop": how much of the shorter side is kept
     region: Region | None = None  # set by a pipeline or a command, never stored in a bundle
+    whole: bool = False  # likewise: the whole frame is squashed, where the bundle would have cropped it
 
     def __post_init__(self) -> None:
         if not (0 < self.width <= MAX_SIDE and 0 < self.height <= MAX_SIDE and 0.1 <= self.crop_share <= 1):
             raise ValueError(f"an image's sides must be from 1 to {MAX_SIDE}, and its crop share from 0.1 to 1")
 
+    def for_looking(self) -> "ImageInput":
+        return msgspec.structs.replace(self, whole=True)
+
+    def copy_for_original(self) -> Copy | None:
+        """A worker would crop the original, and a copy has a margin for it to cut off."""
+        return Copy("jpeg", ORIGINAL_QUALITY) if self.whole and (self.fit == "crop" or self.crop_share < 1) else None
+
     def open_reader(self, settings: InputSettings) -> Reader:
-        return FrameReader(settings)
+        assert isinstance(settings, PipelineSettings)
+        if not settings.looks:
+            return FrameReader(settings)
+        from gateway.inputs.image.looking import LookingReader
+
+        return LookingReader(settings)
 
     def decode(self, data: bytes) -> Tensor:
-        pixels = self._view(data)
+        return self._with_bars(self._view(data))
+
+    def from_pixels(self, rgb: Tensor) -> Tensor:
+        """What `decode` gives, for pixels that need no decoding and are seen whole."""
+        image = Image.fromarray(rgb)
+        across, down = axes(image.size, (self.width, self.height), *self.for_looking()._fit())
+        image = resized(image if self.channels == 3 else image.convert("L"), (across.kept, down.kept))
+        return self._with_bars(np.asarray(image).reshape(down.kept, across.kept, -1))
+
+    def _with_bars(self, pixels: Tensor) -> Tensor:
         spare_y, spare_x = self.height - pixels.shape[0], self.width - pixels.shape[1]
         if spare_x or spare_y:
             bars = [(spare // 2, spare - spare // 2) for spare in (spare_y, spare_x, 0)]
@@ -89,4 +113,7 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
 
     def _view(self, data: bytes) -> Tensor:
         mode: Mode = "RGB" if self.channels == 3 else "L"
-        return view(Frame(data, self.region), mode, (self.width, self.height), self.fit, self.crop_share)
+        return view(Frame(data, self.region), mode, (self.width, self.height), *self._fit())
+
+    def _fit(self) -> tuple[Fit, float]:
+        return ("squash", 1.0) if self.whole and self.fit == "crop" else (self.fit, self.crop_share)

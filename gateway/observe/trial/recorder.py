@@ -92,7 +92,7 @@ class Recorder(Listener):
             grounds = runner.model, settings, rule  # a tuple compares by identity first, so this is quick
             if not known or known[0] != grounds:
                 cloud = pipeline.classifier.route.model if pipeline.classifier.route else None
-                model = Model(name, runner.model, runner.manifest, settings.region, settings.floor, cloud)
+                model = Model(name, runner.model, runner.manifest, settings.sample_region, settings.floor, cloud)
                 known = self._setups[name] = grounds, Setup(model, Plan(name, rule.name, rule.thresholds, rule.measure))
         return known[1] if known else None
 

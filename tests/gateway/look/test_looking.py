@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from gateway.cameras.decoded import DecodedPicture
+from gateway.inputs.image.picture import EncodedPicture
 from gateway.look.area import Area
 from gateway.look.health import BLACK, COVERED, FROZEN
 from gateway.look.looker import Looker
-from gateway.look.looks import Answer, Look, TrackEnd
-from gateway.look.picture import EncodedPicture
+from gateway.look.looks import Feedback, Gone, Look
 from gateway.settings.image import polygons
 from rig.video import BLUE, RED, crossing, jpeg, yard
 
@@ -28,11 +28,11 @@ def redness(look):
 
 
 def by_colour(look):
-    return Answer(look.track, sure=True, background=redness(look) < 0.01)
+    return Feedback(look.track, sure=True, background=redness(look) < 0.01)
 
 
 def unsure(look):
-    return Answer(look.track, sure=False, background=False)
+    return Feedback(look.track, sure=False, background=False)
 
 
 class Watched:
@@ -60,7 +60,7 @@ def test_a_thing_that_crosses_is_one_track_that_is_seen_soon_and_ends(picture):
     assert seen.times[0] <= 3.2  # it is fully in view at 2.7
     assert redness(first) > 0.3
     assert first.box[1::2] == pytest.approx((80 / 180, 130 / 180), abs=0.03)
-    assert seen.ends == [TrackEnd(first.track, pytest.approx(1007.8, abs=0.3))]
+    assert seen.ends == [Gone(first.track, pytest.approx(1007.8, abs=0.3))]
 
 
 def test_a_person_30_pixels_tall_is_cropped_from_a_1080p_frame():
@@ -172,7 +172,7 @@ def test_nothing_outside_the_region_or_inside_ignore_is_seen(mode, picture):
 
 def test_every_track_ends_when_the_stream_is_lost():
     seen = Watched(lambda t: yard(t, arriving(t)), 6)
-    assert seen.looker.interrupt() == [TrackEnd(seen.looks[0].track, 1005.8)]
+    assert seen.looker.interrupt() == [Gone(seen.looks[0].track, 1005.8)]
 
 
 def test_a_change_of_state_is_classified_once_it_is_steady():
