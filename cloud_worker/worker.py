@@ -13,7 +13,7 @@ from cloud_worker.review import CopySender, copy_for_review
 from gateway import __version__
 from gateway.errors import OfframpError
 from gateway.fleet.push import ALL, FleetTopics
-from gateway.mqtt.client import Client, Receipt
+from gateway.mqtt.client import Client, Receipt, Receiver
 from gateway.mqtt.connection import ConnectionLost, Delivery, Identity
 from gateway.mqtt.requests import Reply, pack_reply, unpack_request
 from gateway.mqtt.status import Status, StatusPublisher, last_will
@@ -41,13 +41,13 @@ class Worker:
         client_id = (settings.broker.client_id or "offramp:worker:{id}").replace("{id}", settings.id)
         will = topics.worker_status(settings.id), last_will(settings.id)
         # A clean session: the broker would go on giving an absent member of a shared subscription its turn.
-        self.client = Client("broker", settings.broker, Identity(client_id, will=will), self.alarms)
+        identity, receiver = Identity(client_id, will=will), Receiver(on_messages=self._receive)
+        self.client = Client("broker", settings.broker, identity, self.alarms, receiver)
         self._copies = CopySender(self.client, self.alarms)
         self._call = FleetTopics(settings.root).call
         self._model_at: dict[str, Model] = {}  # by the start of its request topics
         self._reload_wanted = asyncio.Event()
         self._serve(self._load(settings))
-        self.client.on_messages = self._receive
         self.publisher = StatusPublisher(self.client, will[0], self.status)
         self.answered = self.failed = self.turned_away = 0
         self._loop = asyncio.get_running_loop()

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -47,16 +48,24 @@ def _acknowledge(deliveries: list[Delivery]) -> None:
         delivery.ack()
 
 
+@dataclass(frozen=True)
+class Receiver:
+    """What a client subscribes to, and who takes the messages. `on_messages` must acknowledge each one."""
+
+    filters: Sequence[str] = ()
+    on_messages: Callable[[list[Delivery]], None] = _acknowledge
+    on_session: Callable[[Connection], Awaitable[None]] | None = None  # after CONNACK, before subscribing
+    limit_bytes: Callable[[], int] = lambda: MAX_MESSAGE_BYTES  # a message far over it comes with no payload
+
+
 class Client:
     """One named connection to a broker. It drops nothing, so each caller limits what it has outstanding."""
 
-    def __init__(self, name: str, broker: BrokerSettings, identity: Identity, alarms: Alarms) -> None:
-        self.name, self.broker, self.identity = name, broker, identity
-        self.filters: Sequence[str] = ()
-        self.on_messages: Callable[[list[Delivery]], None] = _acknowledge
-        self.on_session: Callable[[Connection], Awaitable[None]] | None = None  # after CONNACK, before subscribing
-        self.on_change: list[Callable[[], None]] = []  # a connection is ready, or has ended
-        self.message_limit_bytes: Callable[[], int] = lambda: MAX_MESSAGE_BYTES  # one far over it comes with no payload
+    def __init__(
+        self, name: str, broker: BrokerSettings, identity: Identity, alarms: Alarms, receiver: Receiver | None = None
+    ) -> None:
+        self.name, self.broker, self.identity, self._receiver = name, broker, identity, receiver or Receiver()
+        self.filters = self._receiver.filters  # those that each new connection subscribes to
         self.traffic = Traffic()
         self.connected = False
         self.unused = False  # nobody needs this broker yet, so what is published goes nowhere
@@ -65,7 +74,8 @@ class Client:
         with errors_at(f"{'uplink' if isinstance(broker, UplinkSettings) else 'broker'}."):
             broker.login(), broker.tls_context()  # a wrong file is a wrong setting, not an outage
         self._alarms = alarms
-        self._listeners: list[Callable[[list[Delivery]], None]] = []
+        self._listeners = [self._receiver.on_messages]
+        self._watchers: list[Callable[[], None]] = []
         self._version_5 = broker.protocol == "5"
         self._connection: Connection | None = None  # from its CONNACK to its end
         self._task: asyncio.Task[None] | None = None
@@ -76,8 +86,12 @@ class Client:
         self._rate_timer: asyncio.TimerHandle | None = None
 
     def listen(self, filters: Sequence[str], listener: Callable[[list[Delivery]], None]) -> None:
-        """Before the start: subscribe to these too. The listener sees every message, after `on_messages`."""
+        """Before the start: subscribe to these too. The listener sees every message, after the receiver."""
         self.filters, self._listeners = (*self.filters, *filters), [*self._listeners, listener]
+
+    def watch(self, on_change: Callable[[], None]) -> None:
+        """Call this whenever a connection is ready, or has ended."""
+        self._watchers.append(on_change)
 
     def start(self) -> None:
         self._stopping = self.unused = False
@@ -137,7 +151,7 @@ class Client:
     async def _keep_connected(self) -> None:
         delay_s = FIRST_RETRY_S
         while True:
-            connection = Connection(self.traffic, self._deliver, self._on_puback, self.message_limit_bytes)
+            connection = Connection(self.traffic, self._deliver, self._on_puback, self._receiver.limit_bytes)
             away = False
             try:
                 await asyncio.wait_for(connection.open(self.broker, self.identity, self._version_5), CONNECT_TIMEOUT_S)
@@ -183,10 +197,12 @@ class Client:
 
     async def _begin(self, connection: Connection) -> None:
         with suppress(ConnectionLost):
-            if self.on_session:
-                await self.on_session(connection)
+            if self._receiver.on_session:
+                await self._receiver.on_session(connection)
             refused = await connection.subscribe(self.filters)
-            if self._outgoing.suspects:  # a broker or a link that fails by itself must cast no blame on a message
+            if (
+                self._outgoing.suspects
+            ):  # a broker or a link that fails by itself must not be taken for a message's fault
                 suspect = self._outgoing.peek(1)
                 await asyncio.sleep(PROBATION_S * suspect.hang_ups if suspect else 0)
                 await connection.ping()
@@ -222,11 +238,11 @@ class Client:
         self.connected = connected
         if connected:
             self._alarms.set(self.name, None)
-        for changed in self.on_change:
+        for changed in self._watchers:
             changed()
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
-        for receive in (self.on_messages, *self._listeners):
+        for receive in self._listeners:
             receive(deliveries)
 
     def _send(self) -> None:

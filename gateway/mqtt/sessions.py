@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from gateway.mqtt.client import Client
+from gateway.mqtt.client import Client, Receiver
 from gateway.mqtt.connection import Identity
 from gateway.process.alarms import Alarms
 from gateway.process.state import StateFolder
@@ -28,9 +28,10 @@ class Sessions:
         self.known = state.read("sessions", dict[str, Session]) or {}
         self._saving = asyncio.Lock()
 
-    def client(self, pipeline: str, persistent: bool = True) -> Client:
-        identity = Identity(f"{self._client_id}:in:{pipeline}", persistent)
-        return Client(f"input {pipeline}", self._broker, identity, self._alarms)
+    def client(self, pipeline: str, receiver: Receiver | None) -> Client:
+        """One with no receiver ends the pipeline's session as it connects."""
+        identity = Identity(f"{self._client_id}:in:{pipeline}", persistent=receiver is not None)
+        return Client(f"input {pipeline}", self._broker, identity, self._alarms, receiver)
 
     async def remember(self, pipeline: str, session: Session | None) -> bool:
         """Whether a restart would find it."""
@@ -46,8 +47,8 @@ class Sessions:
     async def end_all_but(self, pipelines: Collection[str]) -> None:
         """End the sessions of pipelines that are gone, or the broker would queue for them until they expire."""
         for pipeline in set(self.known) - set(pipelines):
-            client, changed = self.client(pipeline, persistent=False), asyncio.Event()
-            client.on_change.append(changed.set)
+            client, changed = self.client(pipeline, receiver=None), asyncio.Event()
+            client.watch(changed.set)
             client.start()
             try:
                 while not client.connected:

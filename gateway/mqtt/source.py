@@ -13,6 +13,7 @@ from gateway.inputs.intake import LATE_AFTER_S, Intake, Job, new_key
 from gateway.inputs.sample import Message
 from gateway.inputs.source import Source
 from gateway.mqtt.backlog import BrokerBacklog
+from gateway.mqtt.client import Receiver
 from gateway.mqtt.connection import Connection, ConnectionLost, Delivery
 from gateway.mqtt.sample_keys import SampleKeys
 from gateway.mqtt.sessions import UNKNOWN_SESSION, Session, Sessions
@@ -71,10 +72,9 @@ class MqttSource(Source):
         self._backlog, self._connected_s, self._sessions_lost = BrokerBacklog(), 0.0, 0
         self._new_filters: Sequence[str] = ()
         self._changing = asyncio.Lock()
-        self._client = client = sessions.client(pipeline)
-        client.filters, client.message_limit_bytes = distinct_filters(settings.topics), lambda: self.limit_bytes
-        client.on_session, client.on_messages = self._resume, self._receive
-        client.on_change.append(self._on_change)
+        receiver = Receiver(distinct_filters(settings.topics), self._receive, self._resume, lambda: self.limit_bytes)
+        self._client = sessions.client(pipeline, receiver)
+        self._client.watch(self._on_change)
 
     def start(self, pipeline: str, intake: Intake, alarms: Alarms) -> None:
         self._intake, self._alarms = intake, alarms

@@ -36,7 +36,7 @@ class StatusPublisher:
         self._published_s = 0.0
         self._receipt: asyncio.Future[Receipt] | None = None
         self._task: asyncio.Task[None] | None = None
-        client.on_change.append(self.announce)  # the will may have taken its place
+        client.watch(self.announce)  # the will may have taken its place
 
     def start(self) -> None:
         self._task = spawn(self._keep_fresh())

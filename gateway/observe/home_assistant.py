@@ -70,7 +70,7 @@ class HomeAssistant(Listener):
         self._announced: object = None
         self._retry_s = float("inf")  # when to announce again, after a refusal
         self._news: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        client.on_change.append(self._begin_again)  # a broker that restarts may have lost what was retained
+        client.watch(self._begin_again)  # a broker that restarts may have lost what was retained
 
     async def start(self) -> None:
         self._task = spawn(self._keep_published())

@@ -39,7 +39,7 @@ class Dispatcher:
         self.admission = Admission(outbox, uplink, governor)
         self._auditor = Auditor(uplink, permissions, timeout_s, results.listeners.tell)
         results.listeners.append(self.admission)
-        uplink.client.on_change.append(self.offloader.on_link_change)
+        uplink.client.watch(self.offloader.on_link_change)
         outbox.load()
 
     def answer(self, outcome: Decision | Refused, classifier: Classifier, rule: Rule) -> asyncio.Future[Any]:

@@ -71,8 +71,8 @@ class Uplink:
         self._unconfirmed: dict[asyncio.Future[Receipt], Callable[[], bool]] = {}  # each with its `allowed`
         self._learnt_limit = 0, 0.0  # bytes that got through where more did not, and until when to keep to them
         self._encoders = ThreadPoolExecutor(cores(), "encode")
-        self.client.filters, self.client.on_messages = [topics.reply(gateway)], self._on_messages
-        self.client.on_change.append(lambda: self.meter.connection_changed(self.client.connected, time.monotonic()))
+        self.client.listen([topics.reply(gateway)], self._on_messages)
+        self.client.watch(lambda: self.meter.connection_changed(self.client.connected, time.monotonic()))
 
     @property
     def has_room(self) -> bool:
@@ -154,6 +154,5 @@ class Uplink:
 
     def _on_messages(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            delivery.ack()
             if reply := unpack_reply(delivery.payload):
                 self._on_reply(reply)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from gateway.mqtt.client import Client
+from gateway.mqtt.client import Client, Receiver
 from gateway.mqtt.connection import Delivery, Identity
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
@@ -31,8 +31,8 @@ class Board:
         self._charge_s = time.monotonic()
         self.client: Client | None = None
         if settings.battery.topic:
-            self.client = Client("battery input", settings.broker, Identity(f"{client_id}:battery"), alarms)
-            self.client.filters, self.client.on_messages = [settings.battery.topic], self._on_messages
+            receiver = Receiver([settings.battery.topic], self._on_messages)
+            self.client = Client("battery input", settings.broker, Identity(f"{client_id}:battery"), alarms, receiver)
 
     def start(self) -> None:
         self._task = spawn(self._poll())

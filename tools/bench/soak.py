@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from gateway.mqtt.client import MAX_MESSAGE_BYTES, Client
+from gateway.mqtt.client import MAX_MESSAGE_BYTES, Client, Receiver
 from gateway.mqtt.connection import Delivery, Identity
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import until
@@ -28,22 +28,20 @@ CUT_EVERY = 25_000  # samples, so that reconnecting would show a leak too
 LOOKS = 10
 
 
-async def started(broker: Any, client_id: str, *filters: str) -> Client:
+async def started(broker: Any, client_id: str, receiver: Receiver | None = None) -> Client:
     """The gateway's own client, which costs a load generator far less than paho's threads."""
     settings = BrokerSettings(url=broker.url, max_packet_bytes=MAX_MESSAGE_BYTES)
-    client = Client(client_id, settings, Identity(client_id), Alarms())
-    client.filters = filters
+    client = Client(client_id, settings, Identity(client_id), Alarms(), receiver)
     client.start()
     await until(lambda: client.connected, 30)
     return client
 
 
 class Finals:
-    def __init__(self, client: Client) -> None:
+    def __init__(self) -> None:
         self.count = 0
-        client.on_messages = self._receive
 
-    def _receive(self, deliveries: list[Delivery]) -> None:
+    def receive(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
             delivery.ack()
             self.count += b'"final":false' not in delivery.payload
@@ -59,7 +57,9 @@ async def soak(site: Any, samples: int) -> None:
     gateway = site.gateway(broker, f'[uplink]\nurl = "{uplink.url}"\n{DOOR}{METER}')
     await asyncio.to_thread(site.probe(broker, "offramp/gateway/gw/status").online)
     sender = await started(broker, "sender")
-    finals = Finals(await started(broker, "listener", "offramp/gateway/gw/result/+", "offramp/gateway/gw/error/+"))
+    finals = Finals()
+    outcomes = ["offramp/gateway/gw/result/+", "offramp/gateway/gw/error/+"]
+    await started(broker, "listener", Receiver(outcomes, finals.receive))
     print("samples finals  gateway_MB handles threads  worker_MB handles  state_MB")
     for sent, (topic, payload) in zip(range(1, samples + 1), cycle(MIX), strict=False):
         sender.publish(topic.format(sent % DEVICES), payload)

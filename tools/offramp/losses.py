@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from gateway.mqtt.client import Client
+from gateway.mqtt.client import Client, Receiver
 from gateway.mqtt.connection import Connection, Delivery, Identity
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import until
@@ -27,8 +27,7 @@ async def _connected(
         connections.append(connection)
 
     alarms = Alarms()
-    client = Client("broker", broker, identity, alarms)
-    client.on_session = keep
+    client = Client("broker", broker, identity, alarms, Receiver(on_session=keep))
     if topic:
         client.listen([topic], ([] if inbox is None else inbox).extend)
     client.start()

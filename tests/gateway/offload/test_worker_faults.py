@@ -102,8 +102,8 @@ def test_a_worker_replies_only_to_the_gateway_in_the_requests_topic_and_survives
 
 
 def test_a_worker_whose_model_has_failed_exits_and_turns_no_sample_into_an_error(site, broker, probe):
-    breaks = "import cloud_worker.worker as w\nstart = w.Worker.start\n"
-    breaks += "w.Worker.start = lambda self: self.models['large'].runner._sessions.clear() or start(self)"
+    breaks = "import onnxruntime as ort, cloud_worker.worker as w\nstart = w.Worker.start\n"
+    breaks += "w.Worker.start = lambda self: setattr(ort.InferenceSession, 'run', None) or start(self)"
     worker = site.worker(broker, ["large.bundle"], launcher=patched(breaks))
     probe.online("w", "worker")
     probe.send("offramp/cloud/large/request/gw", b"\x01" + bytes(12) + GREY)

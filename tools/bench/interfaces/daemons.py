@@ -13,6 +13,7 @@ from bench.interfaces.kinds import Flows, Frames, Kind, Messages, Sensors, renam
 from bench.soak import started
 from gateway.model.bundle import Bundle
 from gateway.model.runner import Runner
+from gateway.mqtt.client import Receiver
 from gateway.mqtt.connection import Delivery
 from gateway.mqtt.requests import new_token, pack_request, unpack_reply
 from gateway.process.lifetime import until
@@ -63,7 +64,6 @@ def exchange(
     """Send the messages, and wait for `count` answers on `topic`."""
 
     async def run() -> Figure:
-        sender, listener = await started(broker, "sender"), await started(broker, "listener", topic)
         heard = asyncio.Event()
 
         def receive(deliveries: list[Delivery]) -> None:
@@ -72,7 +72,8 @@ def exchange(
                 delivery.ack()
                 answers.append(delivery.payload)
 
-        listener.on_messages = receive
+        sender = await started(broker, "sender")
+        listener = await started(broker, "listener", Receiver([topic], receive))
         stopwatch = Stopwatch(daemon)
         for sent, message in enumerate(messages, 1):
             receipt = sender.publish(*message)

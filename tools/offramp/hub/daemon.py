@@ -10,7 +10,7 @@ Each of the three has its own connection. The broker limits a queue for each cli
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 
@@ -19,7 +19,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from gateway import __version__
 from gateway.fleet.push import ALL, FleetTopics
-from gateway.mqtt.client import Client
+from gateway.mqtt.client import Client, Receiver
 from gateway.mqtt.connection import Connection, ConnectionLost, Delivery, Identity
 from gateway.mqtt.topics import Topics
 from gateway.observe.web.server import Server
@@ -62,11 +62,13 @@ class Hub:
         self._inboxes: list[Inbox] = []
         self._heard: set[tuple[Role, str]] = set()  # those who have spoken since the hub last connected
 
-        self._statuses = self._client("statuses", [self._topics.status("+"), self._topics.worker_status("+")])
-        self._statuses.on_messages = self._receive_statuses
-        self._statuses.message_limit_bytes = lambda: MAX_STATUS_BYTES
-        alerts = self._stored("alerts", [self._topics.alert("+", "+")], self._store_alert, MAX_ALERT_BYTES)
-        alerts.on_session = self._check_session
+        statuses = [self._topics.status("+"), self._topics.worker_status("+")]
+        self._statuses = self._client(
+            "statuses", Receiver(statuses, self._receive_statuses, limit_bytes=lambda: MAX_STATUS_BYTES)
+        )
+        alerts = self._stored(
+            "alerts", [self._topics.alert("+", "+")], self._store_alert, MAX_ALERT_BYTES, self._check_session
+        )
         # Without [review], this connection only ends a session in which the broker may still be keeping samples.
         wanted = [self._topics.sample("+", "+")] if settings.review else []
         self._clients = [self._statuses, alerts, self._stored("samples", wanted, self._store_sample, MAX_SAMPLE_BYTES)]
@@ -74,20 +76,26 @@ class Hub:
         pages = Pages(settings, self._fleet, database, alarms)
         self._server = Server(settings.http, self._metrics, self._disconnected, pages.routes())
 
-    def _client(self, name: str, filters: list[str], persistent: bool = False) -> Client:
+    def _client(self, name: str, receiver: Receiver, persistent: bool = False) -> Client:
         broker = self._settings.broker
         identity = Identity(f"{broker.client_id or 'offramp:hub'}:{name}", persistent)
-        client = Client(f"broker ({name})", broker, identity, self._alarms)
-        client.filters = filters
-        return client
+        return Client(f"broker ({name})", broker, identity, self._alarms, receiver)
 
     def _stored(
-        self, name: str, filters: list[str], store: Callable[[sqlite3.Connection, Delivery], None], limit_bytes: int
+        self,
+        name: str,
+        filters: list[str],
+        store: Callable[[sqlite3.Connection, Delivery], None],
+        limit_bytes: int,
+        on_session: Callable[[Connection], Awaitable[None]] | None = None,
     ) -> Client:
         """A connection whose messages wait at the broker until they are in the database."""
-        client = self._client(name, filters, persistent=bool(filters))
-        self._inboxes.append(inbox := Inbox(self._database, store, self._refuse, client.pause))
-        client.on_messages, client.message_limit_bytes = inbox.put, lambda: limit_bytes
+
+        def pause(paused: bool) -> None:
+            client.pause(paused)
+
+        self._inboxes.append(inbox := Inbox(self._database, store, self._refuse, pause))
+        client = self._client(name, Receiver(filters, inbox.put, on_session, lambda: limit_bytes), bool(filters))
         return client
 
     async def start(self) -> None:
