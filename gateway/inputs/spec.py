@@ -41,6 +41,11 @@ class InputSpec(msgspec.Struct, frozen=True, tag_field="kind"):
         return str(self.__struct_config__.tag)
 
     @property
+    def bundle_format(self) -> int:
+        """The earliest format of bundle whose readers understand all of this description."""
+        return 1
+
+    @property
     def region(self) -> Region | None:
         """The part of each sample that may be seen. None: all of it."""
         return None

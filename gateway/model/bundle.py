@@ -49,7 +49,10 @@ class Bundle:
 
     def save(self, path: Path) -> None:
         """Replace `path` in one step. The same bundle always gives the same bytes."""
-        members = {"manifest.json": msgspec.json.encode(self.manifest), "trained-on.bin": self.trained_on}
+        inputs = [each.input for each in (*self.manifest.rungs, self.manifest.cloud) if each and each.input]
+        format = max([self.manifest.format, *(each.bundle_format for each in inputs)])
+        manifest = msgspec.structs.replace(self.manifest, format=format)
+        members = {"manifest.json": msgspec.json.encode(manifest), "trained-on.bin": self.trained_on}
         members |= {f"rung-{n}.onnx": graph for n, graph in enumerate(self.graphs, 1)}
         optional = {"head.msgpack": self.head, "familiar.msgpack": self.familiar}
         members |= {name: msgspec.msgpack.encode(content) for name, content in optional.items() if content}

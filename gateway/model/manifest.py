@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Literal
 
 import msgspec
 
@@ -16,6 +17,8 @@ TAUGHT_FORMAT = 2  # its graphs give embeddings and no logits, so a reader of fo
 ALWAYS_LEAVE = -1.0
 NEVER_LEAVE = 1.0
 DRIFT_MEASURE: Measure = "entropy"  # a darkened frame moves it more than it moves the margin
+
+Guess = Literal["normalisation", "channel order", "fit"]
 
 
 class Rung(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,6 +38,7 @@ class LocalRung(Rung, frozen=True, kw_only=True):
 
     input: Input | None = None  # None: it takes the previous rung's `features`
     cost_ms: float = 0.0  # the measured time for one sample
+    guessed: tuple[Guess, ...] = ()  # what `import` did not know about its input, until calibration has tried it
 
 
 class CloudRung(Rung, frozen=True, kw_only=True):

@@ -30,6 +30,8 @@ KEPT_OPEN_BYTES = 2_000_000  # an open file keeps one of them, so a larger one i
 BAND_PIXELS = 500_000
 READ_AT_ONCE_BYTES = 4_000_000  # the decoder releases the GIL for each such block
 
+Levels = tuple[float, float]
+
 
 class Decoder:
     """Opens a file by reading its header. `part` may be called once."""
@@ -85,8 +87,8 @@ class JpegDecoder(Decoder):
 class PillowDecoder(Decoder):
     """Every other format is decoded at its full size, and a large picture is then shrunk band by band."""
 
-    def __init__(self, format: str, data: bytes) -> None:
-        self.name, self._format, self._data = format.upper(), format, data
+    def __init__(self, format: str, data: bytes, levels: Levels | None) -> None:
+        self.name, self._format, self._data, self._levels = format.upper(), format, data, levels
         with reserved(OPEN_COPIES * len(data)):
             source = _opened(format, data)
             self._source = source if len(data) <= KEPT_OPEN_BYTES else None
@@ -114,11 +116,11 @@ class PillowDecoder(Decoder):
 
     def part(self, mode: str, shrunk: int, box: Box) -> Image.Image:
         if shrunk == 1 and not self._large:
-            return _converted(self._take_source().crop(box), mode)
+            return _converted(self._take_source().crop(box), mode, self._levels)
         left, top, right, bottom = box
         result, rows = Image.new(mode, (right - left, bottom - top)), max(BAND_PIXELS // self.size[0] // shrunk, 1)
         for start, band in zip(range(0, bottom, rows), self._bands(rows * shrunk), strict=False):
-            result.paste(_converted(band, mode).reduce(shrunk), (-left, start - top))
+            result.paste(_converted(band, mode, self._levels).reduce(shrunk), (-left, start - top))
         return result
 
     def _bands(self, rows: int) -> Iterator[Image.Image]:
@@ -152,7 +154,14 @@ def _whole_copies(source: Image.Image) -> int:
     return 4 if source.format == "BMP" and compressed else 1
 
 
-def _converted(image: Image.Image, mode: str) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        image = image.convert("I").point(lambda value: value / 256).convert("L")
+def is_deep(image: Image.Image) -> bool:
+    """Whether it is grey with more than 8 bits, as a thermal camera's raw frames are."""
+    return image.mode.startswith(("I", "F"))
+
+
+def _converted(image: Image.Image, mode: str, levels: Levels | None = None) -> Image.Image:
+    if is_deep(image):
+        black, white = levels or (0, 1 if image.mode == "F" else 2**16)
+        gain = 256 / (white - black)
+        image = image.convert("F").point(lambda value: value * gain - black * gain).convert("L")
     return image if image.mode == mode else image.convert(mode)

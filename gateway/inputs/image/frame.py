@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from PIL import Image
 
 from gateway.errors import BadSample, BrokenInput
-from gateway.inputs.image.decoders import MAX_PIXELS, Decoder, JpegDecoder, PillowDecoder
+from gateway.inputs.image.decoders import MAX_PIXELS, Decoder, JpegDecoder, Levels, PillowDecoder
 from gateway.inputs.image.formats import format_of
 from gateway.inputs.image.orientation import REVERSES_X, REVERSES_Y, SWAPS_SIDES, TURNS, Box, stored_box
 from gateway.process import memory
@@ -38,10 +38,11 @@ class Scale(NamedTuple):
 class Frame:
     """An image file. Only its header is read until `pixels` is called, which may be done once. Raises `BadSample`."""
 
-    def __init__(self, data: bytes, region: Region | None = None) -> None:
+    def __init__(self, data: bytes, region: Region | None = None, levels: Levels | None = None) -> None:
         self._format = format_of(data)
+        decoder: Decoder
         try:
-            decoder: Decoder = JpegDecoder(data) if self._format == "Jpeg" else PillowDecoder(self._format, data)
+            decoder = JpegDecoder(data) if self._format == "Jpeg" else PillowDecoder(self._format, data, levels)
         except BadSample:
             raise
         except Exception as error:  # Pillow's readers raise a dozen unrelated types

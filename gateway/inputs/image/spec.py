@@ -1,17 +1,18 @@
 """How a frame becomes a model's pixels, and what of it is sent to the cloud."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
+from gateway.inputs.image.decoders import Levels
 from gateway.inputs.image.encoding import ORIGINAL_QUALITY, encode, encode_within
 from gateway.inputs.image.frame import MAX_SIDE, Frame, Mode
 from gateway.inputs.image.metadata import without_metadata
 from gateway.inputs.image.reader import FrameReader
-from gateway.inputs.image.view import Fit, axes, resized, uncropped, view
+from gateway.inputs.image.view import Fit, Interpolation, axes, resized, uncropped, view
 from gateway.inputs.sample import Copy, Reader, Tensor
 from gateway.inputs.spec import PREVIEW_SIDE, InputSpec, Preview
 from gateway.settings.image import Region
@@ -20,6 +21,9 @@ from gateway.settings.pipeline import PipelineSettings
 
 BAR_SHADE = 114  # a letterbox's bars: the grey of YOLO's, and close to ImageNet's mean
 PREVIEW_QUALITY = 92
+WIDEST_CROPPED = 1.52  # 3:2, with room for sides that were rounded to whole pixels
+
+Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
 
 
 class ImageInput(InputSpec, frozen=True, tag="image"):
@@ -31,13 +35,24 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
     height: int
     channels: Literal[1, 3] = 3
     fit: Fit = "squash"
-    crop_share: float = 1.0  # with "crop": how much of the shorter side is kept
+    crop_share: float = 1.0  # how much is kept: of the shorter side with "crop", and of both with "squash"
     region: Region | None = None  # set by a pipeline or a command, never stored in a bundle
     whole: bool = False  # likewise: the whole frame is squashed, where the bundle would have cropped it
+    whole_if_wide: bool = False  # a frame that is wider than 3:2, or taller than 2:3, is squashed whole
+    interpolation: Interpolation = "bicubic"
+    bar_colour: tuple[Byte, Byte, Byte] = (BAR_SHADE,) * 3
+    levels: Levels | None = None  # the values of a 16-bit or float frame that become black and white
 
     def __post_init__(self) -> None:
         if not (0 < self.width <= MAX_SIDE and 0 < self.height <= MAX_SIDE and 0.1 <= self.crop_share <= 1):
             raise ValueError(f"an image's sides must be from 1 to {MAX_SIDE}, and its crop share from 0.1 to 1")
+        if self.levels and not self.levels[0] < self.levels[1]:
+            raise ValueError("an image's black level must be below its white level")
+
+    @property
+    def bundle_format(self) -> int:
+        crop_share = self.crop_share if self.fit == "crop" else 1.0
+        return 1 if self == ImageInput(self.width, self.height, self.channels, self.fit, crop_share, self.region) else 2
 
     def for_looking(self) -> "ImageInput":
         return msgspec.structs.replace(self, whole=True)
@@ -60,15 +75,18 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
     def from_pixels(self, rgb: Tensor) -> Tensor:
         """What `decode` gives, for pixels that need no decoding and are seen whole."""
         image = Image.fromarray(rgb)
-        across, down = axes(image.size, (self.width, self.height), *self.for_looking()._fit())
-        image = resized(image if self.channels == 3 else image.convert("L"), (across.kept, down.kept))
+        across, down = axes(image.size, (self.width, self.height), *self.for_looking()._fit_for(*image.size))
+        image = resized(
+            image if self.channels == 3 else image.convert("L"), (across.kept, down.kept), self.interpolation
+        )
         return self._with_bars(np.asarray(image).reshape(down.kept, across.kept, -1))
 
     def _with_bars(self, pixels: Tensor) -> Tensor:
         spare_y, spare_x = self.height - pixels.shape[0], self.width - pixels.shape[1]
         if spare_x or spare_y:
-            bars = [(spare // 2, spare - spare // 2) for spare in (spare_y, spare_x, 0)]
-            return np.pad(pixels, bars, constant_values=BAR_SHADE)
+            boxed = np.full((self.height, self.width, self.channels), self.bar_colour[: self.channels], np.uint8)
+            boxed[spare_y // 2 :, spare_x // 2 :][: pixels.shape[0], : pixels.shape[1]] = pixels
+            return boxed
         return pixels
 
     def blank(self) -> Tensor:
@@ -78,7 +96,7 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
         """The camera's own picture without its metadata, or else a JPEG of the region that fits the limit."""
         if self.region is None and (picture := without_metadata(data, limit_bytes)):
             return picture
-        frame = Frame(data, self.region)
+        frame = self._frame(data)
         # A JPEG of this quality holds about four pixels to a byte, so more need not be decoded.
         pixel_count = (frame.box[2] - frame.box[0]) * (frame.box[3] - frame.box[1])
         scale = frame.scale((pixel_count / max(4 * limit_bytes, 1)) ** 0.5)
@@ -92,10 +110,10 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
             return own_size.shrink(data, replace(copy, enlarge=True))
         pixels = self._view(data)
         scale = min(1.0, (copy.size or MAX_SIDE) / max(self.width, self.height))
-        if self.fit == "crop":
+        whole = (uncropped(self.width, self.crop_share), uncropped(self.height, self.crop_share))
+        if self.crop_share < 1:
             # The worker will crop the copy too, so it gets a margin to lose. A smeared one costs few bytes.
-            whole = (uncropped(self.width, self.crop_share), uncropped(self.height, self.crop_share))
-            across, down = axes(whole, (self.width, self.height), self.fit, self.crop_share)
+            across, down = axes(whole, (self.width, self.height), *replace(self, whole=False)._fit_for(*whole))
             margins = [(axis.first, axis.scaled - axis.first - axis.kept) for axis in (down, across)]
             pixels = np.pad(pixels, [*margins, (0, 0)], mode="edge")
         image = Image.fromarray(pixels if self.channels == 3 else pixels[..., 0])
@@ -103,7 +121,7 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
         return encode(resized(image, size), copy.format, copy.quality)
 
     def preview(self, data: bytes, side: int = PREVIEW_SIDE) -> Preview:
-        frame = Frame(data, self.region)
+        frame = self._frame(data)
         left, top, right, bottom = frame.box
         scale = frame.scale(max(right - left, bottom - top) / side)
         with frame.pixels("RGB", scale, scale.inside) as image:
@@ -113,7 +131,15 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
 
     def _view(self, data: bytes) -> Tensor:
         mode: Mode = "RGB" if self.channels == 3 else "L"
-        return view(Frame(data, self.region), mode, (self.width, self.height), *self._fit())
+        left, top, right, bottom = (frame := self._frame(data)).box
+        fit, crop_share = self._fit_for(right - left, bottom - top)
+        return view(frame, mode, (self.width, self.height), fit, crop_share, self.interpolation)
 
-    def _fit(self) -> tuple[Fit, float]:
-        return ("squash", 1.0) if self.whole and self.fit == "crop" else (self.fit, self.crop_share)
+    def _frame(self, data: bytes) -> Frame:
+        return Frame(data, self.region, self.levels)
+
+    def _fit_for(self, width: int, height: int) -> tuple[Fit, float]:
+        is_wide = max(width / height, height / width) > WIDEST_CROPPED
+        if self.fit != "letterbox" and (self.whole or (self.whole_if_wide and is_wide)):
+            return "squash", 1.0
+        return self.fit, self.crop_share

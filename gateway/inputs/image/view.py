@@ -1,4 +1,4 @@
-"""The part of a frame that a model sees, resized as Pillow's bicubic filter would, at a third of the cost.
+"""The part of a frame that a model sees, resized as Pillow would, at a third of the cost.
 
 Models are sensitive to this: OpenCV's resizing, or a shift of half a pixel, changes one answer in twenty.
 """
@@ -15,6 +15,7 @@ from gateway.inputs.image.frame import Frame, Mode
 from gateway.inputs.sample import Tensor
 
 Fit = Literal["crop", "squash", "letterbox"]
+Interpolation = Literal["bicubic", "bilinear", "lanczos", "nearest"]
 
 # A JPEG may be decoded slightly smaller than the view, so that 640x480 needs only a quarter of its pixels.
 MOST_ENLARGED = 1.07
@@ -38,17 +39,19 @@ def uncropped(length: int, crop_share: float) -> int:
 def axes(source: tuple[int, int], size: tuple[int, int], fit: Fit, crop_share: float) -> tuple[Axis, Axis]:
     """A crop rounds exactly as torchvision's `Resize` and `CenterCrop` do."""
     (width, height), (across, down) = source, size
-    if fit == "crop":
-        wide, high = uncropped(across, crop_share), uncropped(down, crop_share)
-        wide, high = max(wide, high * width // height), max(high, wide * height // width)
-        return Axis(wide, round((wide - across) / 2), across), Axis(high, round((high - down) / 2), down)
     if fit == "letterbox":
         scale = min(across / width, down / height)
         across, down = max(1, round(width * scale)), max(1, round(height * scale))
-    return Axis(across, 0, across), Axis(down, 0, down)
+        return Axis(across, 0, across), Axis(down, 0, down)
+    wide, high = uncropped(across, crop_share), uncropped(down, crop_share)
+    if fit == "crop":
+        wide, high = max(wide, high * width // height), max(high, wide * height // width)
+    return Axis(wide, round((wide - across) / 2), across), Axis(high, round((high - down) / 2), down)
 
 
-def view(frame: Frame, mode: Mode, size: tuple[int, int], fit: Fit, crop_share: float) -> Tensor:
+def view(
+    frame: Frame, mode: Mode, size: tuple[int, int], fit: Fit, crop_share: float, interpolation: Interpolation
+) -> Tensor:
     """[height, width, channels]. A letterbox comes without its bars. No pixel outside the frame's region is read."""
     left, top, right, bottom = frame.box
     across, down = axes((right - left, bottom - top), size, fit, crop_share)
@@ -57,16 +60,17 @@ def view(frame: Frame, mode: Mode, size: tuple[int, int], fit: Fit, crop_share: 
     x0, x1, before_x, wide = _span(origin[0], step_x / shrunk, across, inside[0], inside[2])
     y0, y1, before_y, high = _span(origin[1], step_y / shrunk, down, inside[1], inside[3])
     with frame.pixels(mode, scale, (x0, y0, x1, y1)) as image:
-        pixels = np.asarray(resized(image, (wide, high))).reshape(high, wide, -1)
+        pixels = np.asarray(resized(image, (wide, high), interpolation)).reshape(high, wide, -1)
     return pixels[before_y : before_y + down.kept, before_x : before_x + across.kept]
 
 
-def resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+def resized(image: Image.Image, size: tuple[int, int], interpolation: Interpolation = "bicubic") -> Image.Image:
     if image.size == size:
         return image
     steps = (image.width / size[0], image.height / size[1])
-    if max(steps) > MOST_FAST_STEP or min(steps) < 1 / 2:
-        return image.resize(size, Image.Resampling.BICUBIC)
+    # Only pic-scale's bicubic filter gives Pillow's pixels.
+    if max(steps) > MOST_FAST_STEP or min(steps) < 1 / 2 or interpolation != "bicubic":
+        return image.resize(size, Image.Resampling[interpolation.upper()])
     result: Image.Image = pic_scale.resize(image, size, pic_scale.Resampling.BICUBIC)
     return result
 

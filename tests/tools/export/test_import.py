@@ -7,61 +7,23 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
-from onnx import helper, numpy_helper
 
 from gateway.errors import OfframpError
 from gateway.model.bundle import open_bundle
 from gateway.model.ladder import softmax
 from gateway.model.runner import Runner
-from offramp.commands.import_ import command
 from offramp.export.int8 import quantised
-from rig.models import frame
-from rig.pictures import saved, scene
+from rig.oldest_runtime import assert_same_on_oldest_runtime
+from rig.onnx_files import COLOUR, IMAGENET, NCHW, NHWC, POOL, imported, mean, model, scores, step
+from rig.pictures import gap, saved, scene
 
-COLOUR = np.float32([200, 100, 50])
-IMAGENET = (COLOUR / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-
-
-def model(shape, *steps, dtype=np.float32, opset=17):
-    """A chain of (operator, constant operands, attributes)."""
-    nodes, constants = [], []
-    for at, (operator, operands, attributes) in enumerate(steps):
-        constants += [numpy_helper.from_array(operand, f"c{at}.{n}") for n, operand in enumerate(operands)]
-        inputs = [f"v{at}", *(f"c{at}.{n}" for n in range(len(operands)))]
-        domain = "ai.onnx.ml" * (operator == "ZipMap")
-        nodes.append(helper.make_node(operator, inputs, [f"v{at + 1}"], domain=domain, **attributes))
-    given = helper.make_tensor_value_info("v0", helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-    graph = helper.make_graph(nodes, "g", [given], [onnx.ValueInfoProto(name=f"v{len(steps)}")], constants)
-    return helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", 1)]
-    )
-
-
-def step(operator, *operands, **attributes):
-    return operator, operands, attributes
-
-
-def mean(*axes):
-    return step("ReduceMean", axes=axes, keepdims=0)
-
-
-def imported(folder, source, *options):
-    if not isinstance(source, str):
-        onnx.save(source, folder / "m.onnx")
-        source = folder / "m.onnx"
-    words = [str(word) for word in (source, "-o", folder / "out.bundle", *options)]
-    CliRunner().invoke(command, words, catch_exceptions=False, standalone_mode=False)
-    return open_bundle(folder / "out.bundle")
-
-
-def scores(bundle):
-    """For a frame of COLOUR, in a batch with others."""
-    return Runner(bundle).logits([frame("black"), frame((200, 100, 50)), frame("white"), frame("red")])[-1][1]
-
-
-NCHW, NHWC = ["n", 3, 8, 8], ["n", 8, 8, 3]
-POOL = (step("GlobalAveragePool"), step("Flatten"))
+# Keras's `Resizing` and `Rescaling`, as tf2onnx writes them.
+RESIZING = (
+    step("Transpose", perm=[0, 3, 1, 2]),
+    step("Resize", np.float32([]), np.float32([]), np.array([1, 3, 6, 10]), mode="linear"),
+    step("Transpose", perm=[0, 2, 3, 1]),
+)
+RESCALING = step("Mul", np.array(1 / 255, np.float32))
 CASES = {
     "NCHW is normalised for ImageNet": (model(NCHW, *POOL), [], IMAGENET),
     "NHWC": (model(NHWC, mean(1, 2)), ["--scale", 255], COLOUR / 255),
@@ -69,13 +31,26 @@ CASES = {
     "float16": (model(NCHW, *POOL, dtype=np.float16), ["--scale", 1], COLOUR),
     "a mean in pixel values": (model(NCHW, *POOL), ["--mean", 127.5, "--std", 127.5], COLOUR / 127.5 - 1),
     "BGR": (model(NCHW, *POOL), ["--bgr", "--mean", "10,20,30"], [40, 80, 170]),
-    "its own rescaling": (model(NHWC, step("Mul", np.array(1 / 255, np.float32)), mean(1, 2)), [], COLOUR / 255),
+    "its own rescaling": (model(NHWC, RESCALING, mean(1, 2)), [], COLOUR / 255),
+    "resizing before rescaling": (model([1, None, None, 3], *RESIZING, RESCALING, mean(1, 2)), [], COLOUR / 255),
+    "its own mean in pixel values": (model(NHWC, step("Sub", np.float32([120])), mean(1, 2)), [], COLOUR - 120),
+    "its own mean and deviation": (
+        model(NCHW, step("Sub", np.float32([0.5])), step("Div", np.float32([0.25])), *POOL),
+        [],
+        (COLOUR / 255 - 0.5) * 4,
+    ),
+    "named axes": (model(["batch_size", "num_channels", "height", "width"], *POOL), ["--size", 8], IMAGENET),
     "a free size": (model(["n", 3, "h", "w"], *POOL), ["--size", "12x6"], IMAGENET),
     "a declared batch": (model([1, 3, 8, 8], *POOL), [], IMAGENET),
     "a built-in batch": (model([1, 3, 8, 8], POOL[0], step("Reshape", np.array([1, 3]))), [], IMAGENET),
     "a built-in batch of 4": (model([4, 3, 8, 8], POOL[0], step("Reshape", np.array([4, 3]))), [], IMAGENET),
     "scores with spare axes": (model(NCHW, POOL[0]), [], IMAGENET),
     "an old opset": (model(NCHW, *POOL, opset=7), [], IMAGENET),
+    "an operator of a new opset": (
+        model(NCHW, step("RMSNormalization", np.full(8, 2, np.float32)), *POOL, opset=23),
+        [],
+        2 * np.sign(IMAGENET),
+    ),
     "the newest opset": (model(NCHW, *POOL, opset=onnx.defs.onnx_opset_version()), [], IMAGENET),
 }
 
@@ -85,8 +60,22 @@ def test_an_onnx_file_is_fed_what_it_expects(tmp_path, case):
     source, options, wanted = CASES[case]
     bundle = imported(tmp_path, source, *options)
     assert scores(bundle) == pytest.approx(wanted, abs=1e-3)
-    graph = onnx.load_from_string(bundle.graphs[0])
-    assert graph.ir_version <= 11 and graph.opset_import[0].version <= 23  # ONNX Runtime 1.23's limits
+
+
+def test_a_model_that_resizes_any_image_is_given_the_size_that_it_resizes_to(tmp_path):
+    spec = imported(tmp_path, CASES["resizing before rescaling"][0]).manifest.input
+    assert (spec.width, spec.height) == (10, 6)
+
+
+def test_imported_and_int8_bundles_run_on_the_oldest_onnx_runtime(tmp_path):
+    bundles = [imported(tmp_path, source, *options) for source, options, _ in CASES.values()]
+    kernel = np.random.default_rng(0).normal(0, 0.1, (8, 3, 3, 3)).astype(np.float32)
+    layers = (step("Conv", kernel), step("Relu"), step("MaxPool", kernel_shape=[2, 2]), step("HardSwish"), *POOL)
+    for opset in range(21, onnx.defs.onnx_opset_version() + 1):
+        bundles.append(imported(tmp_path, model(NCHW, *layers, opset=opset), "--scale", 255, "--fit", "squash"))
+    bundles.append(quantised(bundles[-1], [saved(scene(8, 8, seed), "PNG") for seed in range(5)]))
+    assert bundles[-1].graphs != bundles[-2].graphs
+    assert_same_on_oldest_runtime(*bundles)
 
 
 def test_probabilities_are_not_put_through_a_second_softmax(tmp_path):
@@ -162,7 +151,15 @@ def test_what_cannot_be_imported_is_refused_with_its_cause(tmp_path, source, opt
     assert not (tmp_path / "out.bundle").exists()
 
 
-def test_a_timm_model_answers_as_it_does_with_timms_own_preprocessing(tmp_path):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"crop_mode": "squash", "crop_pct": 0.9, "interpolation": "bilinear"},
+        {"crop_mode": "border", "crop_pct": 1.0},
+    ],
+)
+def test_a_timm_model_answers_as_it_does_with_timms_own_preprocessing(tmp_path, settings):
     import timm
     import torch
 
@@ -171,20 +168,28 @@ def test_a_timm_model_answers_as_it_does_with_timms_own_preprocessing(tmp_path):
     torch.nn.init.normal_(module.get_classifier().weight)
     module(torch.randn(4, 3, 64, 64))  # a step of the batch norms, or every input would score alike
     torch.save(module.eval().state_dict(), tmp_path / "pytorch_model.bin")
+    module.pretrained_cfg = module.pretrained_cfg | settings
     config = {"architecture": "test_efficientnet", "num_classes": 1000, "pretrained_cfg": module.pretrained_cfg}
     (tmp_path / "config.json").write_text(json.dumps(config))
     bundle = imported(tmp_path, f"timm:local-dir:{tmp_path}")
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
     wanted = module(transform(scene())[None]).detach().numpy()
     assert Runner(bundle).logits([saved(scene(), "PNG")])[0] == pytest.approx(wanted, abs=0.02 * wanted.std().item())
+    unnormalised = timm.data.create_transform(**timm.data.resolve_model_data_config(module), normalize=False)
+    assert gap(bundle.manifest.input.decode(saved(scene(), "PNG")), unnormalised(scene()).permute(1, 2, 0).numpy()) < 1
+    wide = scene(640, 360)
+    wide.paste("red", (0, 0, 16, 360))
+    assert bundle.manifest.input.decode(saved(wide, "PNG"))[80, 0].tolist() == [255, 0, 0]
     assert bundle.manifest.labels[281] == "tabby"
     assert len(set(bundle.manifest.labels)) == 1000
+    assert_same_on_oldest_runtime(bundle)
 
 
 def test_an_int8_rung_is_smaller_and_scores_nearly_the_same(tmp_path):
     random = np.random.default_rng(0)
     first, second = (random.normal(0, 0.1, (64, inputs, 3, 3)).astype(np.float32) for inputs in (3, 64))
-    bundle = imported(tmp_path, model(NCHW, step("Conv", first), step("Relu"), step("Conv", second), *POOL))
+    options = ("--mean", 0.45, "--std", 0.22, "--fit", "squash")
+    bundle = imported(tmp_path, model(NCHW, step("Conv", first), step("Relu"), step("Conv", second), *POOL), *options)
     samples = [saved(scene(8, 8, seed), "PNG") for seed in range(20)]
     small = quantised(bundle, samples)
     assert len(small.graphs[0]) < len(bundle.graphs[0]) / 3

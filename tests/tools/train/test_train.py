@@ -12,11 +12,13 @@ from gateway.model.bundle import FINGERPRINT_BYTES, fingerprint, open_bundle
 from gateway.model.ladder import normal_rule
 from gateway.model.runner import Runner
 from offramp.commands.train import command
+from offramp.export.int8 import quantised
 from offramp.kinds.image import recipe as image
 from offramp.kinds.image.augment import shifted
 from offramp.kinds.image.backbone import with_exits
 from offramp.train import loop
 from rig.models import COLOURS, colour_bundle, frame
+from rig.oldest_runtime import assert_same_on_oldest_runtime
 
 torch.set_num_threads(1)
 
@@ -71,6 +73,19 @@ def test_a_folder_becomes_a_calibrated_ladder_that_knows_new_frames(data, tmp_pa
     assert not any(answer.unfamiliar for answer in known)
     assert (stranger.unfamiliar, stranger.sure) == (True, False)
     assert not list(tmp_path.glob("*checkpoint*"))
+    assert_same_on_oldest_runtime(bundle, quantised(bundle, [file.read_bytes() for file in fresh.glob("*/*")]))
+
+
+def test_thermal_frames_that_use_few_of_their_65536_values_are_told_apart(tmp_path):
+    random = np.random.default_rng(0)
+    for label, warmth in (("empty", 0), ("warm", 100)):
+        (tmp_path / "data" / label).mkdir(parents=True)
+        for number in range(40):
+            counts = random.normal(7950, 5, (4, 4)).repeat(4, 0).repeat(4, 1)  # all within one step of 256
+            counts[number % 8 :][:6, 5:11] += warmth
+            Image.fromarray(counts.astype(np.uint16)).save(tmp_path / "data" / label / f"{number}.png")
+    bundle, _ = train(tmp_path / "data", tmp_path / "x.bundle")
+    assert min(recall(bundle, tmp_path / "data", label) for label in ("empty", "warm")) > 0.9
 
 
 def test_an_interrupted_run_resumes_and_ends_where_an_unbroken_one_does(data, tmp_path, monkeypatch):
@@ -154,6 +169,7 @@ def test_larger_frames_fine_tune_mobilenet_on_the_whole_frame(tmp_path, monkeypa
     spec = bundle.manifest.input
     assert "mobilenetv3_small_100" in said
     assert (len(bundle.graphs), spec.width, spec.fit) == (3, 128, "squash")
+    assert_same_on_oldest_runtime(bundle)
 
 
 @pytest.mark.parametrize("name", ["resnet10t", "efficientnet_lite0", "convnext_atto", "regnety_002", "mobilenetv2_050"])

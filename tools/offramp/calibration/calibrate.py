@@ -17,6 +17,7 @@ from offramp.calibration.figures import Figures, figures_of
 from offramp.calibration.goal import Goal
 from offramp.calibration.int8 import try_int8
 from offramp.calibration.plans import fit, fitting_rows
+from offramp.calibration.preparation import try_preparations
 from offramp.calibration.scores import Scores, all_rungs
 from offramp.calibration.scoring import Scorer
 from offramp.data.example import Example
@@ -45,10 +46,12 @@ def calibrate(
         raise UsageError(f"{bundle.manifest.name} is taught, and sets its own threshold; it needs no calibration")
     goal = goal or Goal()
     bundle = _with(bundle, replace(bundle.manifest, cloud=cloud and cloud_model(cloud), calibration=None))
+    prepared = try_preparations(bundle, examples, cloud, goal, region)
+    bundle = prepared.bundle
     scorer = Scorer(bundle, cloud, region)
-    data = scorer.score(examples)
+    data = scorer.score(prepared.examples)
     fitting_rows(data.scores, goal)  # too few samples fail before anything more is tried
-    bundle, scores, notes, left = timed(bundle, scorer.gateway, data), data.scores, data.notes, goal
+    bundle, scores, notes, left = timed(bundle, scorer.gateway, data), data.scores, prepared.notes + data.notes, goal
     graphs = bundle.graphs
     # Int8 is judged on all the data, and a guarantee needs some that nothing was chosen on.
     if goal.int8 and goal.guarantee is None:

@@ -46,7 +46,8 @@ def command(sources: tuple[str, ...], output: Path, name: str | None, labels: st
     networks = []
     for source in sources:
         network = import_network(source, importer)
-        click.echo(f"{source}: {importer.describe(network.input)}; {network.summary}; matches its source", err=True)
+        verdict = f"GUESSED: {', '.join(network.guessed)}" if network.guessed else "matches its source"
+        click.echo(f"{source}: {importer.describe(network.input)}; {network.summary}; {verdict}", err=True)
         networks.append((source, network))
     bundle = ladder_of(networks, importer, name or output.stem, names)
     bundle.save(output)
@@ -56,5 +57,11 @@ def command(sources: tuple[str, ...], output: Path, name: str | None, labels: st
     )
     if not names and not any(network.labels for _, network in networks):
         click.echo("Its classes have only numbers; --labels names them.", err=True)
+    if any(network.guessed for _, network in networks):
+        click.echo(
+            "A wrong guess costs accuracy and gives no error. `offramp calibrate` tries the usual choices on your "
+            "labelled images, and keeps the best. If you know the right ones, give them as options.",
+            err=True,
+        )
     if advice := importer.advice(bundle.manifest.input):
         click.echo(advice, err=True)

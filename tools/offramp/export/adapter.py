@@ -10,6 +10,8 @@ from onnx import TensorProto, compose, helper, numpy_helper
 from gateway.inputs.sample import Tensor
 from gateway.model.ladder import SMALLEST_PROBABILITY
 
+FEED = "before"  # the names of the feed's nodes and constants begin with this
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -53,16 +55,15 @@ class _Chain:
         self.end, self._constants, self._prefix = start, constants, prefix
         self.nodes: list[onnx.NodeProto] = []
 
-    def add(self, operator: str, *operands: Tensor | str, to_name: str = "", **attributes: Any) -> str:
-        name = to_name or f"{self._prefix}/{len(self.nodes)}"
+    def add(self, operator: str, *operands: Tensor | str, to_name: str = "", **attributes: Any) -> None:
+        name = f"{self._prefix}/{len(self.nodes)}"
         inputs = [self.end]
         for operand in operands:
             inputs.append(operand if isinstance(operand, str) else f"{name}/{len(inputs)}")
             if not isinstance(operand, str):
                 self._constants.append(numpy_helper.from_array(operand, inputs[-1]))
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
-        self.end = name
-        return name
+        self.end = to_name or name
+        self.nodes.append(helper.make_node(operator, inputs, [self.end], name, **attributes))
 
 
 def adapt(source: onnx.ModelProto, blank: Tensor, feed: Feed, scores: Scores, fixed_batch: int = 0) -> onnx.ModelProto:
@@ -70,10 +71,11 @@ def adapt(source: onnx.ModelProto, blank: Tensor, feed: Feed, scores: Scores, fi
     model = compose.add_prefix(source, "source/", rename_functions=False)
     graph = model.graph
     constants: list[TensorProto] = []
-    before = _Chain("sample" if fixed_batch else "input", constants, "before")
+    batch = _Chain("sample" if fixed_batch else "input", constants, "batch")
     if fixed_batch:
-        before.add("Reshape", np.array([1, *blank.shape]))
-        before.add("Expand", np.array([fixed_batch, *blank.shape]))
+        batch.add("Reshape", np.array([1, *blank.shape]))
+        batch.add("Expand", np.array([fixed_batch, *blank.shape]))
+    before = _Chain(batch.end, constants, FEED)
     _feed(before, feed, graph.input[0].name, blank.ndim)
     after = _Chain(f"source/{scores.name}", constants, "after")
     _score(after, scores)
@@ -82,7 +84,7 @@ def adapt(source: onnx.ModelProto, blank: Tensor, feed: Feed, scores: Scores, fi
     else:
         after.add("Identity", to_name="logits")
 
-    nodes = [*before.nodes, *graph.node, *after.nodes]
+    nodes = [*batch.nodes, *before.nodes, *graph.node, *after.nodes]
     kind, classes = helper.np_dtype_to_tensor_dtype(blank.dtype), max(scores.count, 2)
     if fixed_batch:
         # Its shapes may be written into its nodes, so it is run once for each sample.
@@ -102,6 +104,49 @@ def adapt(source: onnx.ModelProto, blank: Tensor, feed: Feed, scores: Scores, fi
     return helper.make_model(
         whole, opset_imports=model.opset_import, functions=model.functions, ir_version=model.ir_version
     )
+
+
+def feed_of(adapted: bytes) -> Feed:
+    """The feed of a graph that `adapt` made for images."""
+    _, _, nodes, constants = _feed_in(onnx.load_from_string(adapted))
+    last = {node.op_type: node for node in nodes}
+    operands = {
+        operator: numpy_helper.to_array(constants[last[operator].input[1]]).ravel()
+        for operator in ("Sub", "Mul", "Reshape")
+        if operator in last
+    }
+    return Feed(
+        helper.tensor_dtype_to_np_dtype(last["Cast"].attribute[0].i),
+        operands.get("Sub", np.zeros(1)),
+        operands.get("Mul", np.ones(1)),
+        axes=tuple(last["Transpose"].attribute[0].ints) if "Transpose" in last else None,
+        shape=tuple(operands["Reshape"][1:]) if "Reshape" in last else None,
+        reverse_channels="Gather" in last,
+    )
+
+
+def with_feed(adapted: bytes, feed: Feed) -> bytes:
+    """A graph that `adapt` made, with another feed."""
+    model = onnx.load_from_string(adapted)
+    graph, start, nodes, constants = _feed_in(model)
+    added: list[TensorProto] = []
+    chain = _Chain(nodes[0].input[0], added, FEED)
+    _feed(chain, feed, nodes[-1].output[0], len(model.graph.input[0].type.tensor_type.shape.dim) - 1)
+    del graph.node[start : start + len(nodes)]
+    for node in reversed(chain.nodes):
+        graph.node.insert(start, node)
+    for tensor in constants.values():
+        graph.initializer.remove(tensor)
+    graph.initializer.extend(added)
+    return bytes(model.SerializeToString())
+
+
+def _feed_in(model: onnx.ModelProto) -> tuple[onnx.GraphProto, int, list[onnx.NodeProto], dict[str, TensorProto]]:
+    """The graph that holds the feed, the place of its first node, its nodes and its constants."""
+    graph = model.graph.node[0].attribute[0].g if model.graph.node[0].op_type == "Scan" else model.graph
+    nodes = {at: node for at, node in enumerate(graph.node) if node.name.startswith(f"{FEED}/")}
+    constants = {tensor.name: tensor for tensor in graph.initializer if tensor.name.startswith(f"{FEED}/")}
+    return graph, min(nodes), list(nodes.values()), constants
 
 
 def _feed(chain: _Chain, feed: Feed, source_input: str, rank: int) -> None:

@@ -9,9 +9,10 @@ from gateway.settings.runtime import RuntimeSettings
 
 OPSET = 17
 IR_VERSION = 8
-# The newest that ONNX Runtime 1.23 loads, which is the last release for Python 3.10 and so for JetPack 6.
-NEWEST_OPSET = 23
-NEWEST_IR_VERSION = 11
+# The newest that ONNX Runtime 1.19 loads, which is the oldest that pyproject.toml allows.
+NEWEST_OPSET = 21
+NEWEST_ML_OPSET = 4
+NEWEST_IR_VERSION = 10
 
 ROUNDING = 2e-3  # of the largest output; float32 sums taken in another order differ by far less
 

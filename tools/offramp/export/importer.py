@@ -10,6 +10,7 @@ import numpy as np
 from gateway.errors import UsageError
 from gateway.inputs.kinds import Input
 from gateway.inputs.sample import Tensor
+from gateway.model.manifest import Guess
 
 if TYPE_CHECKING:  # these need the onnx package
     from offramp.export.adapter import Feed
@@ -25,6 +26,18 @@ class Network:
     classes: int
     labels: tuple[str, ...] | None  # if the source names its classes
     summary: str  # how it is fed and read, for the user to check
+    guessed: tuple[Guess, ...] = ()
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """An ONNX model's input spec, and how the spec's tensor reaches the model."""
+
+    input: Input
+    feed: Feed
+    summary: str  # for the user to check
+    labels: tuple[str, ...] | None = None  # if the model's metadata, or a file beside it, names its classes
+    guessed: tuple[Guess, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +54,7 @@ class Importer:
     scores_from: str | None = None
     scores: Literal["logits", "probabilities"] | None = None
 
-    def feed(self, source: Source) -> tuple[Input, Feed, str]:
-        """An ONNX model's input spec, how the spec's tensor reaches the model, and words for the user to check."""
+    def feed(self, source: Source) -> Feeding:
         raise NotImplementedError
 
     def test_inputs(self, spec: Any, feed: Feed) -> Tensor:

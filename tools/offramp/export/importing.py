@@ -38,5 +38,5 @@ def ladder_of(
             f"--labels names {len(labels)} classes, from {labels[0]!r} to {labels[-1]!r}, "
             f"and {first_source} has {first.classes}"
         )
-    rungs = tuple(LocalRung(input=network.input) for _, network in networks)
+    rungs = tuple(LocalRung(input=network.input, guessed=network.guessed) for _, network in networks)
     return Bundle(Manifest(name=name, labels=labels, rungs=rungs), tuple(network.graph for _, network in networks))

@@ -14,6 +14,7 @@ from gateway.inputs.sample import Tensor
 from gateway.model.bundle import Bundle
 from gateway.model.runner import Runner
 from gateway.settings.image import Region
+from offramp.export.opset import opset_of, portable
 
 WEIGHTED = {"Conv", "Gemm", "MatMul"}
 # What lies between those in most networks, and would otherwise cost a trip through float each time.
@@ -35,7 +36,8 @@ def quantised(
     """`bundle` with these rungs (by default, all) in int8, their ranges taken from about a hundred good samples.
 
     Every rung keeps its float inputs and outputs, so the two kinds can be mixed. One that is already quantised, or
-    has no weights to quantise, stays as it is. Raises `OfframpError` where the quantiser fails.
+    has no weights to quantise, stays as it is. So does one whose input is still a guess, which would set its ranges.
+    Raises `OfframpError` where the quantiser fails.
     """
     runner, graphs = Runner(bundle), list(bundle.graphs)
     feeds: list[Tensor] = []
@@ -44,7 +46,7 @@ def quantised(
             feeds = [rung.input.in_region(region).decode(data)[None] for data in samples]
         else:
             feeds = [features for feed in feeds if (features := runner.run(index - 1, feed)[1]) is not None]
-        if (rungs is None or index in rungs) and not rung.has_rules:
+        if (rungs is None or index in rungs) and not (rung.has_rules or rung.guessed):
             graphs[index] = _quantised_graph(graphs[index], feeds)
     return dataclasses.replace(bundle, graphs=tuple(graphs))
 
@@ -52,13 +54,12 @@ def quantised(
 def _quantised_graph(graph: bytes, feeds: Sequence[Tensor]) -> bytes:
     model = onnx.load_from_string(graph)
     operators = {node.op_type for node in model.graph.node}
-    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     if not operators & WEIGHTED or "DequantizeLinear" in operators:
         return graph
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the quantiser gives advice through the root logger
     try:
-        if opset < PER_CHANNEL_OPSET:
+        if (opset_of(model) or 0) < PER_CHANNEL_OPSET:
             model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
         with tempfile.TemporaryDirectory() as folder:
             source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
@@ -77,7 +78,7 @@ def _quantised_graph(graph: bytes, feeds: Sequence[Tensor]) -> bytes:
                 # Logits in 256 steps would tie, and make thresholds coarse.
                 extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]},
             )
-            return result.read_bytes()
+            return bytes(portable(onnx.load(result)).SerializeToString())
     except Exception as error:  # the quantiser's exceptions share no base class
         raise OfframpError(f"the model cannot be quantised: {' '.join(str(error).split())[:200]}") from error
     finally:

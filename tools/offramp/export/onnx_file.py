@@ -1,6 +1,8 @@
 """A user's ONNX classifier becomes a rung. This needs `onnx`, and not torch."""
 
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,8 @@ HALF_ROUNDING = 3e-2
 
 def import_onnx(path: Path, options: Importer) -> Network:
     source = open_source(path, options.scores_from)
-    spec, feed, feeding = options.feed(source)
+    feeding = options.feed(source)
+    spec, feed = feeding.input, feeding.feed
     inputs = options.test_inputs(spec, feed)
     outputs = _outputs(source, feed.apply(inputs))
     scores = Scores(source.model.graph.output[0].name, outputs.shape[1], _gives_probabilities(source, outputs, options))
@@ -39,8 +42,10 @@ def import_onnx(path: Path, options: Importer) -> Network:
         graph = checked(fixed_batch=0)  # most graphs that declare a batch size work with any
     except OfframpError:
         graph = checked(fixed_batch=source.shape[0] or 1)
-    summary = f"{feeding}; gives {'probabilities' if scores.probabilities else 'logits'}"
-    return Network(graph, spec, wanted.shape[1], source.labels, summary)
+    summary = f"{feeding.summary}; gives {'probabilities' if scores.probabilities else 'logits'}"
+    classes = wanted.shape[1]
+    labels = source.labels or (feeding.labels if len(feeding.labels or ()) == classes else None)
+    return Network(graph, spec, classes, labels, summary, feeding.guessed)
 
 
 def _outputs(source: Source, inputs: Tensor) -> Tensor:
@@ -49,7 +54,7 @@ def _outputs(source: Source, inputs: Tensor) -> Tensor:
     if batch > MOST_FIXED_BATCH:
         raise UsageError(f"it takes only batches of {batch}; export it with a free batch size, or with 1")
     try:
-        session = open_session(source.model.SerializeToString(), RuntimeSettings())
+        session = _session(source)
         name = session.get_inputs()[0].name
         outputs = np.array([session.run(None, {name: np.repeat(one[None], batch, 0)})[0] for one in inputs])
     except Exception as error:
@@ -63,6 +68,14 @@ def _outputs(source: Source, inputs: Tensor) -> Tensor:
     if not np.isfinite(outputs).all():
         raise OfframpError("its scores are not finite; check --scale, --mean and --std")
     return outputs.reshape(len(inputs), batch, -1)[:, 0]
+
+
+def _session(source: Source) -> Any:
+    """Of the file as it was given if this ONNX Runtime can load that, so that its conversion is checked too."""
+    if source.unconverted:
+        with suppress(Exception):
+            return open_session(source.unconverted.SerializeToString(), RuntimeSettings())
+    return open_session(source.model.SerializeToString(), RuntimeSettings())
 
 
 def _gives_probabilities(source: Source, outputs: Tensor, options: Importer) -> bool:

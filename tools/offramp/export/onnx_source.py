@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import helper, version_converter
+from onnx import helper
 
 from gateway.errors import OfframpError, UsageError
 from gateway.model.bundle import MAX_BUNDLE_BYTES
-from offramp.export.graph import IR_VERSION, NEWEST_IR_VERSION, NEWEST_OPSET, OPSET
-
-OLDEST_OPSET = 9  # the first with all that the adapter uses
+from offramp.export.opset import portable
 
 
 @dataclass(frozen=True)
@@ -21,11 +19,16 @@ class Source:
     model: onnx.ModelProto  # with one input, one output, and all its weights inside
     dtype: np.dtype[Any]
     shape: tuple[int, ...]  # with the batch axis; 0 where a size is free
+    axis_names: tuple[str, ...]  # of those that are free; empty where there is none
     labels: tuple[str, ...] | None
+    path: Path
+    metadata: dict[str, str]
+    unconverted: onnx.ModelProto | None  # if `model` was converted to another opset
 
 
 def open_source(path: Path, output: str | None) -> Source:
-    model = _portable(_load(path))
+    model = _load(path)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
     graph = model.graph
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]  # old files list their weights too
@@ -39,7 +42,9 @@ def open_source(path: Path, output: str | None) -> Source:
                 del values[at]
     tensor = graph.input[0].type.tensor_type
     shape = tuple(max(size.dim_value, 0) for size in tensor.shape.dim)
-    return Source(model, helper.tensor_dtype_to_np_dtype(tensor.elem_type), shape, labels)
+    names = tuple(size.dim_param for size in tensor.shape.dim)
+    dtype, converted = helper.tensor_dtype_to_np_dtype(tensor.elem_type), portable(model)
+    return Source(converted, dtype, shape, names, labels, path, metadata, None if converted is model else model)
 
 
 def _load(path: Path) -> onnx.ModelProto:
@@ -57,20 +62,6 @@ def _load(path: Path) -> onnx.ModelProto:
         raise OfframpError("not an ONNX file, or one with an empty graph")
     if sum(len(tensor.raw_data) for tensor in model.graph.initializer) >= MAX_BUNDLE_BYTES:
         raise OfframpError(f"its weights are larger than the {MAX_BUNDLE_BYTES:,} bytes that a bundle holds")
-    return model
-
-
-def _portable(model: onnx.ModelProto) -> onnx.ModelProto:
-    """In an opset that every supported ONNX Runtime loads, since the gateway's may be older than this one."""
-    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
-    if opset is None:
-        model.opset_import.append(helper.make_opsetid("", OPSET))
-    elif not OLDEST_OPSET <= opset <= NEWEST_OPSET:
-        try:
-            model = version_converter.convert_version(model, min(max(opset, OLDEST_OPSET), NEWEST_OPSET))
-        except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-            raise OfframpError(f"its opset {opset} cannot be converted; export it again with opset {OPSET}") from error
-    model.ir_version = min(max(model.ir_version, IR_VERSION), NEWEST_IR_VERSION)
     return model
 
 

@@ -17,6 +17,7 @@ from gateway.inputs.sample import Copy
 from rig.pictures import gap, opened, saved, scene
 
 CROP = ImageInput(224, 224, fit="crop", crop_share=0.875)
+WHOLE_IF_WIDE = replace(CROP, whole_if_wide=True)
 SQUASH = ImageInput(96, 64)
 LETTERBOX = ImageInput(96, 96, fit="letterbox")
 SMALL = scene(48, 36)
@@ -104,6 +105,27 @@ def test_each_usual_form_gives_the_pictures_colours(mode, format, options):
 def test_sixteen_bit_grey_is_scaled_and_not_clipped():
     image = Image.fromarray(np.full((8, 8), 100 * 257, np.uint16))
     assert (SQUASH.decode(saved(image, "PNG")) == 100).all()
+
+
+@pytest.mark.parametrize(("dtype", "format"), [("<u2", "PNG"), ("<u2", "TIFF"), (">u2", "TIFF"), ("f4", "TIFF")])
+def test_the_levels_of_a_thermal_frame_become_black_and_white(dtype, format):
+    spec = ImageInput(4, 1, 1, levels=(8000, 8512))
+    data = saved(Image.fromarray(np.array([[100, 8000, 8200, 9000]], dtype)), format)
+    assert spec.decode(data).ravel().tolist() == [0, 0, 100, 255]
+    assert gap(spec.decode(spec.original(data, 10**6)), spec.decode(data)) < 3
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "lanczos", "nearest"])
+def test_a_frame_is_resized_with_the_bundles_filter(interpolation):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (150, 200, 3), np.uint8))
+    wanted = noise.resize((96, 64), Image.Resampling[interpolation.upper()])
+    assert gap(replace(SQUASH, interpolation=interpolation).decode(saved(noise, "BMP")), wanted) < 0.6
+
+
+@pytest.mark.parametrize(("size", "whole"), [((640, 360), True), ((360, 640), True), ((500, 333), False)])
+def test_only_a_frame_longer_than_three_to_two_is_seen_whole(size, whole):
+    data = saved(scene(*size))
+    assert gap(WHOLE_IF_WIDE.decode(data), (ImageInput(224, 224) if whole else CROP).decode(data)) == 0
 
 
 @pytest.mark.parametrize("orientation", range(9))
@@ -199,7 +221,18 @@ def test_nothing_outside_the_region_is_seen_or_sent(spec, format):
     assert spec.decode(data)[:, 16:-16].max() < 20
 
 
-@pytest.mark.parametrize("spec", [CROP, SQUASH, LETTERBOX, ImageInput(64, 48, 1, "crop", 0.9)])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        CROP,
+        SQUASH,
+        LETTERBOX,
+        ImageInput(64, 48, 1, "crop", 0.9),
+        WHOLE_IF_WIDE,
+        replace(WHOLE_IF_WIDE, height=112),
+        replace(SQUASH, crop_share=0.9),
+    ],
+)
 @pytest.mark.parametrize("copy", [Copy("jpeg", 95), Copy("webp", 95), Copy("avif", 90), Copy("jpeg", 95, 80)])
 def test_a_worker_sees_in_the_small_copy_what_it_would_see_of_the_region(spec, copy):
     data = saved(scene(1000, 600))

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from gateway.model.bundle import open_bundle
+from rig.oldest_runtime import assert_same_on_oldest_runtime
 from rig.recordings import recording
 from rig.site import offramp, wait_for
 
@@ -23,6 +24,10 @@ def bundle(tmp_path_factory):
     )
     assert done.returncode == 0, done.stderr
     return folder / "p.bundle"
+
+
+def test_a_trained_bundle_runs_on_the_oldest_onnx_runtime(bundle):
+    assert_same_on_oldest_runtime(open_bundle(bundle))
 
 
 def classified(bundle, file):

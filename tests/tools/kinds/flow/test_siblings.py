@@ -5,8 +5,10 @@ import json
 import pytest
 
 from gateway.inputs.flow.spec import FlowInput
+from gateway.model.bundle import open_bundle
 from offramp.kinds.flow.data import read_captures
 from offramp.kinds.flow.siblings import describe, type_facts
+from rig.oldest_runtime import assert_same_on_oldest_runtime
 from rig.packets import CLOUD, ROUTER, End, capture, connection, dhcp_request, udp
 from rig.site import offramp
 
@@ -69,6 +71,7 @@ def test_a_device_is_named_by_its_model_and_not_by_its_firmware(tmp_path, monkey
     (tmp_path / "lan.pcap").write_bytes(capture(frames))
     devices = map(json.loads, offramp("classify", bundle, tmp_path / "lan.pcap", "--devices").stdout.splitlines())
     assert [device["label"] for device in devices] == [label for _, label in others]
+    assert_same_on_oldest_runtime(open_bundle(bundle))
 
 
 @pytest.mark.parametrize(("units", "siblings"), [(1, [{1}, {0}]), (3, [set(), set()])])

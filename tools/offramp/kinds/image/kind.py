@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from gateway.inputs.image.spec import ImageInput
+from gateway.inputs.image.view import Interpolation
 from offramp.data.example import Example
 from offramp.kinds.base import Kind, ReadFile
 from offramp.kinds.image.data import read_image, read_images
@@ -49,10 +50,15 @@ class ImageKind(Kind):
         click.Option(
             ["--fit"],
             type=click.Choice(["crop", "squash", "letterbox"]),
-            help="Images: how a frame takes the model's shape.  [default: timm's own; for a file, squash]",
+            help="Images: how a frame takes the model's shape.  [default: the model's own, or else squash]",
         ),
         click.Option(
             ["--crop-share"], type=click.FloatRange(0.1, 1), help="Images: how much of the shorter side a crop keeps."
+        ),
+        click.Option(
+            ["--interpolation"],
+            type=click.Choice(get_args(Interpolation)),
+            help="Images: the filter that resizes a frame.  [default: the model's own, or else bicubic]",
         ),
         click.Option(["--bgr"], is_flag=True, help="Images: the model takes blue first, as OpenCV gives it."),
     )

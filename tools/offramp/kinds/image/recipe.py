@@ -5,8 +5,10 @@ import statistics
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 from PIL import Image
 
+from gateway.inputs.image.decoders import Levels, is_deep
 from gateway.inputs.image.spec import ImageInput
 from offramp.calibration.progress import note
 from offramp.data.example import Example
@@ -23,6 +25,7 @@ TINY_PX = 48
 SMALLEST_BACKBONE_PX = 96  # its last layers see 3 x 3 places
 FINE_TUNING_FRAMES = 16_000  # seen in all, within the bounds on epochs: a few minutes on two cores
 LOOKED_AT = 200
+LEVELS_MARGIN = 0.15  # of the range, on each side: a site will be warmer or colder than its training frames
 
 
 def recipe(options: Options, size: int | None = None, flip: bool = False) -> Recipe:
@@ -44,7 +47,7 @@ def recipe(options: Options, size: int | None = None, flip: bool = False) -> Rec
         label_smoothing=0.1,
     )
     return Recipe(
-        input=ImageInput(width, height, 1 if grey else 3, "squash"),
+        input=ImageInput(width, height, 1 if grey else 3, "squash", levels=_levels(examples)),
         examples=examples,
         network=BUILT_IN[name],
         schedule=schedule,
@@ -68,7 +71,7 @@ def _fine_tuning(
     note(f"{name}, pretrained, on whole frames at {size}x{size}.")
     epochs = min(max(round(FINE_TUNING_FRAMES / max(len(examples), 1)), 4), 15)
     return Recipe(
-        input=ImageInput(size, size, 3, "squash"),
+        input=ImageInput(size, size, 3, "squash", levels=_levels(examples)),
         examples=examples,
         network=partial(with_exits, model, options.exits),
         schedule=Schedule(
@@ -88,3 +91,18 @@ def _usual_frame(examples: Sequence[Example]) -> tuple[int, int, bool]:
             headers.append((*image.size, image.mode != "P" and Image.getmodebase(image.mode) == "L"))
     widths, heights, greys = zip(*headers or [(TINY_PX, TINY_PX, False)], strict=True)
     return max(statistics.median_low(widths), SMALLEST_PX), max(statistics.median_low(heights), SMALLEST_PX), all(greys)
+
+
+def _levels(examples: Sequence[Example]) -> Levels | None:
+    """The range that frames of more than 8 bits use. A thermal camera's can be a few hundred of its 65,536 values."""
+    ranges = []
+    for example in examples[:: 1 + len(examples) // LOOKED_AT]:
+        with contextlib.suppress(Exception), Image.open(example.file) as image:
+            if is_deep(image):
+                values = np.asarray(image)
+                ranges.append(np.percentile(values[np.isfinite(values)], (0.1, 99.9)))  # without its dead pixels
+    if not ranges or not (margin := LEVELS_MARGIN * float(np.ptp(ranges))):
+        return None
+    black, white = float(np.min(ranges)) - margin, float(np.max(ranges)) + margin
+    note(f"The frames have more than 8 bits. Values from {black:,.5g} to {white:,.5g} are seen as black to white.")
+    return black, white

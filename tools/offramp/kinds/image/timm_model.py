@@ -11,23 +11,20 @@ import torch
 from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
 from gateway.errors import OfframpError, UsageError
-from gateway.inputs.image.spec import ImageInput
 from offramp.data.labels import distinct
 from offramp.export.adapter import Feed, Scores, adapt
 from offramp.export.graph import check_same, run_graph
 from offramp.export.importer import Network, normalising
 from offramp.export.torch_rung import export_rung
 from offramp.kinds.image.importer import ImageImporter
+from offramp.kinds.image.preparation import timm_preparation
 
 
 def import_timm(name: str, options: ImageImporter) -> Network:
     module = load_timm(name)
     config = module.pretrained_cfg
     channels, height, width = config["input_size"]
-    fit = options.fit or ("crop" if options.crop_share or config.get("crop_mode", "center") == "center" else "squash")
-    crop_share = options.crop_share or min(config.get("crop_pct", 0.875), 1.0) if fit == "crop" else 1.0
-    width, height = options.size or (width, height)
-    spec = ImageInput(width, height, channels, fit, crop_share)
+    spec = options.spec(timm_preparation(config), options.size or (width, height), channels)
     mean, std = options.mean or config["mean"], options.std or config["std"]
     offset, gain = normalising(options.scale or 255, mean, std, channels)
     feed = Feed(np.dtype(np.float32), offset, gain, axes=(0, 3, 1, 2), reverse_channels=options.bgr)

@@ -8,7 +8,7 @@ from gateway.errors import UsageError
 from gateway.inputs.sample import Tensor
 from gateway.inputs.sensor.spec import MAX_WINDOW, SensorInput, numbered_channels
 from offramp.export.adapter import Feed
-from offramp.export.importer import Importer, normalising
+from offramp.export.importer import Feeding, Importer, normalising
 from offramp.export.onnx_source import Source, input_shape
 
 
@@ -18,7 +18,7 @@ class SensorImporter(Importer):
     window: int | None = None
     step: int | None = None
 
-    def feed(self, source: Source) -> tuple[SensorInput, Feed, str]:
+    def feed(self, source: Source) -> Feeding:
         sample = source.shape[1:]
         if len(sample) not in (1, 2) or source.dtype.kind != "f":
             raise UsageError(
@@ -46,7 +46,8 @@ class SensorImporter(Importer):
         if spec.window:
             offset, gain = offset[:, None], gain[:, None]
         feed = Feed(source.dtype, offset, gain, (0, 2, 1) if time_first else None)
-        return spec, feed, "readings normalised" if offset.any() or (gain != 1).any() else "readings as they are"
+        changed = offset.any() or (gain != 1).any()
+        return Feeding(spec, feed, "readings normalised" if changed else "readings as they are")
 
     def test_inputs(self, spec: SensorInput, feed: Feed) -> Tensor:
         noise = np.random.default_rng(0).normal(size=(3, *spec.blank().shape))
