@@ -50,7 +50,7 @@ def copy_for_review(request: Request, reply: Reply) -> bytes | None:
         return None
     label, confidence = manifest.labels[int(probabilities.argmax())], float(probabilities.max())
     model = ModelDescription(runner.model, manifest.labels, manifest.input)
-    return msgspec.msgpack.encode(Answered(request.token, model, label, confidence, False, request.data))
+    return msgspec.msgpack.encode(Answered(request.token, model, label, confidence, reply.unfamiliar, request.data))
 
 
 class CopySender:

@@ -1,8 +1,9 @@
 """Turns the user's words into prompts for the image-text model, and supplies the prompts of `nothing`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from unicodedata import normalize
 
 import numpy as np
@@ -49,12 +50,13 @@ SCENERY = _listed(
     water, rain, snow, fog, a wall, a building, a window, a roof, a door, a fence, a pole, a floor, an empty room,
     furniture, a curtain, a flag, a sign, rocks, a spider web, a blur, a texture, noise, an empty car park"""
 )
-# Common things are `nothing` too, unless they are taught. Otherwise a person would be the nearest thing to "deer".
-OTHER_THINGS = _listed("a person, a pedestrian, a car, a truck, an animal, a dog, a cat, a bird, an insect, an object")
+# Common things are `nothing` too, unless they are taught. Otherwise a cow would be the nearest thing to "deer".
+# The first phrase of each kind is the general one.
+OTHER_KINDS = (_PERSON, _VEHICLE, _ANIMAL, ("an insect",), ("an object",))
 
 # The phrases of a class share a weight of 1, so a class does not win by having more of them.
 SCENERY_WEIGHT = 0.08
-OTHER_THING_WEIGHT = 0.04
+OTHER_THING_WEIGHT = 0.03
 # Cosine similarities between texts. A built-in phrase is dropped if it means the same as one of the user's.
 SAME_MEANING = 0.945
 CLOSE_MEANING = 0.91  # for the one phrase that is nearest, as "a dog" is to "hund"
@@ -107,41 +109,45 @@ def check_name(name: str) -> None:
 
 
 def phrases_for(classes: Sequence[Described], model: ImageTextModel) -> Phrases:
-    built_in = {each: () if each.phrases else PHRASES_OF.get(each.own_words[0], ()) for each in classes}
-    own = {each: () if built_in[each] or (each.is_nothing and not each.phrases) else each.own_words for each in classes}
-    background = dict.fromkeys(SCENERY, SCENERY_WEIGHT) | dict.fromkeys(OTHER_THINGS, OTHER_THING_WEIGHT)
-    if not any(each.is_nothing for each in classes):
-        background = {}
-    texts = list(dict.fromkeys([NOTHING, *background, *(p for each in classes for p in own[each] + built_in[each])]))
+    """The weighted phrases of each class, as the cloud model's head needs them."""
+    things = [each for each in classes if not each.is_nothing]
+    built_in = {each: () if each.phrases else PHRASES_OF.get(each.own_words[0], ()) for each in things}
+    own = {each: each.own_words for each in classes if each.phrases or not built_in.get(each, True)}
+    background = (NOTHING, *SCENERY, *chain(*OTHER_KINDS)) if len(things) < len(classes) else ()
+    texts = list(dict.fromkeys(chain(background, *own.values(), *built_in.values())))
     vectors = dict(zip(texts, _vectors(texts, model), strict=True))
-
-    def is_taken(phrase: str, by: Sequence[str]) -> bool:
-        return any(vectors[phrase] @ vectors[other] > SAME_MEANING for other in by)
 
     weights: dict[Described, dict[str, float]] = {}
     for each in classes:
-        rivals = [phrase for other in classes if other != each for phrase in own[other]]
-        kept = own[each] or (*built_in[each][:1], *(p for p in built_in[each][1:] if not is_taken(p, rivals)))
-        weights[each] = dict.fromkeys(kept, 1 / max(len(kept), 1))
-    things = [each for each in classes if not each.is_nothing]
-    taught = [phrase for each in things for phrase in weights[each]]
-    dropped = {
-        phrase for phrase in background if phrase in taught or is_taken(phrase, [p for e in things for p in own[e]])
-    }
-    for phrase in (phrase for each in things for phrase in own[each] if background):
-        similarity, nearest = max((vectors[other] @ vectors[phrase], other) for other in background)
-        if similarity > CLOSE_MEANING:
-            dropped.add(nearest)
-    for each in classes:
-        if each.is_nothing:
-            rest = {phrase: weight for phrase, weight in background.items() if phrase not in dropped}
-            weights[each] = {NOTHING: SCENERY_WEIGHT} | rest | weights[each]
+        # With "animal" and "dog", the phrase "a dog" is taken from "animal".
+        taken = _meant_by([phrase for other in own if other != each for phrase in own[other]], vectors)
+        general, *specific = built_in.get(each) or ("",)
+        kept = own.get(each) or ([general, *(phrase for phrase in specific if phrase not in taken)] if general else [])
+        weights[each] = {phrase: 1 / len(kept) for phrase in kept}
+    for each in set(classes) - set(things):
+        words = [phrase for thing in things for phrase in own.get(thing, ())]
+        weights[each] = _background(words, set(chain(*built_in.values())), vectors) | weights[each]
     rows = [pair for each in classes for pair in weights[each].items()]
     return Phrases(
         matrix(model.scale * np.stack([vectors[phrase] for phrase, _ in rows])),
         matrix(np.array([math.log(weight) for _, weight in rows])),
         tuple(len(weights[each]) for each in classes),
     )
+
+
+def _background(words: Sequence[str], built_in: set[str], vectors: Mapping[str, Floats]) -> dict[str, float]:
+    """The weighted phrases of `nothing`, less those that the user's `words` or the classes' `built_in` phrases mean."""
+    weights = dict.fromkeys(SCENERY, SCENERY_WEIGHT) | dict.fromkeys(chain(*OTHER_KINDS), OTHER_THING_WEIGHT)
+    dropped = built_in | _meant_by(words, vectors)
+    for word in words:
+        similarity, nearest = max((vectors[phrase] @ vectors[word], phrase) for phrase in weights)
+        if similarity > CLOSE_MEANING:
+            dropped |= set(next((kind for kind in OTHER_KINDS if kind[0] == nearest), [nearest]))
+    return {NOTHING: SCENERY_WEIGHT} | {phrase: weight for phrase, weight in weights.items() if phrase not in dropped}
+
+
+def _meant_by(words: Sequence[str], vectors: Mapping[str, Floats]) -> set[str]:
+    return {phrase for phrase, vector in vectors.items() if any(vector @ vectors[w] > SAME_MEANING for w in words)}
 
 
 def _vectors(phrases: Sequence[str], model: ImageTextModel) -> Floats:
