@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from gateway.events.events import Events
 from gateway.fleet.client import FleetClient
 from gateway.fleet.download import SharedUplink
 from gateway.fleet.health import ErrorMonitor
@@ -56,13 +57,25 @@ class Gateway:
         self.monitor = ModelMonitor(running, governor.plan_of, governor.drifting, state, alarms)
         results.listeners.append(self.monitor)
 
+        self.events = Events(running, results, dispatcher, state, alarms)
+        results.listeners.append(self.events)
+
         sessions = Sessions(settings.broker, client_id, state, alarms)
         self.pipelines = Pipelines(running, sessions, dispatcher, results.listeners, alarms, self._on_settings)
         self.layers = Layers(config, settings, state)
         self.layers.start_on(self.pipelines.load)
 
         self.observer = observer = Observer(
-            settings, running, results, dispatcher, governor, self.monitor, self._fleet_status, state, alarms
+            settings,
+            running,
+            results,
+            dispatcher,
+            governor,
+            self.monitor,
+            self.events,
+            self._fleet_status,
+            state,
+            alarms,
         )
         self.publishers = [StatusPublisher(self.output, will[0], self._status)]
         if settings.has_two_brokers:
@@ -81,6 +94,7 @@ class Gateway:
         self.board.start()
         spawn(self.governor.run())
         await self.dispatcher.start()
+        self.events.start()
         self.pipelines.start()
         self.fleet.start()
         await self.observer.start()
@@ -89,7 +103,7 @@ class Gateway:
     async def stop(self) -> None:
         self.dispatcher.offloader.stop()
         await asyncio.gather(self.fleet.stop(), self.pipelines.stop())
-        await self.observer.inventory.stop()
+        await asyncio.gather(self.observer.inventory.stop(), self.events.stop())  # in this order: a device may be new
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
         await asyncio.gather(self.dispatcher.stop(), self.output.stop(), self.board.stop(), self.monitor.stop())
         await self.observer.stop()
@@ -103,6 +117,7 @@ class Gateway:
         self.dispatcher.on_settings(settings)
         self.monitor.follow()
         self.governor.steer()
+        self.events.follow()
         self.observer.inventory.follow(self.running)
 
     async def _announce(self) -> None:

@@ -10,7 +10,7 @@ from gateway.inputs.source import Source
 from gateway.settings.image import Region
 from gateway.settings.input import InputSettings
 
-PREVIEW_SIDE = 160
+PREVIEW_SIDE, PREVIEW_QUALITY = 160, 92
 
 Spec = TypeVar("Spec", bound="InputSpec")
 
@@ -34,6 +34,7 @@ class InputSpec(msgspec.Struct, frozen=True, tag_field="kind"):
 
     # A private sample is never shown or recorded, and leaves the gateway only where `offload = true` is set.
     private: ClassVar[bool] = True
+    has_pictures: ClassVar[bool] = False  # its previews are JPEG pictures, which go with its events
     settings_type: ClassVar[type[InputSettings]] = InputSettings
 
     @property
@@ -99,6 +100,6 @@ class InputSpec(msgspec.Struct, frozen=True, tag_field="kind"):
         """A small copy that `decode` reads as this input's view of `data`. Called on the cloud model's input."""
         raise NotImplementedError
 
-    def preview(self, data: bytes, side: int = PREVIEW_SIDE) -> Preview | None:
+    def preview(self, data: bytes, side: int = PREVIEW_SIDE, quality: int = PREVIEW_QUALITY) -> Preview | None:
         """For the dashboard and the hub, at most `side` pixels long. It is slow, and raises `BadSample`."""
         return None

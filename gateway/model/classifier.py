@@ -16,6 +16,7 @@ from gateway.model.ladder import Rule, fixed_rule, normal_rule
 from gateway.model.manifest import Manifest
 from gateway.model.route import Route, route_to
 from gateway.model.runner import Runner
+from gateway.mqtt.messages import UNKNOWN
 from gateway.mqtt.topics import distinct_filters
 from gateway.settings.image import LookMode, shared_region
 from gateway.settings.load import errors_at
@@ -32,7 +33,7 @@ class Classifier:
     runner: Runner
     rule: Rule  # the normal plan, or the fixed threshold
     route: Route | None  # None: nothing leaves the gateway
-    forwarding: Route | None = None  # None: no result is forwarded
+    forwarding: Route | None = None  # None: no result is forwarded, and no alert sent
     file_stamp: tuple[int, ...] = ()
 
     @cached_property
@@ -49,6 +50,11 @@ class Classifier:
     @cached_property
     def look(self) -> LookMode:
         return look_of(self.settings, self.runner.manifest)
+
+    @property
+    def has_events(self) -> bool:
+        settings = self.settings
+        return bool(self.look != "frames" or settings.alert) if settings.events is None else settings.events
 
     def may_store(self, decision: Decision) -> bool:
         """Whether the decision's sample could go into the outbox."""
@@ -117,11 +123,16 @@ def _rule(settings: PipelineSettings, manifest: Manifest) -> Rule:
 
 def _forwarding(settings: PipelineSettings, manifest: Manifest) -> Route | None:
     _check_labels("forward", settings.forward, manifest)
+    _check_labels("alert", tuple(label for label in settings.alert if label != UNKNOWN), manifest)
+    if settings.alert and settings.events is False:
+        raise UsageError("alert needs events; remove `events = false`")
+    if silent := set(settings.alert) & set(settings.background):
+        raise UsageError(f'alert: "{min(silent)}" is in background, so it raises no event')
     if settings.forward_sample and not settings.forward:
         raise UsageError("forward_sample needs the labels to forward, in forward")
     if settings.forward_sample and manifest.input.private and not settings.offload:
         raise UsageError("forward_sample would send private samples, such as packets; it needs offload = true")
-    return route_to("", manifest, settings) if settings.forward else None
+    return route_to("", manifest, settings) if settings.forward or settings.alert else None
 
 
 def _check_keys(settings: PipelineSettings, spec: InputSpec) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from gateway.inputs.sample import Sample, TrackEnd
 from gateway.model.ladder import Probabilities
 from gateway.model.matrix import Floats
-from gateway.mqtt.messages import Error, Result
+from gateway.mqtt.messages import Error, Event, Result
 from gateway.mqtt.tokens import LocalAnswer, token_for
 from gateway.process.logs import log
 
@@ -91,6 +91,15 @@ class Ended:
     end: TrackEnd
 
 
+@dataclass(frozen=True, slots=True)
+class Announcement:
+    """An event's start or end, as it was published."""
+
+    pipeline: str
+    event: Event
+    picture: bytes | None  # a JPEG
+
+
 class Listener:
     """Something that watches the gateway's decisions. It is called on the event loop, so it must be quick."""
 
@@ -102,6 +111,8 @@ class Listener:
 
     def on_refusal(self, refused: Refused) -> None: ...
 
+    def on_event(self, announcement: Announcement) -> None: ...
+
     def on_track_end(self, ended: Ended) -> None: ...
 
 
@@ -111,11 +122,12 @@ _METHODS = {
     Audit: "on_audit",
     Refused: "on_refusal",
     Ended: "on_track_end",
+    Announcement: "on_event",
 }
 
 
 class Listeners(list[Listener]):
-    def tell(self, record: Decision | Completion | Audit | Refused | Ended) -> None:
+    def tell(self, record: Decision | Completion | Audit | Refused | Ended | Announcement) -> None:
         """One listener's failure does not affect the others."""
         method = _METHODS[type(record)]
         for listener in self:

@@ -1,4 +1,4 @@
-"""The JSON that users read: results and errors."""
+"""The JSON that users read: results, events and errors."""
 
 from collections.abc import Sequence
 from typing import Literal, TypedDict
@@ -36,6 +36,22 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     @property
     def is_unknown(self) -> bool:
         return self.index < 0
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True):
+    """The start or the end of a visit or a state. Both have the same `id`."""
+
+    id: str
+    phase: Literal["start", "end"]
+    gateway: str
+    source: str
+    label: str
+    confidence: float
+    decided_by: str
+    start: str
+    end: str | None
+    box: tuple[float, float, float, float] | None
+    late: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 class Device(msgspec.Struct, frozen=True):

@@ -33,6 +33,12 @@ class Topics:
     def forward(self, id: str, pipeline: str) -> str:
         return f"{self.gateway(id)}/forward/{pipeline}"
 
+    def event(self, id: str, pipeline: str) -> str:
+        return f"{self.gateway(id)}/event/{pipeline}"
+
+    def picture(self, id: str, pipeline: str, source: str) -> str:
+        return f"{self.gateway(id)}/picture/{pipeline}/{level(source)}"
+
     def alert(self, id: str, pipeline: str) -> str:
         return f"{self.gateway(id)}/alert/{pipeline}"
 

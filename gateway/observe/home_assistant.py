@@ -1,4 +1,4 @@
-"""Home Assistant's MQTT discovery: a label and a confidence for each camera or sensor, and diagnostics."""
+"""Home Assistant's MQTT discovery: each camera's or sensor's label, occupancy and picture, and diagnostics."""
 
 import asyncio
 import hashlib
@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 
 from gateway import __version__
-from gateway.model.decision import Completion, Decision, Listener
+from gateway.events.events import Events
+from gateway.model.decision import Announcement, Completion, Decision, Listener
 from gateway.mqtt.client import Client
 from gateway.mqtt.messages import Result
 from gateway.mqtt.topics import Topics
@@ -24,6 +25,7 @@ from gateway.settings.observe import HomeAssistantSettings
 
 TICK_S = 1  # a new label goes out at once, and a new confidence alone within this
 RETRY_S = 15  # so that a corrected ACL needs no restart
+MOST_LABELS = 20  # of a model with more, only those that have had an event get an occupancy sensor
 LONGEST_STATE = 255
 LONGEST_NAME = 100
 TOO_MANY = "home assistant sources"  # an alarm
@@ -40,6 +42,7 @@ class _Newest:
 
 class _Saved(msgspec.Struct):
     sources: list[tuple[str, str]] = []  # a pipeline, and a device or topic
+    labels: list[tuple[str, str]] = []  # a pipeline, and a label that has had an event
     topics: list[str] = []  # where the broker may hold a retained message of ours
 
 
@@ -58,15 +61,18 @@ class HomeAssistant(Listener):
         topics: Topics,
         client: Client,
         pipelines: Mapping[str, Watched],
+        events: Events,
         status: Callable[[], GatewayStatus],
         state: StateFolder,
         alarms: Alarms,
     ) -> None:
         self._settings, self._gateway, self._topics, self._client = settings, gateway, topics, client
         self._pipelines, self._status, self._state, self._alarms = pipelines, status, state, alarms
+        self._events = events
         self._saved = state.read("home_assistant", _Saved) or _Saved()
         self._sources: dict[tuple[str, str], _Newest | None] = dict.fromkeys(self._saved.sources)
         self._changed: set[tuple[str, str]] = set()
+        self._seen_labels = dict.fromkeys(self._saved.labels)
         self._announced: object = None
         self._retry_s = float("inf")  # when to announce again, after a refusal
         self._news: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -101,13 +107,20 @@ class HomeAssistant(Listener):
             self._changed.add(source)
             self._wake()
 
+    def on_event(self, announcement: Announcement) -> None:
+        pipeline, event = announcement.pipeline, announcement.event
+        if (pipeline, event.source) in self._sources:
+            if sum(name == pipeline for name, _ in self._seen_labels) < MOST_LABELS:
+                self._seen_labels[pipeline, event.label] = None
+            self._changed.add((pipeline, event.source))
+            self._wake()
+
     def _wake(self) -> None:
         if not self._news.done():
             self._news.set_result(None)
 
     def _begin_again(self) -> None:
         self._announced = None
-        self._changed.update(source for source, newest in self._sources.items() if newest)
 
     async def _keep_published(self) -> None:
         looked_s = float("-inf")
@@ -123,15 +136,42 @@ class HomeAssistant(Listener):
                 looked_s = time.monotonic()
                 await self._announce()
             changed, self._changed = self._changed, set()
-            newest = {source: self._sources.get(source) for source in changed}
-            await self._publish({self._state_topic(*at): _state(each.result) for at, each in newest.items() if each})
+            await self._publish(dict(self._states(changed)))
+
+    def _states(self, sources: set[tuple[str, str]]) -> Iterator[tuple[str, Config]]:
+        occupied = {
+            name: self._events.open_events(name) for name in {name for name, _ in sources} if self._event_labels(name)
+        }
+        for pipeline, source in sources & self._sources.keys():
+            topic = self._state_topic(pipeline, source)
+            if newest := self._sources[pipeline, source]:
+                yield topic, _state(newest.result)
+            if pipeline in occupied:
+                yield f"{topic}/events", {"open": [slug(label) for label in occupied[pipeline].get(source, ())]}
+
+    def _event_labels(self, pipeline: str) -> list[str]:
+        """Those that get an occupancy sensor."""
+        classifier = self._pipelines[pipeline].classifier if pipeline in self._pipelines else None
+        if not (classifier and classifier.has_events):
+            return []
+        labels = [label for label in classifier.runner.manifest.labels if label not in classifier.settings.background]
+        if len(labels) <= MOST_LABELS:
+            return labels
+        return [
+            label for label in labels if label in classifier.settings.alert or (pipeline, label) in self._seen_labels
+        ]
 
     async def _announce(self) -> None:
         """Publish the entities if they have changed, and clear those that are gone."""
         status = self._status()
+        cameras = [
+            (name, camera)
+            for name, each in self._pipelines.items()
+            for camera in each.classifier.settings.camera_tables
+        ]
         self._sources = {
             source: newest
-            for source, newest in self._sources.items()
+            for source, newest in (dict.fromkeys(cameras) | self._sources).items()
             if source[0] in self._pipelines and self._settings.enabled
         }
         if len(self._sources) < self._settings.max_sources:
@@ -139,14 +179,17 @@ class HomeAssistant(Listener):
         names = {topic.split("/")[-2] for topic in self._saved.topics}
         diagnostics = list(_diagnostics(status, names)) if self._settings.enabled else []
         sources, before = list(self._sources), self._announced
-        if before == (sources, diagnostics):
+        labels = {name: self._event_labels(name) for name in self._pipelines}
+        if before == (sources, diagnostics, labels):
             return
-        self._announced = sources, diagnostics
-        configs = dict(self._configs(sources, diagnostics))
+        self._announced = sources, diagnostics, labels
+        self._changed.update(sources)
+        configs = dict(self._configs(sources, diagnostics, labels))
         retained = [*configs, *(self._state_topic(*source) for source in sources)]
+        retained += [f"{self._state_topic(name, source)}/events" for name, source in sources if labels[name]]
         known = set(self._saved.topics) if before else set()
         gone = set(self._saved.topics).difference(retained)
-        if self._saved != (saved := _Saved(sources, retained)):
+        if self._saved != (saved := _Saved(sources, list(self._seen_labels), retained)):
             self._saved = saved
             await asyncio.to_thread(self._state.write, "home_assistant", saved)
         await self._publish(dict.fromkeys(gone) | {topic: configs[topic] for topic in configs if topic not in known})
@@ -167,7 +210,10 @@ class HomeAssistant(Listener):
         return f"{self._topics.gateway(self._gateway)}/state/{pipeline}/{slug(source)}"
 
     def _configs(
-        self, sources: list[tuple[str, str]], diagnostics: list[tuple[str, str, Config]]
+        self,
+        sources: list[tuple[str, str]],
+        diagnostics: list[tuple[str, str, Config]],
+        labels: Mapping[str, list[str]],
     ) -> Iterator[tuple[str, Config]]:
         node = f"{slug(self._topics.root)}_{slug(self._gateway)}"
         status_topic = self._topics.status(self._gateway)
@@ -196,6 +242,20 @@ class HomeAssistant(Listener):
             yield entity("sensor", f"{name}_label", {"state_topic": topic, "json_attributes_topic": topic, **label})
             confidence = _measure(f"{title} confidence", "(100 * value_json.confidence) | round(1)", "%")
             yield entity("sensor", f"{name}_confidence", {"state_topic": topic, **confidence})
+            for each in labels[pipeline]:
+                is_open = f"{{{{ 'ON' if '{slug(each)}' in value_json.open else 'OFF' }}}}"  # a slug holds no quotes
+                occupancy = {
+                    "name": f"{title} {each[:LONGEST_NAME]}",
+                    "device_class": "occupancy",
+                    "value_template": is_open,
+                }
+                yield entity("binary_sensor", f"{name}_{slug(each)}", {"state_topic": f"{topic}/events", **occupancy})
+            if labels[pipeline] and self._pipelines[pipeline].classifier.runner.input.has_pictures:
+                picture = {
+                    "image_topic": self._topics.picture(self._gateway, pipeline, source),
+                    "content_type": "image/jpeg",
+                }
+                yield entity("image", f"{name}_picture", {"name": f"{title} picture", **picture})
 
 
 def _source_of(answer: Decision | Completion) -> tuple[str, str]:

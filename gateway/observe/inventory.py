@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 import msgspec
 import numpy as np
@@ -23,6 +23,8 @@ GATHER_S = 0.25  # a device's flows come in bursts, and one message will do for 
 REFRESH_S = 30  # for an entry that has changed only in its count, its time and a little of its confidence
 CONFIDENCE_STEP = 0.05
 AT_ONCE = 64  # results wait behind these, on the same connection
+NEW_DEVICE_S = 5  # a new device's first flows are gathered for this long, so that its event can name its type
+SAVE_NEW_WITHIN_S = 30  # after a crash, a device that was not saved is new again
 SAVE_EVERY_S = 900  # it is rewritten whole, perhaps on an SD card
 
 
@@ -45,7 +47,16 @@ class _Saved(msgspec.Struct):
 class Inventory(Listener):
     """The devices that have been seen. It outlasts a restart: a device may not introduce itself again for days."""
 
-    def __init__(self, client: Client, topic: Callable[[str], str], state: StateFolder, alarms: Alarms) -> None:
+    def __init__(
+        self,
+        client: Client,
+        topic: Callable[[str], str],
+        on_new: Callable[[str, Device, str | None], None],  # with its pipeline, and the time of its first flow
+        state: StateFolder,
+        alarms: Alarms,
+    ) -> None:
+        self._on_new = on_new
+        self._new: dict[str, tuple[float, str, str | None]] = {}  # when each is due, its pipeline and its first time
         self._client, self._topic, self._state, self._alarms = client, topic, state, alarms
         self._labels: dict[str, tuple[str, ...]] = {}
         self._limit = 0
@@ -80,6 +91,7 @@ class Inventory(Listener):
 
     async def stop(self) -> None:
         if self._task:
+            self._tell_new(float("inf"))
             self._refresh()
             await asyncio.gather(self._save(), until(lambda: not (self._changed or self._client.outstanding), 1))
 
@@ -97,6 +109,8 @@ class Inventory(Listener):
         if labels is None or device is None or probabilities is None or len(probabilities) != len(labels):
             return None
         entry = self._entries.get(device)
+        if entry is None:
+            self._new[device] = time.monotonic() + NEW_DEVICE_S, answer.pipeline, answer.result.time
         if entry is None or entry.labels != labels:
             entry = self._entries[device] = _Entry(Evidence(len(labels)), labels)
         entry.evidence.add(probabilities)
@@ -113,16 +127,25 @@ class Inventory(Listener):
 
     def _forget(self, device: str) -> None:
         self._stale.pop(device, None)
+        self._new.pop(device, None)
         if device in self._retained:
             self._changed[device] = True
         else:
             self._changed.pop(device, None)
+
+    def _tell_new(self, now_s: float) -> bool:
+        due = list(takewhile(lambda device: self._new[device][0] <= now_s, self._new))
+        for device in due:
+            _, pipeline, first_seen = self._new.pop(device)
+            self._on_new(pipeline, _message(device, self._entries[device]), first_seen)
+        return bool(due)
 
     def _refresh(self) -> None:
         self._changed.update(dict.fromkeys(self._stale, True))
 
     async def _keep_published(self) -> None:
         refreshed_s = saved_s = time.monotonic()
+        save_after_s = SAVE_EVERY_S
         while True:
             await asyncio.sleep(GATHER_S)
             if time.monotonic() - refreshed_s > REFRESH_S:
@@ -130,8 +153,10 @@ class Inventory(Listener):
                 self._refresh()
             for _ in range(0, len(self._changed), AT_ONCE):
                 await self._publish(list(islice(self._changed, AT_ONCE)))
-            if time.monotonic() - saved_s > SAVE_EVERY_S:
-                saved_s = time.monotonic()
+            if self._tell_new(time.monotonic()):
+                save_after_s = SAVE_NEW_WITHIN_S
+            if time.monotonic() - saved_s > save_after_s:
+                saved_s, save_after_s = time.monotonic(), SAVE_EVERY_S
                 await self._save()
 
     async def _publish(self, devices: list[str]) -> None:

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec import UNSET, Struct
 
+from gateway.events.events import Events
 from gateway.learn.monitor import ModelMonitor
 from gateway.observe.agreement import Agreement
 from gateway.observe.counts import Tally
@@ -34,6 +36,7 @@ class Observer:
         dispatcher: Dispatcher,
         governor: Governor,
         monitor: ModelMonitor,
+        events: Events,
         fleet: Callable[[], tuple[int, Struct]],
         state: StateFolder,
         alarms: Alarms,
@@ -42,7 +45,9 @@ class Observer:
         self._governor, self._monitor, self._fleet, self._alarms = governor, monitor, fleet, alarms
         topics, listeners = results.topics, results.listeners
         self.tally, self._agreement = Tally(), Agreement(pipelines)
-        self.inventory = Inventory(results.client, lambda device: topics.device(self._id, device), state, alarms)
+        self.inventory = Inventory(
+            results.client, partial(topics.device, self._id), events.on_new_device, state, alarms
+        )
         listeners += [self.tally, self._agreement, self.inventory]
 
         self._extras: list[Daemon] = []
@@ -72,7 +77,7 @@ class Observer:
             from gateway.observe.home_assistant import HomeAssistant
 
             home = HomeAssistant(
-                settings.home_assistant, self._id, topics, results.client, pipelines, self.status, state, alarms
+                settings.home_assistant, self._id, topics, results.client, pipelines, events, self.status, state, alarms
             )
             if settings.home_assistant.enabled:  # if not, it only clears its entities
                 listeners.append(home)

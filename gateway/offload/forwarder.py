@@ -1,4 +1,4 @@
-"""Sends chosen final results over the uplink, through the outbox and inside the budget."""
+"""Sends alerts and chosen final results over the uplink, through the outbox and inside the budget."""
 
 import asyncio
 from collections import deque
@@ -12,11 +12,12 @@ from gateway.errors import BadSample
 from gateway.model.decision import Completion, Decision
 from gateway.model.route import Route
 from gateway.mqtt.client import Receipt
-from gateway.mqtt.messages import Result
+from gateway.mqtt.messages import Event, Result
 from gateway.offload.outbox import Outbox
 from gateway.offload.permissions import Permissions
 from gateway.offload.row import Forward
 from gateway.offload.uplink import OVER_BUDGET, WITHDRAWN, Uplink, Upload
+from gateway.policy.account import Priority
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
 
@@ -49,21 +50,27 @@ class Forwarder:
 
     def take(self, final: Decision | Completion, data: bytes, route: Route) -> asyncio.Future[bool] | None:
         """The future is done once the disk has been tried. None: there is nothing to wait for."""
-        key = f"{final.key}:forward"
-        if row := self._outbox.rows.get(key):
-            return self._outbox.update(row)
-        if not self._make_room(final.pipeline, len(data), True):
-            if not (data and self._make_room(final.pipeline, 0, True)):
+        packed = msgspec.msgpack.encode(final.result)
+        return self._store(Forward(f"{final.key}:forward", final.pipeline, route.key, packed), data, route)
+
+    def take_alert(self, pipeline: str, event: Event, picture: bytes, route: Route) -> asyncio.Future[bool] | None:
+        row = Forward(f"{event.id}:{event.phase}", pipeline, route.key, msgspec.msgpack.encode(event), alert=True)
+        return self._store(row, picture, route)
+
+    def _store(self, row: Forward, data: bytes, route: Route) -> asyncio.Future[bool] | None:
+        if known := self._outbox.rows.get(row.key):
+            return self._outbox.update(known)
+        if not self._make_room(row.pipeline, len(data), True):
+            if not (data and self._make_room(row.pipeline, 0, True)):
                 self._drop("the outbox is full")
                 return None
             data = b""
-        result = msgspec.msgpack.encode(final.result)
-        row = Forward(key, final.pipeline, route.key, result, len(data), self._outbox.running_s())
+        row.size_bytes, row.born_s = len(data), self._outbox.running_s()
         self.enqueue(row)
         return self._outbox.add(row, data, route)
 
     def enqueue(self, row: Forward) -> None:
-        topic = self._uplink.topics.forward(self._uplink.gateway, row.pipeline)
+        topic = self._topic(row)
         if topic not in self._queues:
             self._queues[topic] = deque()
             spawn(self._run(topic, self._queues[topic]))
@@ -77,7 +84,8 @@ class Forwarder:
     async def _run(self, topic: str, queue: deque[Forward]) -> None:
         pause_s, traffic = 0.0, self._uplink.client.traffic
         while queue:
-            rows = self._next_rows(queue, 1 if pause_s else AT_ONCE)
+            # Alerts go one at a time, or an end with no picture would overtake its start.
+            rows = self._next_rows(queue, 1 if pause_s or queue[0].alert else AT_ONCE)
             receipts = await asyncio.gather(*(self._send(topic, row, upload) for row, upload in rows))
             waiting = [
                 each for (each, _), receipt in zip(rows, receipts, strict=True) if not self._settle(each, receipt)
@@ -92,7 +100,8 @@ class Forwarder:
                 self._report(topic, None)
             else:
                 refusal = receipts[0].refusal
-                self._report(topic, f"results wait: {refusal or f'nothing subscribes to {topic}'}")
+                what = "alerts" if waiting[0].alert else "results"
+                self._report(topic, f"{what} wait: {refusal or f'nothing subscribes to {topic}'}")
                 pause_s = min(POLL_S + pause_s * (2 if waiting[0].failures else UNHEARD_PAUSE_GROWTH), LONGEST_PAUSE_S)
                 await self._pause(POLL_S if receipts[0] is OVER_BUDGET else pause_s, traffic.connects)
         del self._queues[topic]
@@ -144,25 +153,32 @@ class Forwarder:
         return True
 
     def _upload_with_sample(self, row: Forward) -> Awaitable[Receipt] | None:
-        """At the ordinary priority: samples would use up the part of the budget that is left for the results."""
-        route, topic = self._outbox.routes[row.route], self._uplink.topics.forward(self._uplink.gateway, row.pipeline)
+        """At a lower priority than the text: samples would use up the part of the budget that is left for that."""
+        route = self._outbox.routes[row.route]
+        priority: Priority = "important" if row.alert else "ordinary"
 
         async def pack(limit_bytes: int) -> bytes:
             if not (data := await self._outbox.payload(row)):
                 raise BadSample("the disk has lost it")
+            if row.alert:
+                return _message(row, picture=data)
             limit_bytes = int((limit_bytes - len(_message(row, sample=b""))) * BASE64_SHARE) - 2
             encode = partial(route.payload, data, route.top_rung, limit_bytes)
             return _message(row, sample=await self._uplink.encode(encode, suspect=row.key))
 
         def allowed() -> bool:
-            return self._is_allowed(row) and self._permissions.allows_forwarded_sample(row.pipeline, route)
+            return self._is_allowed(row) and self._permissions.allows_attachment(row, route)
 
-        if row.size_bytes and allowed() and self._uplink.affords(0):
-            return self._uplink.upload(Upload(topic, pack, row.size_bytes, allowed))
+        if row.size_bytes and allowed() and self._uplink.affords(0, priority):
+            return self._uplink.upload(Upload(self._topic(row), pack, row.size_bytes, allowed, priority))
         return None
 
+    def _topic(self, row: Forward) -> str:
+        topics = self._uplink.topics
+        return (topics.alert if row.alert else topics.forward)(self._uplink.gateway, row.pipeline)
+
     def _is_allowed(self, row: Forward) -> bool:
-        return self._permissions.allows_forward(row.pipeline, msgspec.msgpack.decode(row.result, type=Result).label)
+        return self._permissions.allows_forward(row, _unpack(row).label)
 
     def _report(self, topic: str, problem: str | None) -> None:
         if problem:
@@ -173,8 +189,14 @@ class Forwarder:
 
     def _drop(self, why: str) -> None:
         self.dropped += 1
-        self._alarms.set_for_a_while("not forwarded", f"a result was dropped: {why}")
+        self._alarms.set_for_a_while("not forwarded", f"a result or an alert was dropped: {why}")
+
+
+def _unpack(row: Forward) -> Result | Event:
+    return (
+        msgspec.msgpack.decode(row.result, type=Event) if row.alert else msgspec.msgpack.decode(row.result, type=Result)
+    )
 
 
 def _message(row: Forward, **extra: bytes) -> bytes:
-    return msgspec.json.encode(msgspec.to_builtins(msgspec.msgpack.decode(row.result, type=Result)) | extra)
+    return msgspec.json.encode(msgspec.to_builtins(_unpack(row)) | extra)

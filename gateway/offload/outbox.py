@@ -101,7 +101,7 @@ class Outbox:
         """None if the disk has lost it."""
         if not row.number:
             return None
-        if self._changes:
+        if self._changes and row.number > self._last_stored:
             await asyncio.shield(self._changes[-1][1])  # its own insertion may be among them
         return await self._on_disk(partial(self._database.payload, row.number))
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from gateway.model.classifier import Classifier, Running
 from gateway.model.route import Route
+from gateway.offload.row import Forward
 
 
 class Permissions:
@@ -24,13 +25,18 @@ class Permissions:
     def allows_audit(self, pipeline: str, route: Route) -> bool:
         return not self.bars_request(pipeline, route) and self._pipelines[pipeline].classifier.settings.audit > 0
 
-    def allows_forward(self, pipeline: str, label: str) -> bool:
-        classifier = self._classifier(pipeline)
-        return classifier is not None and label in classifier.settings.forward
+    def allows_forward(self, row: Forward, label: str) -> bool:
+        classifier = self._classifier(row.pipeline)
+        return classifier is not None and label in (
+            classifier.settings.alert if row.alert else classifier.settings.forward
+        )
 
-    def allows_forwarded_sample(self, pipeline: str, route: Route) -> bool:
-        classifier = self._classifier(pipeline)
-        return classifier is not None and classifier.settings.forward_sample and _is_in_region(classifier, route)
+    def allows_attachment(self, row: Forward, route: Route) -> bool:
+        """A forwarded result's sample, or an alert's picture."""
+        if (classifier := self._classifier(row.pipeline)) is None:
+            return False
+        wanted = classifier.settings.alert_picture if row.alert else classifier.settings.forward_sample
+        return wanted and _is_in_region(classifier, route)
 
     def cloud_model_for(self, pipeline: str, route: Route) -> str | None:
         """The cloud model that the pipeline asks today, if that can answer for this route's labels."""

@@ -39,9 +39,9 @@ class Results:
         self.listeners.tell(outcome)
         return receipt
 
-    def send(self, topic: str, payload: bytes) -> asyncio.Future[Receipt]:
+    def send(self, topic: str, payload: bytes, retain: bool = False) -> asyncio.Future[Receipt]:
         """A refusal is counted, and raises an alarm."""
-        receipt = self.client.publish(topic, payload)
+        receipt = self.client.publish(topic, payload, retain)
         receipt.add_done_callback(partial(self._check, topic))
         return receipt
 

@@ -28,16 +28,19 @@ class Row(msgspec.Struct, gc=False):
 
 
 class Forward(msgspec.Struct, gc=False):
-    """A final result that waits to cross the uplink."""
+    """A final result, or an alert, that waits to cross the uplink."""
 
     key: str
     pipeline: str
     route: str  # the key of its `Route`
-    result: bytes = msgspec.field(name="provisional")  # a packed `Result`, under the name that format 1 gave it
-    size_bytes: int = 0  # of the sample that goes with it
+    result: bytes = msgspec.field(
+        name="provisional"
+    )  # a packed `Result` or `Event`, under the name that format 1 gave it
+    size_bytes: int = 0  # of the sample or picture that goes with it
     born_s: float = 0.0
     number: int = 0
     failures: float = 0
+    alert: bool = False
     forward: bool = True  # which tells it from a `Row` on disk
 
 

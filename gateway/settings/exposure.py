@@ -58,6 +58,8 @@ LIMITS = {
     "audit": Limit(min, 0),
     "forward": Limit(_common_labels, ()),
     "forward_sample": Limit(min, False),
+    "alert": Limit(_common_labels, ()),
+    "alert_picture": Limit(min, False),
     "region": Limit(_region_inside, None),
     "ignore": Limit(_all_shapes, ()),
     "topics": Limit(_fewer_sources, ()),

@@ -18,6 +18,7 @@ PUSHABLE = {
     "pipelines": {
         *("topics", "bundle", "offload", "cloud_model", "threshold", "measure", "important"),
         *("scheme", "floor", "audit", "forward", "forward_sample", "learn", "learn_epoch"),
+        *("events", "quiet_s", "alert", "alert_picture"),
         *("field", "id_field", "time_field", "max_message_bytes", "region"),
         *("cameras", "look", "ignore", "fps", "background"),
         *(key for kind in KIND_SETTINGS for key in kind.pushable),

@@ -46,6 +46,10 @@ class PipelineSettings(EveryKindsSettings):
     ignore: IgnoreSetting = ()
     fps: Fps = DEFAULT_FPS  # of frames on topics
     background: OneOrMore[str] = ("nothing",)
+    events: bool | None = None
+    quiet_s: float = Field(5, gt=0, le=86400)
+    alert: OneOrMore[str] = ()
+    alert_picture: bool = True
     _camera_tables: dict[str, CameraSettings] = PrivateAttr({})
 
     @property

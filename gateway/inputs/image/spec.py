@@ -14,13 +14,12 @@ from gateway.inputs.image.metadata import without_metadata
 from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.view import Fit, Interpolation, axes, resized, uncropped, view
 from gateway.inputs.sample import Copy, Reader, Tensor
-from gateway.inputs.spec import PREVIEW_SIDE, InputSpec, Preview
+from gateway.inputs.spec import PREVIEW_QUALITY, PREVIEW_SIDE, InputSpec, Preview
 from gateway.settings.image import Region
 from gateway.settings.input import InputSettings
 from gateway.settings.pipeline import PipelineSettings
 
 BAR_SHADE = 114  # a letterbox's bars: the grey of YOLO's, and close to ImageNet's mean
-PREVIEW_QUALITY = 92
 WIDEST_CROPPED = 1.52  # 3:2, with room for sides that were rounded to whole pixels
 
 Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
@@ -30,6 +29,7 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
     """The tensor is uint8, [height, width, channels], RGB or grey; the model's graph does its own normalising."""
 
     private: ClassVar[bool] = False
+    has_pictures: ClassVar[bool] = True
 
     width: int
     height: int
@@ -120,14 +120,14 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
         size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
         return encode(resized(image, size), copy.format, copy.quality)
 
-    def preview(self, data: bytes, side: int = PREVIEW_SIDE) -> Preview:
+    def preview(self, data: bytes, side: int = PREVIEW_SIDE, quality: int = PREVIEW_QUALITY) -> Preview:
         frame = self._frame(data)
         left, top, right, bottom = frame.box
         scale = frame.scale(max(right - left, bottom - top) / side)
         with frame.pixels("RGB", scale, scale.inside) as image:
             share = min(1, side / max(image.size))
             size = (max(1, round(image.width * share)), max(1, round(image.height * share)))
-            return Preview(encode(resized(image, size), "jpeg", PREVIEW_QUALITY), "image/jpeg")
+            return Preview(encode(resized(image, size), "jpeg", quality), "image/jpeg")
 
     def _view(self, data: bytes) -> Tensor:
         mode: Mode = "RGB" if self.channels == 3 else "L"

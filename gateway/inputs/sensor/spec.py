@@ -11,7 +11,7 @@ from gateway.inputs.fields import plain_name
 from gateway.inputs.sample import Reader, Tensor
 from gateway.inputs.sensor.preview import draw_channels
 from gateway.inputs.sensor.settings import SensorSettings
-from gateway.inputs.spec import PREVIEW_SIDE, InputSpec, Preview
+from gateway.inputs.spec import PREVIEW_QUALITY, PREVIEW_SIDE, InputSpec, Preview
 from gateway.settings.input import InputSettings
 
 Readings = NDArray[np.float32]  # [time, channels]
@@ -90,7 +90,7 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
         assert isinstance(settings, SensorSettings)
         return SensorReader(self, settings)
 
-    def preview(self, data: bytes, side: int = PREVIEW_SIDE) -> Preview:
+    def preview(self, data: bytes, side: int = PREVIEW_SIDE, quality: int = PREVIEW_QUALITY) -> Preview:
         return Preview(draw_channels(np.atleast_2d(self.decode(data))), "image/svg+xml")
 
     def encode(self, readings: Readings) -> bytes:

@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 
 from gateway.model.manifest import Manifest
-from gateway.mqtt.messages import Error, Result
+from gateway.mqtt.messages import Error, Event, Result
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the same, with no `Announced`
 LOG, SAMPLES = "jsonl.gz", "samples"
 
 
@@ -109,10 +109,18 @@ class Refusal(_Entry, frozen=True):
     error: Error
 
 
+class Announced(_Entry, frozen=True):
+    """An event's start or end."""
+
+    at_s: float
+    pipeline: str
+    event: Event
+
+
 class Reading(_Entry, frozen=True):
     at_s: float
     epoch_s: float
     status: dict[str, Any]
 
 
-Entry = Header | Model | Plan | Local | Closing | Audited | Kept | Refusal | Reading
+Entry = Header | Model | Plan | Local | Closing | Audited | Kept | Refusal | Announced | Reading

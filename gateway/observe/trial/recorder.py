@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.inputs.sample import Sample
-from gateway.model.decision import Audit, Completion, Decision, Listener, Refused
+from gateway.model.decision import Announcement, Audit, Completion, Decision, Listener, Refused
 from gateway.observe.status import GatewayStatus, TrialStatus
-from gateway.observe.trial.entries import Model, Plan, Reading
+from gateway.observe.trial.entries import Announced, Model, Plan, Reading
 from gateway.observe.trial.store import Store
 from gateway.observe.trial.writer import Note, Noted, RecordWriter, Setup
 from gateway.observe.watched import Watched
@@ -72,6 +72,9 @@ class Recorder(Listener):
 
     def on_refusal(self, refused: Refused) -> None:
         self._note(None, refused, 0)
+
+    def on_event(self, announcement: Announcement) -> None:
+        self._note(None, Announced(round(time.monotonic(), 3), announcement.pipeline, announcement.event), 0)
 
     def _note(self, setup: Setup | None, noted: Noted, size_bytes: int) -> None:
         if len(self._notes) >= MOST_NOTES:

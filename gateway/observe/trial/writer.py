@@ -17,6 +17,7 @@ from gateway.model.decision import Audit, Completion, Decision, Refused
 from gateway.model.ladder import confidence
 from gateway.observe.trial.entries import (
     FORMAT,
+    Announced,
     Audited,
     Closing,
     Entry,
@@ -44,7 +45,7 @@ class Setup:
     plan: Plan
 
 
-Noted = Decision | Completion | Audit | Refused | Reading
+Noted = Decision | Completion | Audit | Refused | Announced | Reading
 Note = tuple[float, Setup | None, Noted, int]  # its running time comes first, and its sample's size last
 
 

@@ -16,10 +16,11 @@ from gateway.observe.agreement import interval
 from gateway.settings.image import Region
 from offramp.calibration.progress import note, progress
 from offramp.calibration.scoring import label_indices
-from offramp.calibration.summary import size, table
+from offramp.calibration.summary import table
 from offramp.data.example import Example
 from offramp.data.spelling import without_wrong_guesses
 from offramp.offline import OfflineGateway
+from offramp.report.words import size
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from sys import intern
 import msgspec
 
 from gateway.errors import OfframpError, UsageError
-from gateway.mqtt.messages import Result
+from gateway.mqtt.messages import Event, Result
 from gateway.observe.trial import entries
 from gateway.observe.trial.entries import FORMAT, LOG, SAMPLES, Entry, Header, Kept, Model, Plan, numbered_files
 
@@ -96,6 +96,7 @@ class Stream:
     pipeline: str
     samples: list[Seen] = field(default_factory=list)
     refusals: list[tuple[Run, entries.Refusal]] = field(default_factory=list)
+    events: dict[str, Event] = field(default_factory=dict)  # by id: its end, or its start while it is open
     repeats: int = 0
     orphans: int = 0  # final results whose samples came before the record begins, or in a gap
     _recent: OrderedDict[str, Seen] = field(default_factory=OrderedDict)
@@ -196,7 +197,7 @@ def _entries(log: Path, notes: list[str]) -> Iterator[Entry]:
         with gzip.open(log) as file:
             line = file.readline(LONGEST_LINE_BYTES)
             found = msgspec.json.decode(line or b"{}", type=dict[str, object]).get("format", FORMAT)
-            if found != FORMAT:
+            if found not in range(1, FORMAT + 1):
                 raise OfframpError(f"{log}: it has format {found}, and this Offramp reads {FORMAT}; upgrade Offramp")
             while line:
                 yield decode(line)
@@ -232,6 +233,9 @@ def _read_log(trial: Trial, log: Path, header: Header, folders: list[Path]) -> N
             plans[entry.pipeline] = entry
         elif isinstance(entry, entries.Refusal):
             stream.refusals.append((run, entry))
+        elif isinstance(entry, entries.Announced):
+            if entry.event.phase == "end" or entry.event.id not in stream.events:
+                stream.events[entry.event.id] = entry.event
         elif seen := stream.find(entry.key):
             if isinstance(entry, Kept):
                 seen.kept = entry

@@ -26,6 +26,7 @@ class Share:
 class Totals:
     samples: int
     errors: int
+    events: int
     offloaded: int
     decided_by_edge: int
     decided_by_cloud: int
@@ -50,6 +51,7 @@ def totals_of(streams: Sequence[Stream], truth: Truth) -> Totals:
     return Totals(
         samples=len(samples),
         errors=sum(len(stream.refusals) for stream in streams),
+        events=sum(len(stream.events) for stream in streams),
         offloaded=sum(seen.offloaded for seen in samples),
         decided_by_edge=len(samples) - len(by_cloud) - waiting,
         decided_by_cloud=len(by_cloud),

@@ -1,0 +1,123 @@
+"""Publishes each event's start and end in order, with its picture, and sends the chosen ones as alerts."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from gateway.events.journal import Journal, Unfinished
+from gateway.model.classifier import Running
+from gateway.model.decision import Announcement
+from gateway.model.route import Route
+from gateway.mqtt.client import Receipt
+from gateway.mqtt.messages import Event
+from gateway.offload.forwarder import Forwarder
+from gateway.offload.results import Results
+from gateway.process.alarms import Alarms
+from gateway.process.lifetime import spawn, until
+
+SAVED_WITHIN_S = 1  # an end that is not saved by a crash is only published twice
+MOST_UNCONFIRMED = 10_000  # while the broker is away; past this, the oldest messages are dropped
+
+
+@dataclass(frozen=True, slots=True)
+class EventPicture:
+    """How to get a sample's picture, which is made only if an event needs it."""
+
+    make: Callable[[], Awaitable[bytes | None]]
+    route: Route | None  # which says what the picture may show; None: the pipeline had no alerts
+
+
+class EventPublisher:
+    def __init__(
+        self, pipelines: Mapping[str, Running], results: Results, forwarder: Forwarder, journal: Journal, alarms: Alarms
+    ) -> None:
+        self._pipelines, self._results, self._forwarder = pipelines, results, forwarder
+        self._journal, self._alarms = journal, alarms
+        self._queue: deque[tuple[str, Event, EventPicture | None]] = deque()
+        self._unconfirmed: dict[asyncio.Future[Receipt], None] = {}  # the oldest first
+        self._pictures: dict[str, asyncio.Future[Receipt]] = {}  # by topic: the one that is on its way
+        self._publishing = self._unsaved = False
+
+    def start(self) -> None:
+        """End the events that the last process left open."""
+        for each in list(self._journal.unfinished.values()):
+            for event in [each.end] if each.start_is_out else [each.start, each.end]:
+                self.publish(each.pipeline, msgspec.structs.replace(event, late=True), None)
+
+    async def stop(self) -> None:
+        await until(lambda: not (self._publishing or (self._unconfirmed and self._results.client.connected)), 0.5)
+        if self._unsaved:
+            await self._journal.save()
+
+    def publish(self, pipeline: str, event: Event, picture: EventPicture | None) -> None:
+        if event.phase == "start":
+            end = msgspec.structs.replace(event, phase="end", end=event.start)
+            self._journal.unfinished.setdefault(event.id, Unfinished(pipeline, event, end))
+        elif entry := self._journal.unfinished.get(event.id):
+            entry.end = event
+        self._queue.append((pipeline, event, picture))
+        if not self._publishing:
+            self._publishing = True
+            spawn(self._publish_all())
+
+    def save_soon(self) -> None:
+        if not self._unsaved:
+            self._unsaved = True
+            asyncio.get_running_loop().call_later(SAVED_WITHIN_S, lambda: spawn(self._save()))
+
+    async def _save(self) -> None:
+        self._unsaved = False
+        problem = "they cannot be saved in the state folder, so a crash would leave open events without their ends"
+        self._alarms.set("events", None if await self._journal.save() else problem)
+
+    async def _publish_all(self) -> None:
+        while self._queue:
+            batch, self._queue = self._queue, deque()
+            if any(event.phase == "start" for _, event, _ in batch):
+                await self._save()  # before anyone hears of the start
+            for pipeline, event, picture in batch:
+                jpeg = await picture.make() if picture else None
+                self._send(pipeline, event, jpeg, picture.route if picture else None)
+        self._publishing = False
+
+    def _send(self, pipeline: str, event: Event, jpeg: bytes | None, route: Route | None) -> None:
+        results, topics = self._results, self._results.topics
+        classifier = self._pipelines[pipeline].classifier if pipeline in self._pipelines else None
+        if jpeg and not event.late:
+            self._send_picture(topics.picture(event.gateway, pipeline, event.source), jpeg)
+        published = results.send(topics.event(event.gateway, pipeline), msgspec.json.encode(event))
+        safe: list[Awaitable[Any]] = [published]
+        if classifier and classifier.forwarding and event.label in classifier.settings.alert:
+            data = jpeg if jpeg and route and classifier.settings.alert_picture else b""
+            stored = self._forwarder.take_alert(pipeline, event, data, route or classifier.forwarding)
+            safe += [stored] if stored else []
+        results.listeners.tell(Announcement(pipeline, event, jpeg))
+        self._unconfirmed[published] = None
+        if len(self._unconfirmed) > MOST_UNCONFIRMED:
+            self._drop(next(iter(self._unconfirmed)))
+        spawn(self._confirm(event, published, safe))
+
+    def _send_picture(self, topic: str, jpeg: bytes) -> None:
+        """Only the newest waits for a broker that is away."""
+        if older := self._pictures.get(topic):
+            older.cancel()
+        self._pictures[topic] = receipt = self._results.send(topic, jpeg, retain=True)
+        receipt.add_done_callback(lambda _: self._pictures.get(topic) is receipt and self._pictures.pop(topic))
+
+    def _drop(self, published: asyncio.Future[Receipt]) -> None:
+        del self._unconfirmed[published]
+        if not published.done():
+            published.set_result(Receipt("too many events wait for the broker"))
+
+    async def _confirm(self, event: Event, published: asyncio.Future[Receipt], safe: list[Awaitable[Any]]) -> None:
+        await asyncio.gather(*safe)
+        self._unconfirmed.pop(published, None)
+        if event.phase == "end":
+            self._journal.unfinished.pop(event.id, None)
+        elif entry := self._journal.unfinished.get(event.id):
+            entry.start_is_out = True
+        self.save_soon()
