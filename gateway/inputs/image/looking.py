@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 
 from gateway.errors import BadSample
 from gateway.inputs.fields import timestamp
+from gateway.inputs.image.decoders import Levels
 from gateway.inputs.image.picture import EncodedPicture
 from gateway.inputs.image.pixels import PixelContent
 from gateway.inputs.image.publishers import Publisher
 from gateway.inputs.image.reader import FrameReader
+from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Message, Refusal, Sample, TrackEnd
 from gateway.inputs.spec import InputSpec
 from gateway.look.area import Area
@@ -47,8 +49,8 @@ class LookingReader(FrameReader):
 
     order = "source"
 
-    def __init__(self, settings: PipelineSettings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: PipelineSettings, levels: Levels | None = None) -> None:
+        super().__init__(settings, levels)
         look = settings.look or "frames"
         self._look, self._area = look, Area().within(settings.region, settings.ignore)
         self._cameras = {
@@ -124,7 +126,7 @@ class LookingReader(FrameReader):
         return {**super().problems(running_s), **{f"camera {name}": problem for name, problem in pictures.items()}}
 
     def suits(self, spec: InputSpec) -> bool:
-        return spec.kind == "image"
+        return isinstance(spec, ImageInput) and spec.levels == self._levels
 
     def _topic(self, message: Message) -> Topic:
         publisher = self._publishers.note(message.topic, message.running_s)
@@ -139,7 +141,7 @@ class LookingReader(FrameReader):
 
     def _look_at(self, topic: Topic, frame: Sample, message: Message) -> list[Sample | Refusal | TrackEnd]:
         try:
-            found = topic.looker.see(EncodedPicture(frame.data), topic.clock_s)
+            found = topic.looker.see(EncodedPicture(frame.data, self._levels), topic.clock_s)
         except BadSample as error:
             return self._refused(topic, Refusal(error, frame.topic, frame.id))
         return [_content(each, frame, topic.clock_s, message.running_s, message.received) for each in found]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gateway.inputs.image.decoders import Levels
 from gateway.inputs.image.frame import Frame, Mode
 from gateway.look.boxes import Box
 from gateway.look.picture import Pixels, Size, resized, shrunk_quickly
@@ -10,8 +11,8 @@ from gateway.look.picture import Pixels, Size, resized, shrunk_quickly
 class EncodedPicture:
     """A JPEG or another image file. A JPEG is decoded at a reduced scale where that is enough."""
 
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    def __init__(self, data: bytes, levels: Levels | None = None) -> None:
+        self._data, self._levels = data, levels
         self.size: Size = Frame(data).box[2:]
 
     def grey(self, box: Box, size: Size) -> Pixels:
@@ -22,7 +23,8 @@ class EncodedPicture:
 
     def _decoded(self, mode: Mode, box: Box, size: Size) -> Pixels:
         width, height = self.size
-        frame = Frame(self._data, (box.left / width, box.top / height, box.right / width, box.bottom / height))
+        region = (box.left / width, box.top / height, box.right / width, box.bottom / height)
+        frame = Frame(self._data, region, self._levels)
         scale = frame.scale(min(box.width / size[0], box.height / size[1]))
         with frame.pixels(mode, scale, scale.inside) as image:
             return np.asarray(image)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gateway.errors import BadSample
+from gateway.inputs.image.decoders import Levels
 from gateway.inputs.image.frame import Frame
 from gateway.look.cadence import Cadence
 from gateway.look.health import Health
@@ -27,7 +28,7 @@ class Publisher:
     health: Health = field(default_factory=Health)
     unchecked: int = 0  # frames since the last check
 
-    def check(self, data: bytes | None, region: Region | None, time_s: float) -> None:
+    def check(self, data: bytes | None, region: Region | None, levels: Levels | None, time_s: float) -> None:
         """`data` is None for a message that holds no image. Most calls do nothing."""
         self.unchecked += 1
         since_s = time_s - self.health.checked_s
@@ -35,7 +36,7 @@ class Publisher:
             self.health.is_due(time_s) and (self.unchecked >= CHECK_EVERY_FRAMES or self.health.is_suspect)
         ):
             self.unchecked = 0
-            self.health.check(_small_grey(data, region), time_s)
+            self.health.check(_small_grey(data, region, levels), time_s)
 
 
 class Publishers:
@@ -68,9 +69,9 @@ class Publishers:
         return {topic: problem for topic, problem in found.items() if problem}
 
 
-def _small_grey(data: bytes | None, region: Region | None) -> np.ndarray | None:
+def _small_grey(data: bytes | None, region: Region | None, levels: Levels | None) -> np.ndarray | None:
     try:
-        frame = Frame(data or b"", region)
+        frame = Frame(data or b"", region, levels)
         scale = frame.scale((frame.box[2] - frame.box[0]) / CHECKED_WIDTH)
         with frame.pixels("L", scale, scale.inside) as image:
             return np.asarray(image.reduce(max(image.width // (2 * CHECKED_WIDTH), 1)))

@@ -9,6 +9,7 @@ from typing import Any
 
 from gateway.errors import BadSample
 from gateway.inputs.fields import field_at, id_at, parse_json, time_at
+from gateway.inputs.image.decoders import Levels
 from gateway.inputs.image.formats import SIGNATURE_BYTES, is_image, not_an_image
 from gateway.inputs.image.publishers import Publishers
 from gateway.inputs.sample import Message, Reader, Refusal, Sample, TrackEnd
@@ -27,12 +28,13 @@ _HEAD_CHARACTERS = 512  # enough for a data URL's preamble and an image's signat
 class FrameReader(Reader):
     """Each message's frame is a sample, as it came."""
 
-    def __init__(self, settings: PipelineSettings) -> None:
-        self.settings, self._publishers = settings, Publishers()
+    def __init__(self, settings: PipelineSettings, levels: Levels | None = None) -> None:
+        self.settings, self._levels, self._publishers = settings, levels, Publishers()
 
     def read(self, message: Message) -> Iterable[Sample | Refusal | TrackEnd]:
         frame, publisher = self.frame_in(message), self._publishers.note(message.topic, message.running_s)
-        publisher.check(frame.data if isinstance(frame, Sample) else None, self.settings.region, message.running_s)
+        data = frame.data if isinstance(frame, Sample) else None
+        publisher.check(data, self.settings.region, self._levels, message.running_s)
         return [frame]
 
     def problems(self, running_s: float) -> Mapping[str, str]:

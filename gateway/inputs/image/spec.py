@@ -64,10 +64,10 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
     def open_reader(self, settings: InputSettings) -> Reader:
         assert isinstance(settings, PipelineSettings)
         if not settings.looks:
-            return FrameReader(settings)
+            return FrameReader(settings, self.levels)
         from gateway.inputs.image.looking import LookingReader
 
-        return LookingReader(settings)
+        return LookingReader(settings, self.levels)
 
     def decode(self, data: bytes) -> Tensor:
         return self._with_bars(self._view(data))

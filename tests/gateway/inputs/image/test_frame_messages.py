@@ -5,16 +5,19 @@ import contextlib
 import json
 from urllib.parse import quote
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from gateway.errors import BadSample
 from gateway.inputs.image.reader import FrameReader
+from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Message, Refusal
 from gateway.settings.pipeline import PipelineSettings
 from rig.models import DOOR, frame
-from rig.pictures import saved, scene
+from rig.pictures import opened, saved, scene
 from rig.site import wait_for
 
 JPEG = saved(scene(40, 30))
@@ -99,3 +102,13 @@ def test_a_gateway_reads_json_frames_and_names_the_bad_one_by_its_id(site, broke
     (error,) = wait_for(probe.errors)
     assert error["id"] == "cut"
     assert "cut off" in error["error"]
+
+
+def test_a_pipeline_that_looks_sees_a_thermal_frame_between_its_levels():
+    counts = np.tile(np.linspace(7940, 8180, 320).astype(np.uint16), (240, 1))  # all within one step of 256
+    reader = ImageInput(16, 16, 1, levels=(7940, 8180)).open_reader(
+        PipelineSettings(bundle="x", topics=["t"], look="changes")
+    )
+    messages = (Message("t", saved(Image.fromarray(counts), "PNG"), second, second) for second in range(10))
+    sample = next(content for message in messages for content in reader.read(message))
+    assert np.ptp(opened(sample.data)) > 240

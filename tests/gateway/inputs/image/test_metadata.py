@@ -1,5 +1,6 @@
 """Nothing but the picture and its orientation leaves the gateway."""
 
+import base64
 import struct
 
 import pytest
@@ -7,7 +8,9 @@ from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from gateway.inputs.image.png import chunk
 from gateway.inputs.image.spec import ImageInput
+from rig.models import DOOR
 from rig.pictures import gap, opened, saved, scene
+from rig.site import wait_for
 
 SECRET = b"private"
 PICTURE, OTHER = scene(96, 64), scene(96, 64, seed=1)
@@ -115,3 +118,18 @@ def test_a_bmp_loses_the_profile_that_its_header_points_to():
 def test_a_picture_that_fits_only_without_its_metadata_is_not_encoded_again():
     bare = saved(PICTURE)
     assert SPEC.original(saved(PICTURE, icc_profile=bytes(100_000)), len(bare)) == bare
+
+
+def test_no_request_audit_or_forwarded_sample_holds_metadata(site, broker, probe, bundles):
+    site.worker(broker, [site.folder / "large.bundle"])
+    site.gateway(broker, DOOR.replace("audit = 0", 'audit = 1\nforward = ["red"]\nforward_sample = true'))
+    probe.online(), probe.online("w", "worker")
+    unsure, sure = (Image.new("RGB", (64, 48), colour) for colour in ((130, 128, 128), "red"))
+    probe.send("cameras/a/frame", saved(unsure, **metadata(1)), id="unsure")
+    assert probe.result(id="unsure", final=True)["decided_by"] == "cloud"
+    probe.send("cameras/a/frame", saved(sure, **metadata(1)))
+    for picture in (unsure, sure):  # the request, and then the audit
+        wait_for(lambda picture=picture: any(message.payload.endswith(saved(picture)) for message in probe.on("#")))
+    forwarded = wait_for(lambda: probe.json_on("offramp/gateway/gw/forward/#"))[0]
+    assert base64.b64decode(forwarded["sample"]) == saved(sure)
+    assert not any(SECRET in message.payload for message in probe.on("#"))
