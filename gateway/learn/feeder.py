@@ -45,7 +45,8 @@ def basis_of(classifier: Classifier) -> str:
     settings, manifest = classifier.settings, classifier.runner.manifest
     parts: tuple[object, ...]
     if manifest.taught:
-        parts = classifier.runner.hash, manifest.cloud, settings.region, settings.learn_epoch, settings.learn is False
+        cloud_hash = manifest.cloud and manifest.cloud.hash
+        parts = classifier.runner.hash, cloud_hash, settings.region, settings.learn_epoch, settings.learn is False
     else:
         temperatures = [(rung.temperature, rung.blend) for rung in manifest.rungs]
         plan = manifest.calibration and manifest.calibration.plans[manifest.calibration.normal].thresholds

@@ -45,7 +45,7 @@ class Examples(msgspec.Struct, frozen=True):
         return np.exp(-distances) @ self.coefficients.values
 
 
-class Head(msgspec.Struct, frozen=True, kw_only=True):
+class Head(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):  # so a new field changes no bundle's hash
     """With neither phrases nor examples, it knows nothing until the gateway has learnt from the cloud."""
 
     classes: int

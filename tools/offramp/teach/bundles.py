@@ -20,7 +20,7 @@ from gateway.model.matrix import matrix
 from offramp.calibration.familiar import fit_familiar
 from offramp.data.spelling import label_key
 from offramp.teach.networks import ImageTextModel, Network, backbone
-from offramp.teach.pictures import Picture, embed
+from offramp.teach.pictures import MOST_IN_ALL, TURNED_VIEWS, Embedded, Picture, embed
 from offramp.teach.regression import Fit, Labelled, best_fit, fit
 from offramp.teach.words import NOTHING, Described, check_name, phrases_for
 
@@ -39,6 +39,7 @@ EXAMPLES_COPY = Copy("jpeg", 92, enlarge=False)
 # loss in cross-validation is close to zero, or clearly the lower.
 NEGLIGIBLE_LOSS = 0.02
 CLEARLY_LOWER = 0.7
+TURNED_LOSS_SHARE = 0.92  # turned copies must lower the loss by more than chance would
 PHRASE_WEIGHTS = (0.0, 0.3, 0.6, 1.0)
 # A correction changes the answers for pictures within about this squared distance, which are those of the same thing.
 CORRECTION_REACH = 0.08
@@ -128,6 +129,7 @@ def _from_examples(
     small_fit, large_fit = (best_fit([each.embeddings], data) for each in (small, large))
     small_is_enough = small_fit.loss <= max(NEGLIGIBLE_LOSS, CLEARLY_LOWER * large_fit.loss)
     local, local_fit = (small, small_fit) if small_is_enough else (large, large_fit)
+    local_fit = _with_turned_views(local_fit, local, request.pictures, data)
 
     phrases, image_text = phrases_for(classes, model), embed(model.network, request.pictures)
     phrase_logits, weights = phrases.logits(image_text.embeddings), PHRASE_WEIGHTS[needs_words:]
@@ -153,6 +155,16 @@ def _from_examples(
         request, classes, [local.network], head, taught, (fit_familiar(local.signatures, data.labels, groups),)
     )
     return Pair(_asking(gateway, cloud, EXAMPLES_COPY), cloud, local.network, data, local_fit, cloud_fit)
+
+
+def _with_turned_views(plain: Fit, local: Embedded, pictures: Sequence[Picture], data: Labelled) -> Fit:
+    """Turned and mirrored copies are more examples of a part that may lie any way round. They mislead about a scene."""
+    views = 1 + len(TURNED_VIEWS)
+    if views * len(pictures) > MOST_IN_ALL:
+        return plain
+    rows = np.concatenate([local.embeddings, embed(local.network, pictures, TURNED_VIEWS).embeddings])
+    turned = best_fit([rows], replace(data, views=views))
+    return turned if turned.loss < TURNED_LOSS_SHARE * plain.loss else plain
 
 
 def _bundle(

@@ -1,9 +1,11 @@
 """Reads the user's examples, and runs the frozen networks on them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,12 @@ import numpy as np
 from gateway.errors import BadSample, OfframpError
 from gateway.inputs.image.frame import Frame
 from gateway.inputs.image.spec import ImageInput
+from gateway.inputs.sample import Tensor
 from gateway.model.bundle import Bundle, fingerprint
 from gateway.model.head import Head
 from gateway.model.manifest import LocalRung, Manifest
 from gateway.model.matrix import Floats
-from gateway.model.runner import Runner
+from gateway.model.runner import Outputs, Runner
 from gateway.settings.runtime import cores
 from offramp.calibration.progress import note, progress
 from offramp.data.example import Example
@@ -26,6 +29,9 @@ from offramp.teach.networks import Network
 MOST_OF_A_CLASS = 100
 MOST_IN_ALL = 1000  # the head's time to learn grows with the cube of this
 THUMBNAIL = ImageInput(32, 32)
+
+View = Callable[[Tensor], Tensor]
+TURNED_VIEWS: tuple[View, ...] = (np.rot90, partial(np.rot90, k=2), np.fliplr)
 
 
 @dataclass(frozen=True)
@@ -79,13 +85,18 @@ def read_pictures(path: Path) -> list[Picture]:
     return [replace(picture, group=group) for picture, group in zip(pictures, groups, strict=True)]
 
 
-def embed(network: Network, pictures: Sequence[Picture]) -> Embedded:
-    """Through the code that a gateway and a worker use, so that the numbers are the same."""
+def embed(network: Network, pictures: Sequence[Picture], views: Sequence[View] = (np.asarray,)) -> Embedded:
+    """Every picture in each view in turn. It uses the code of a gateway and a worker, so the numbers are the same."""
     manifest = Manifest(name=network.name, labels=("", ""), rungs=(LocalRung(input=network.input),))
     runner = Runner(Bundle(manifest, (network.graph,), head=Head(classes=2)))
     embeddings, signatures = [], []
-    with ThreadPoolExecutor(cores()) as pool, progress(f"Running {network.name}", len(pictures)) as advance:
-        for (outputs,) in pool.map(lambda picture: runner.outputs([picture.example.data()]), pictures):
+
+    def run(view: View, picture: Picture) -> Outputs:
+        return runner.run_rung(0, np.array([view(network.input.decode(picture.example.data()))]))
+
+    jobs = list(product(views, pictures))
+    with ThreadPoolExecutor(cores()) as pool, progress(f"Running {network.name}", len(jobs)) as advance:
+        for outputs in pool.map(lambda job: run(*job), jobs):
             assert outputs.embedding is not None
             embeddings.append(outputs.embedding)
             signatures.append(outputs.signature)

@@ -24,6 +24,7 @@ class Labelled:
     labels: Indices
     groups: Indices
     classes: int
+    views: int = 1  # with more, the embeddings hold every example as it is, then every example in a second view...
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,20 @@ def fit(
     phrase_weight: float = 0.0,
 ) -> Fit:
     """The examples correct what the phrases say. Leaving a group out has a closed form, so one inverse is enough."""
-    points, targets = joined(embeddings, gains), certain_targets(data.labels.tolist(), data.classes)
+    labels, groups, count = data.labels.tolist() * data.views, np.tile(data.groups, data.views), len(data.labels)
+    points, targets = joined(embeddings, gains), certain_targets(labels, data.classes)
     prior = 0 if phrase_logits is None else phrase_weight * as_targets(softmax(phrase_logits))
     inverse = np.linalg.inv(np.exp(-squared_distances(points, points)) + ridge * np.eye(len(points)))
     coefficients = inverse @ (targets - prior)
     logits, variances = np.empty_like(targets), np.empty(len(points), np.float32)
     for group in np.unique(data.groups):
-        rows = np.flatnonzero(data.groups == group)
+        rows = np.flatnonzero(groups == group)
         covariance = np.linalg.inv(inverse[np.ix_(rows, rows)])
         logits[rows] = targets[rows] - covariance @ coefficients[rows]
         variances[rows] = covariance.diagonal() - ridge
-    each = np.arange(len(points)), data.labels
+    logits, variances, each = logits[:count], variances[:count], (np.arange(count), data.labels)
     loss, sharpness = min((float(-log(softmax(factor * logits))[each].mean()), float(factor)) for factor in SHARPNESSES)
-    examples = Examples(matrix(points), tuple(data.labels.tolist()), tuple(gains), ridge, matrix(coefficients))
+    examples = Examples(matrix(points), tuple(labels), tuple(gains), ridge, matrix(coefficients))
     return Fit(examples, phrase_weight, logits, variances, sharpness, loss, logits.argmax(axis=1) == data.labels)
 
 
