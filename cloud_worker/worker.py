@@ -14,7 +14,7 @@ from gateway import __version__
 from gateway.errors import OfframpError
 from gateway.fleet.push import ALL, FleetTopics
 from gateway.mqtt.client import Client, Receipt, Receiver
-from gateway.mqtt.connection import ConnectionLost, Delivery, Identity
+from gateway.mqtt.connection import Connection, ConnectionLost, Delivery, Identity
 from gateway.mqtt.requests import Reply, pack_reply, unpack_request
 from gateway.mqtt.status import Status, StatusPublisher, last_will
 from gateway.mqtt.topics import Topics
@@ -41,7 +41,10 @@ class Worker:
         client_id = (settings.broker.client_id or "offramp:worker:{id}").replace("{id}", settings.id)
         will = topics.worker_status(settings.id), last_will(settings.id)
         # A clean session: the broker would go on giving an absent member of a shared subscription its turn.
-        identity, receiver = Identity(client_id, will=will), Receiver(on_messages=self._receive)
+        identity, receiver = (
+            Identity(client_id, will=will),
+            Receiver(on_messages=self._receive, on_session=self._begin_session),
+        )
         self.client = Client("broker", settings.broker, identity, self.alarms, receiver)
         self._copies = CopySender(self.client, self.alarms)
         self._call = FleetTopics(settings.root).call
@@ -91,10 +94,25 @@ class Worker:
         """Give new requests to these models. One that has gone still takes those that are on their way."""
         self.models = models
         self._model_at |= {self.topics.request(name, ""): model for name, model in models.items()}
-        share = "$share/offramp/" if self.settings.shared else ""
-        self.client.filters = [*(share + self.topics.request(name, "+") for name in models), self._call]
+        self._choose_filters()
         advice = f"it has no model; put a bundle in {self.settings.bundles[0]}, and reload the worker"
         self.alarms.set("bundles", None if models else advice)
+
+    def _choose_filters(self) -> None:
+        shared = not self.client.dialect.lacks_sharing if self.settings.shared is None else self.settings.shared
+        share = "$share/offramp/" if shared else ""
+        self.client.filters = [*(share + self.topics.request(name, "+") for name in self.models), self._call]
+
+    async def _begin_session(self, connection: Connection) -> None:
+        """Only now is it known whether the broker has shared subscriptions."""
+        if not self._draining:
+            self._choose_filters()
+        if self.client.dialect.lacks_sharing and self.settings.shared is None:
+            log.warning("the broker has no shared subscriptions, so each worker gets every request; run only one")
+        unserved = self.settings.shared and connection.denies_sharing
+        self.alarms.set(
+            "shared", "the broker has no shared subscriptions; remove `shared = true`" if unserved else None
+        )
 
     async def _reload_when_asked(self) -> None:
         while await self._reload_wanted.wait():

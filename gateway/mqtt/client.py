@@ -13,8 +13,11 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from gateway.errors import UsageError
 from gateway.mqtt.connection import Connection, ConnectionLost, ConnectionRefused, Delivery, Identity, Traffic
+from gateway.mqtt.dialect import Dialect
+from gateway.mqtt.dots import escape_dots
 from gateway.mqtt.outgoing import Outgoing, Publication
 from gateway.mqtt.outgoing import Receipt as Receipt
+from gateway.mqtt.pacing import RetainedPacing
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, wait
 from gateway.process.logs import log
@@ -76,10 +79,10 @@ class Client:
         self._alarms = alarms
         self._listeners = [self._receiver.on_messages]
         self._watchers: list[Callable[[], None]] = []
-        self._version_5 = broker.protocol == "5"
+        self.dialect = Dialect(broker, identity)
         self._connection: Connection | None = None  # from its CONNACK to its end
         self._task: asyncio.Task[None] | None = None
-        self._outgoing = Outgoing()
+        self._outgoing, self._pacing = Outgoing(), RetainedPacing(self._queue)
         self._hang_ups_s: deque[float] = deque(maxlen=EVICTIONS)
         self._paused = self._stopping = False
         self._next_send_s = 0.0
@@ -118,10 +121,15 @@ class Client:
         publication = Publication(topic, payload, retain, asyncio.get_running_loop().create_future(), id)
         if self.unused:
             publication.receipt.set_result(ACCEPTED)
+        elif retain and self.broker.max_publish_rate:
+            self._pacing.put(publication)
         else:
-            self._outgoing.put(publication)
-            self._send()
+            self._queue(publication)
         return publication.receipt
+
+    def _queue(self, publication: Publication) -> None:
+        self._outgoing.put(publication)
+        self._send()
 
     async def unsubscribe(self) -> None:
         filters, self.filters = self.filters, ()
@@ -131,6 +139,7 @@ class Client:
 
     def room_bytes(self, topic: str) -> int:
         """The largest payload that fits in a packet."""
+        topic = escape_dots(topic) if self.dialect.mishandles_dots else topic
         return self.max_packet_bytes - len(topic.encode()) - PACKET_OVERHEAD_BYTES
 
     def pause(self, paused: bool) -> None:
@@ -146,15 +155,22 @@ class Client:
 
     @property
     def outstanding(self) -> int:
-        return len(self._outgoing)
+        return len(self._outgoing) + len(self._pacing)
 
     async def _keep_connected(self) -> None:
         delay_s = FIRST_RETRY_S
         while True:
             connection = Connection(self.traffic, self._deliver, self._on_puback, self._receiver.limit_bytes)
-            away = False
+            connection.escapes_dots = bool(self.dialect.mishandles_dots)
+            away, identity = False, self.dialect.identity
             try:
-                await asyncio.wait_for(connection.open(self.broker, self.identity, self._version_5), CONNECT_TIMEOUT_S)
+                await asyncio.wait_for(
+                    connection.open(self.broker, identity, self.dialect.version_5), CONNECT_TIMEOUT_S
+                )
+                if identity != self.identity:  # only to learn how the will is spelt
+                    await asyncio.wait_for(self.dialect.learn(connection), CONNECT_TIMEOUT_S)
+                    connection.disconnect()
+                    continue
                 began_s = time.monotonic()
                 problem = await self._serve(connection)
                 if time.monotonic() - began_s > STABLE_AFTER_S:
@@ -164,8 +180,8 @@ class Client:
             except (OSError, ConnectionLost, UsageError) as error:
                 problem = str(error) or type(error).__name__
                 away = not isinstance(error, ConnectionRefused | ssl.SSLError | UsageError)
-                if self._version_5 and NO_SUCH_VERSION in problem:
-                    self._version_5 = False
+                if self.dialect.version_5 and NO_SUCH_VERSION in problem:
+                    self.dialect.version_5 = False
                     continue
             finally:
                 connection.abort("closed")
@@ -197,12 +213,13 @@ class Client:
 
     async def _begin(self, connection: Connection) -> None:
         with suppress(ConnectionLost):
+            await self.dialect.learn(connection)
             if self._receiver.on_session:
                 await self._receiver.on_session(connection)
-            refused = await connection.subscribe(self.filters)
-            if (
-                self._outgoing.suspects
-            ):  # a broker or a link that fails by itself must not be taken for a message's fault
+            wanted = [text for text in self.filters if text not in connection.subscribed_already]
+            refused = await connection.subscribe(wanted)
+            # A broker or a link that fails by itself must not be taken for a message's fault.
+            if self._outgoing.suspects:
                 suspect = self._outgoing.peek(1)
                 await asyncio.sleep(PROBATION_S * suspect.hang_ups if suspect else 0)
                 await connection.ping()

@@ -12,6 +12,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
+from gateway.mqtt.dots import escape_dots, restore_dots
 from gateway.mqtt.packets import PUBLISH, Malformed, Publish, Splitter, read_publish
 from gateway.mqtt.wire import Engine, Wire
 from gateway.settings.broker import BrokerSettings
@@ -37,6 +38,7 @@ class Identity:
     client_id: str
     persistent: bool = False  # whether the broker keeps the session while the client is away
     will: tuple[str, bytes] | None = None  # a retained message
+    own_topics: bool = True  # False for a pipeline's input, which has only other programs' topics
 
 
 @dataclass
@@ -57,9 +59,9 @@ class Delivery:
     __slots__ = ("_connection", "done", *Publish.__struct_fields__)
 
     def __init__(self, message: Publish, connection: "Connection") -> None:
-        self.topic, self.payload, self.size_bytes = message.topic, message.payload, message.size_bytes
+        self.topic, self.payload, self.size_bytes = restore_dots(message.topic), message.payload, message.size_bytes
         self.qos, self.packet_id, self.id = message.qos, message.packet_id, message.id
-        self.retained, self.repeated = message.retained, message.repeated
+        self.retained, self.repeated = message.retained and not connection.flags_its_queue, message.repeated
         self.done = False
         self._connection = connection
 
@@ -83,7 +85,7 @@ class Connection(asyncio.Protocol):
         self._limit_bytes = limit_bytes
         self._wire, self._splitter = Wire(self._write), Splitter()
         self._engine: Engine
-        self._version_5 = self._greeted = False
+        self.version_5 = self._greeted = self._has_subscribed = False
         self._transport: asyncio.Transport | None = None
         self._outgoing: list[bytes] = []
         self._unacknowledged: deque[Delivery] = deque()
@@ -95,6 +97,10 @@ class Connection(asyncio.Protocol):
         self.closed: asyncio.Future[str] = self._loop.create_future()  # with the reason
         self.acknowledged = self.most_unacknowledged = 0
         self.session_present = False
+        self.escapes_dots = False  # see dots.py
+        # aedes leaves the retain flag on messages that it queued for an absent client. They are not replays.
+        self.flags_its_queue = False
+        self.subscribed_already: Sequence[str] = ()  # filters that the client need not subscribe to again
         self.hung_up = False  # the other side ended it
         self.window = SEND_WINDOW
 
@@ -109,7 +115,7 @@ class Connection(asyncio.Protocol):
         engine.on_disconnect = lambda _, __, ___, code, ____: self._ended(f"the broker ended the connection: {code}")
         engine.username_pw_set(*login)
         if identity.will:
-            engine.will_set(*identity.will, qos=1, retain=True)
+            engine.will_set(self._spelt(identity.will[0]), identity.will[1], qos=1, retain=True)
         options: dict[str, Any] = {}
         if version_5:
             properties = Properties(PacketTypes.CONNECT)
@@ -117,11 +123,12 @@ class Connection(asyncio.Protocol):
             properties.SessionExpiryInterval = broker.session_expiry_s if identity.persistent else 0
             options = {"clean_start": not identity.persistent, "properties": properties}
         engine.connect(broker.host, broker.port, broker.keepalive_s, **options)
-        self._version_5, self._greeted = version_5, True
+        self.version_5, self._greeted = version_5, True
         flags, code, properties = await self._answer("connack")
         if code.is_failure:
             raise ConnectionRefused(f"the broker refused the connection: {code}")
         self.session_present, self.properties = flags.session_present, properties
+        self.denies_sharing = not getattr(properties, "SharedSubscriptionAvailable", True)
         self.keepalive_s: int = getattr(properties, "ServerKeepAlive", 0) or broker.keepalive_s
         self.window = min(getattr(properties, "ReceiveMaximum", SEND_WINDOW), RECEIVE_MAXIMUM)
         self.max_packet_bytes: int = min(getattr(properties, "MaximumPacketSize", 2**28), broker.max_packet_bytes)
@@ -139,16 +146,16 @@ class Connection(asyncio.Protocol):
 
     async def subscribe(self, filters: Sequence[str]) -> list[str]:
         """Returns those that the broker refused."""
-        refused = []
+        refused, self._has_subscribed = [], True
         for start in range(0, len(filters), FILTERS_PER_SUBSCRIBE):
             some = filters[start : start + FILTERS_PER_SUBSCRIBE]
-            codes = await self._answer(self._engine.subscribe([(text, 1) for text in some])[1])
+            codes = await self._answer(self._engine.subscribe([(self._spelt(text), 1) for text in some])[1])
             refused += [text for text, code in zip(some, codes, strict=False) if code.is_failure]
         return refused
 
     async def unsubscribe(self, filters: Sequence[str]) -> None:
         for text in filters:
-            await self._answer(self._engine.unsubscribe(text)[1])
+            await self._answer(self._engine.unsubscribe(self._spelt(text))[1])
 
     async def ping(self) -> None:
         self._write(PINGREQ)
@@ -166,10 +173,13 @@ class Connection(asyncio.Protocol):
     def publish(self, topic: str, payload: bytes, retain: bool, id: str | None = None, qos: int = 1) -> int:
         """Returns the packet id that the PUBACK will carry. Only MQTT 5 can carry a sample's `id`."""
         properties = None
-        if id and self._version_5:
+        if id and self.version_5:
             properties = Properties(PacketTypes.PUBLISH)
             properties.UserProperty = ("id", id)
-        return self._engine.publish(topic, payload, qos, retain, properties).mid
+        return self._engine.publish(self._spelt(topic), payload, qos, retain, properties).mid
+
+    def _spelt(self, topic: str) -> str:
+        return escape_dots(topic) if self.escapes_dots else topic
 
     def release(self) -> None:
         while self._unacknowledged and self._unacknowledged[0].done and not self.closed.done():
@@ -248,7 +258,10 @@ class Connection(asyncio.Protocol):
         deliveries = []
         for packet in self._splitter.split(data, self._limit_bytes()):
             if packet.header[0] >> 4 == PUBLISH:
-                deliveries.append(Delivery(read_publish(packet, self._version_5), self))
+                message = read_publish(packet, self.version_5)
+                if message.retained and not (self._has_subscribed or self.version_5 or message.repeated):
+                    self.flags_its_queue = True
+                deliveries.append(Delivery(message, self))
             elif packet.header == PINGRESP:
                 self._answered("pingresp", None)
             elif packet.skipped_bytes:

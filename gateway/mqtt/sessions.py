@@ -30,7 +30,7 @@ class Sessions:
 
     def client(self, pipeline: str, receiver: Receiver | None) -> Client:
         """One with no receiver ends the pipeline's session as it connects."""
-        identity = Identity(f"{self._client_id}:in:{pipeline}", persistent=receiver is not None)
+        identity = Identity(f"{self._client_id}:in:{pipeline}", persistent=receiver is not None, own_topics=False)
         return Client(f"input {pipeline}", self._broker, identity, self._alarms, receiver)
 
     async def remember(self, pipeline: str, session: Session | None) -> bool:

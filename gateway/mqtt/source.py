@@ -20,9 +20,10 @@ from gateway.mqtt.sessions import UNKNOWN_SESSION, Session, Sessions
 from gateway.mqtt.topics import Topics, distinct_filters
 from gateway.process.alarms import Alarms
 from gateway.process.crashes import CRASHED_TOO_OFTEN, CrashCounter
-from gateway.process.lifetime import spawn
+from gateway.process.lifetime import spawn, until
 from gateway.settings.pipeline import PipelineSettings
 
+LOOK_AT_QUEUE_S = 5
 SESSION_LOST = (
     "the broker lost the session, and any input that it held or took while the gateway was away; "
     "set `persistence true` on it"
@@ -140,6 +141,8 @@ class MqttSource(Source):
         if connection.session_present:
             self._backlog.check(connection)
             await connection.unsubscribe([text for text in before.filters if text not in filters])
+            if not connection.version_5 and await self._queue_is_flagged(connection):
+                connection.subscribed_already = before.filters  # a replay could not be told from the queue
         else:
             self._backlog.since_s = None
             if before is not UNKNOWN_SESSION:
@@ -148,6 +151,11 @@ class MqttSource(Source):
         nonce = before.nonce if connection.session_present else secrets.token_hex(8)
         if not await self._sessions.remember(self._pipeline, Session(nonce, filters)):
             self._sessions.known[self._pipeline] = Session(before.nonce, filters)  # ids must outlast a crash
+
+    async def _queue_is_flagged(self, connection: Connection) -> bool:
+        """Look at what the broker has queued before subscribing, when no retained message can be a replay."""
+        await until(lambda: connection.flags_its_queue or self._backlog.since_s is None, LOOK_AT_QUEUE_S)
+        return connection.flags_its_queue
 
     def _on_change(self) -> None:
         if not self._client.connected:

@@ -90,7 +90,7 @@ class GatewaySettings(DaemonSettings, Brokers):
 class WorkerSettings(DaemonSettings):
     id: Name = Field(default_factory=lambda: f"{socket.gethostname()}-{os.getpid()}")
     bundles: OneOrMore[LocalPath] = Field(min_length=1)
-    shared: bool = True
+    shared: bool | None = None  # None: where the broker has shared subscriptions
     review: bool = False
     max_batch: int = Field(8, ge=1, le=1024)
     max_wait_s: float = Field(5, gt=0)

@@ -73,7 +73,7 @@ async def _worker(settings: WorkerSettings) -> AsyncIterator[Finding]:
         yield Finding("ok", "bundle", f"{model.runner.model} runs on {settings.runtime.providers[0]}")
     yield (broker := await _reach("broker", settings.broker, ()))
     if broker.level == "ok":
-        for text in await shortcomings(settings.broker, shared=settings.shared):
+        for text in await shortcomings(settings.broker, shared=settings.shared is not False):
             yield Finding("warning", "broker", text)
 
 

@@ -53,7 +53,7 @@ async def shortcomings(broker: BrokerSettings, shared: bool = False) -> list[str
     if not getattr(stated, "RetainAvailable", 1):
         found.append("it keeps no retained messages, and Offramp's status needs them")
     if shared and not getattr(stated, "SharedSubscriptionAvailable", 1):
-        found.append("it has no shared subscriptions; run one worker, with `shared = false`")
+        found.append("it has no shared subscriptions; run only one worker, without `shared = true`")
     if (limit_bytes := getattr(stated, "MaximumPacketSize", broker.max_packet_bytes)) < broker.max_packet_bytes:
         found.append(f"it takes no message over {limit_bytes} bytes, and disconnects a device that sends one")
     return found

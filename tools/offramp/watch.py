@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from gateway.errors import OfframpError
+from gateway.mqtt.dots import restore_dots
 from gateway.mqtt.topics import Topics
 from gateway.settings.broker import BrokerSettings
 from gateway.settings.daemon import Brokers
@@ -53,7 +54,7 @@ class Watcher:
                 self._show(message)
 
     def _show(self, message: aiomqtt.Message) -> None:
-        topic = message.topic.value
+        topic = restore_dots(message.topic.value)
         id, channel, *pipeline = topic.removeprefix(self._topics.gateway("")).split("/")
         try:
             body = msgspec.json.decode(message.payload, type=dict[str, Any])

@@ -134,10 +134,11 @@ class Mosquitto(Process):
 class Probe:
     """Publishes, and keeps every message on `topic_filter`. A `persistent` one misses none while it reconnects."""
 
-    def __init__(self, port, topic_filter="offramp/#", login=None, persistent=False, ca_file=None):
-        self.messages = []
+    def __init__(self, port, topic_filter="offramp/#", login=None, persistent=False, ca_file=None, version_5=True):
+        self.messages, self.version_5 = [], version_5
+        protocol = mqtt.MQTTv5 if version_5 else mqtt.MQTTv311
         subscribed = threading.Event()
-        self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, secrets.token_hex(8), protocol=mqtt.MQTTv5)
+        self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, secrets.token_hex(8), protocol=protocol)
         if login:
             self.client.username_pw_set(*login)
         if ca_file:
@@ -150,7 +151,8 @@ class Probe:
         properties.ReceiveMaximum = 900  # or a busy test falls behind, and the broker drops what it should have seen
         properties.SessionExpiryInterval = 3600 * persistent
         # Mosquitto 2.0.11 does not save a session that began with a clean start.
-        self.client.connect("127.0.0.1", port, keepalive=3600, clean_start=not persistent, properties=properties)
+        options = {"clean_start": not persistent, "properties": properties} if version_5 else {}
+        self.client.connect("127.0.0.1", port, keepalive=3600, **options)
         self.client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client.loop_start()
         assert subscribed.wait(PATIENCE_S)
@@ -159,7 +161,9 @@ class Probe:
         properties = Properties(PacketTypes.PUBLISH)
         if id is not None:
             properties.UserProperty = ("id", id)
-        return self.client.publish(topic, payload, qos=qos, retain=retain, properties=properties)
+        return self.client.publish(
+            topic, payload, qos=qos, retain=retain, properties=properties if self.version_5 else None
+        )
 
     def on(self, topic_filter):
         return [message for message in list(self.messages) if matches(topic_filter, message.topic)]
@@ -222,7 +226,9 @@ class Site:
         return self.links[-1]
 
     def probe(self, broker, topic_filter="offramp/#", login=None, persistent=False):
-        self.probes.append(Probe(broker.port, topic_filter, login, persistent))
+        self.probes.append(
+            Probe(broker.port, topic_filter, login, persistent, version_5=getattr(broker, "version_5", True))
+        )
         return self.probes[-1]
 
     def start(self, command, config, name, environment=None, launcher=OFFRAMP):

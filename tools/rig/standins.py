@@ -79,10 +79,11 @@ class Listener(socketserver.ThreadingTCPServer):
 
 
 class AwsIot(Link):
-    """In front of Mosquitto, with the quotas that AWS documents for one connection. It does not announce them."""
+    """In front of Mosquitto, with the quotas that AWS documents. It does not announce them."""
 
     def __init__(self, site, broker, publishes_per_s=100):
         self.publishes_per_s, self.discarded, self.hang_ups = publishes_per_s, 0, 0
+        self.retained_s, self.retained_too_soon = {}, []
         super().__init__(broker.port, bytes_per_s=512 * 1024)
         site.links.append(self)
 
@@ -103,6 +104,10 @@ class AwsIot(Link):
                 self.discarded += 1
                 return False
             times.append(time.monotonic())
+            if message.retained:
+                if time.monotonic() - self.retained_s.get(message.topic, -1) < 1:
+                    self.retained_too_soon.append(message.topic)
+                self.retained_s[message.topic] = time.monotonic()
             return True
 
         return lambda data: b"".join(each.header + each.body for each in splitter.split(data, 2**28) if passes(each))
