@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -34,7 +34,7 @@ class _Processor(msgspec.Struct):
     resample: Literal[0, 1, 2, 3, 4, 5] | None = None
     do_center_crop: bool | None = None
     crop_size: Size | None = None
-    crop_pct: float | None = None
+    crop_pct: Annotated[float, msgspec.Meta(ge=0.1, le=2)] | None = None
     do_rescale: bool = True
     rescale_factor: float = 1 / 255
     rescale_offset: bool = False
@@ -58,7 +58,7 @@ def hugging_face_preparation(model: Path, input_name: str) -> Preparation | None
         if config_file and (timm_config := config.get("pretrained_cfg")):
             found = replace(timm_preparation(timm_config), origin=str(config_file))
         elif processor_file:
-            processor = msgspec.convert(json.loads(processor_file.read_bytes()), _Processor)
+            processor = msgspec.convert(json.loads(processor_file.read_bytes()), _Processor, strict=False)
             found = replace(_preparation(processor, str(config.get("model_type", ""))), origin=str(processor_file))
     except (ValueError, LookupError, TypeError, ZeroDivisionError, msgspec.ValidationError) as error:
         file = config_file if config.get("pretrained_cfg") else processor_file
