@@ -12,6 +12,7 @@ FADE = 0.995
 LEAST_PROBABILITY = 1e-3  # no one flow may rule a type out
 # Chosen by leaving types out of training: lower lets strangers pass for known types, and higher gains little.
 SURE_FROM = 0.8
+FITS_FROM = 0.8  # a flow fits a type that has this share of the top probability
 
 
 def usual_address(known: str | None, latest: str | None) -> str | None:
@@ -36,15 +37,18 @@ class Evidence:
         self.flows = 0
         self.sums = np.zeros((3, classes), np.float32)  # for each type: log-probability, agreement and peak
 
-    def add(self, probabilities: Probabilities) -> None:
+    def add(self, probabilities: Probabilities, keep_peak: bool = False) -> None:
+        """With `keep_peak`, a type's surest flow does not fade for as long as later flows fit that type."""
         self.flows += 1
-        self.sums *= FADE
         logarithms, agreement, peak = self.sums
+        fit = probabilities / probabilities.max()
+        self.sums[:2] *= FADE
+        np.multiply(peak, FADE, out=peak, where=fit < FITS_FROM if keep_peak else True)
         logarithms += np.log(probabilities + LEAST_PROBABILITY)
-        agreement += probabilities / probabilities.max()
+        agreement += fit
         np.maximum(peak, probabilities, out=peak)
 
-    def verdict(self, labels: tuple[str, ...]) -> Identification:
+    def identify(self, labels: tuple[str, ...]) -> Identification:
         """Multiplying the flows' probabilities soon favours one type, even for a device of no known type.
 
         So that type must also be at or near the top in most flows, and at least one flow must be sure of it.

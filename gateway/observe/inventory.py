@@ -1,6 +1,7 @@
 """The device inventory: one retained message for each device that has sent a flow."""
 
 import asyncio
+import re
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -26,6 +27,7 @@ AT_ONCE = 64  # results wait behind these, on the same connection
 NEW_DEVICE_S = 5  # a new device's first flows are gathered for this long, so that its event can name its type
 SAVE_NEW_WITHIN_S = 30  # after a crash, a device that was not saved is new again
 SAVE_EVERY_S = 900  # it is rewritten whole, perhaps on an SD card
+_MAC = re.compile(r"(?:[0-9a-f]{2}:){5}[0-9a-f]{2}")
 
 
 @dataclass(slots=True)
@@ -59,6 +61,7 @@ class Inventory(Listener):
         self._new: dict[str, tuple[float, str, str | None]] = {}  # when each is due, its pipeline and its first time
         self._client, self._topic, self._state, self._alarms = client, topic, state, alarms
         self._labels: dict[str, tuple[str, ...]] = {}
+        self._named_by_rules: set[str] = set()  # pipelines
         self._limit = 0
         self._entries: OrderedDict[str, _Entry] = OrderedDict()  # the longest unseen first
         self._changed: dict[str, bool] = {}  # True: publish it even if it is no news
@@ -81,6 +84,7 @@ class Inventory(Listener):
         """Take the decisions of those that list devices, from now on with their present labels and limit."""
         classifiers = {name: each.classifier for name, each in pipelines.items()}
         self._labels = {name: each.runner.manifest.labels for name, each in classifiers.items() if each.inventory}
+        self._named_by_rules = {name for name in self._labels if classifiers[name].runner.manifest.rungs[0].has_rules}
         if not self._labels:
             return
         self._limit = max(each.inventory.max_devices for each in classifiers.values() if each.inventory)
@@ -113,7 +117,9 @@ class Inventory(Listener):
             self._new[device] = time.monotonic() + NEW_DEVICE_S, answer.pipeline, answer.result.time
         if entry is None or entry.labels != labels:
             entry = self._entries[device] = _Entry(Evidence(len(labels)), labels)
-        entry.evidence.add(probabilities)
+        # Such a model is sure only once it has heard the device's model name, which a restart forgets. An IP address
+        # may pass to a sibling meanwhile, but a MAC address does not.
+        entry.evidence.add(probabilities, answer.pipeline in self._named_by_rules and bool(_MAC.fullmatch(device)))
         self._entries.move_to_end(device)
         self._changed.setdefault(device, False)
         self._unsaved = True
@@ -205,8 +211,8 @@ class Inventory(Listener):
 
 
 def _message(device: str, entry: _Entry) -> Device:
-    verdict = entry.evidence.verdict(entry.labels)
-    return Device(device, *verdict, entry.ip, entry.evidence.flows, entry.last_seen, entry.model)
+    found = entry.evidence.identify(entry.labels)
+    return Device(device, *found, entry.ip, entry.evidence.flows, entry.last_seen, entry.model)
 
 
 def _is_news(message: Device, published: Device | None) -> bool:

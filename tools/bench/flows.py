@@ -107,8 +107,8 @@ def accuracy(bundle: Path, data: Path) -> None:
             f"of {len(flows)} flows, {right / captures:.1%} of {captures} captures by vote, "
             f"{mean(sum(costs_s[: each['exit']]) for each in flows) * 1e6:.0f} us of model time a flow"
         )
-    verdicts = classified("--devices")
-    known = [each for each in verdicts if each["truth"] in labels]
+    found = classified("--devices")
+    known = [each for each in found if each["truth"] in labels]
     named = Counter((each["label"] != UNKNOWN, each["best_guess"] == each["truth"]) for each in known)
     print(f"inventory: best guess right {(named[True, True] + named[False, True]) / captures:.1%}", end="; ")
     print(f"named rightly {named[True, True] / captures:.1%}, named wrongly {named[True, False] / captures:.1%}")
@@ -117,7 +117,7 @@ def accuracy(bundle: Path, data: Path) -> None:
     mistaken = (each for each in known if each["label"] not in (UNKNOWN, each["truth"]))
     print("  named wrongly:", dict(Counter(f"{each['truth']} as {each['label']}" for each in mistaken)))
     print("  unknown:", dict(Counter(each["truth"] for each in known if each["label"] == UNKNOWN)))
-    if strangers := [each for each in verdicts if each["truth"] not in labels]:
+    if strangers := [each for each in found if each["truth"] not in labels]:
         taken = Counter(f"{each['truth']} as {each['label']}" for each in strangers if each["label"] != UNKNOWN)
         print(f"types left out: {1 - taken.total() / len(strangers):.1%} of {len(strangers)} unknown", dict(taken))
     _without_context(runner, data)
@@ -151,7 +151,7 @@ def _without_context(runner: Runner, data: Path) -> None:
             assert isinstance(answer, Answer)
             right.append(labels[answer.probabilities.argmax()] == example.label)
             evidence[example.file].add(answer.probabilities)
-    guessed = mean(each.verdict(labels).best_guess == file.parent.name for file, each in evidence.items())
+    guessed = mean(each.identify(labels).best_guess == file.parent.name for file, each in evidence.items())
     print(f"with nothing from earlier flows: {mean(right):.1%} of flows, best guess right {guessed:.1%}")
 
 

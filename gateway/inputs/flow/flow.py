@@ -23,6 +23,8 @@ class Host:
 
 
 class Flow:
+    """One TCP connection, or the UDP packets between one pair of addresses and ports."""
+
     __slots__ = (
         "by_opener",
         "by_responder",

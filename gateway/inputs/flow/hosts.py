@@ -26,6 +26,8 @@ SERVER_CLIENTS = 4
 
 
 class Credit(NamedTuple):
+    """The device that a flow belongs to."""
+
     device: str
     address: str | None
     end: bytes  # the device's address and port in the flow
@@ -33,11 +35,13 @@ class Credit(NamedTuple):
 
 
 class Networks:
+    """A set of IP networks, with a cached test of whether an address is in one."""
+
     def __init__(self, networks: Iterable[IPv4Network | IPv6Network]) -> None:
         self._ranges = [(net.network_address.packed, net.broadcast_address.packed) for net in networks]
-        self.hold = lru_cache(4096)(self._hold)
+        self.contains = lru_cache(4096)(self._contains)
 
-    def _hold(self, address: bytes) -> bool:
+    def _contains(self, address: bytes) -> bool:
         return any(len(first) == len(address) and first <= address <= last for first, last in self._ranges)
 
 
@@ -45,8 +49,8 @@ class Hosts:
     """Learns the local network from its traffic. `wanted` names the only MAC addresses to credit, for training."""
 
     def __init__(self, settings: FlowSettings, wanted: Collection[bytes] | None = None) -> None:
-        self._local = Networks(settings.local_networks).hold
-        self._private = Networks(PRIVATE_NETWORKS).hold
+        self._local = Networks(settings.local_networks).contains
+        self._private = Networks(PRIVATE_NETWORKS).contains
         self._routers = {router.packed for router in settings.routers}
         self._wanted = wanted
         self._limit = 2 * settings.max_devices + 16  # phones, routers and the like are hosts too

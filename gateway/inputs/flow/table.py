@@ -43,7 +43,7 @@ class FlowTable:
         return len(self._flows)
 
     def add(self, frames: Iterable[Frame]) -> Iterator[Sample]:
-        """The flows that these frames complete, or outwait."""
+        """The flows that these frames complete, and those whose wait ends meanwhile."""
         count, now, flows = 0, self.clock_s, self._flows
         try:
             for now, link, frame in frames:

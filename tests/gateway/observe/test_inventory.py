@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from rig.packets import CAMERA, CLOUD, PLUG, ROUTER, End, capture, connection, port_bundle, udp
@@ -158,3 +159,18 @@ def test_a_live_interface_fills_the_inventory(tmp_path):
     code = f"from tests.gateway.observe.test_inventory import live_scene; live_scene({str(tmp_path)!r})"
     scene = Process([*private, sys.executable, "-c", code], tmp_path / "scene.log")
     assert scene.child.wait() == 0, scene.output()
+
+
+def test_a_named_device_keeps_its_name_through_many_flows_that_only_fit_it(site, broker, probe):
+    """As after a restart, when the device has not announced its model again."""
+    bundle = port_bundle()
+    rungs = (msgspec.structs.replace(bundle.manifest.rungs[0], has_rules=True),)
+    replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, rungs=rungs)).save(site.folder / "ports.bundle")
+    routed = End(ROUTER.mac, "10.1.0.5", 63)
+    frames = [udp(device, CLOUD, (40000, 443)) for device in (PLUG, routed)]
+    frames += [udp(device, CLOUD, (40001 + n, 958)) for device in (PLUG, routed) for n in range(150)]
+    (site.folder / "lan.pcap").write_bytes(capture(frames))
+    site.gateway(broker, LAN + 'capture = "lan.pcap"')
+    wait_for(lambda: len(probe.results()) == len(frames))
+    wait_for(lambda: labels(probe) == {PLUG.mac: "plug", routed.ip: "unknown"})
+    assert inventory(probe)[routed.ip]["best_guess"] == "plug"

@@ -96,7 +96,7 @@ def test_evidence_names_a_type_only_when_the_flows_agree(flows, label):
     evidence = Evidence(3)
     for probabilities in flows:
         evidence.add(np.float32(probabilities))
-    assert evidence.verdict(("a", "b", "c")).label == label
+    assert evidence.identify(("a", "b", "c")).label == label
 
 
 @pytest.mark.parametrize(("network", "epochs"), [("trigrams", 25), ("ibranchy", 30)])

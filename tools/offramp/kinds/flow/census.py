@@ -48,7 +48,7 @@ class Census:
     def close(self) -> Iterator[Device]:
         file = self._file or ""
         for device, entry in self._entries.items():
-            found = entry.evidence.verdict(self._labels)
+            found = entry.evidence.identify(self._labels)
             last_seen = None if entry.last_flow_s is None else timestamp(entry.last_flow_s)
             yield Device(device, *found, entry.ip, entry.evidence.flows, last_seen, self._model, file)
         self._entries = {}
