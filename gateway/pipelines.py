@@ -69,7 +69,7 @@ class Pipelines(Listener):
 
     def on_completion(self, completion: Completion) -> None:
         if pipeline := self._running.get(completion.pipeline):
-            pipeline.tell_reader(completion.result, completion.result.decided_by == "cloud")
+            pipeline.tell_reader(completion.result, completion.result.is_clear_cloud_answer)
 
     async def apply(self, settings: GatewaySettings, reread: bool = False) -> Swap:
         """A `fleet.swap.Apply`, for one caller at a time. All that can fail comes before the first change."""

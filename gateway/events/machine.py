@@ -13,7 +13,10 @@ from gateway.settings.image import LookMode
 
 CLOUD_PATIENCE_S = 4  # after this, the gateway's own answer stands in for the cloud's
 LEAST_CONFIDENCE = 0.5  # for one look to name a thing that moves
+# The cloud answers every crop, however blurred. Its doubt must be this low, in one look or over several, for an event.
+MOST_DOUBT = 0.4
 BLANKS_THAT_UNNAME = 2
+TOLD_LEAD = 0.5
 # Where every frame or window has a result, a label counts once it has lasted this long. Anything less is a flicker.
 STEADY_RESULTS, STEADY_S = 3, 0.5
 SILENT_GAPS = 3  # a source that misses this many results has stopped
@@ -165,9 +168,9 @@ class EventMachine:
             if track.blanks >= BLANKS_THAT_UNNAME:
                 track.votes.clear()
         elif sighting.confidence >= LEAST_CONFIDENCE:
-            lead = 0.5 if track.visit is None else 0  # the first name stands until it is clearly outvoted
-            track.blanks, track.votes[sighting.label] = 0, track.votes.get(sighting.label, lead) + sighting.confidence
-        return max(track.votes, key=track.votes.__getitem__, default=None)
+            track.blanks, track.votes[sighting.label] = 0, track.votes.get(sighting.label, 0) + sighting.confidence
+        told = track.visit.label if track.visit and track.visit.told else None  # it stands until clearly outvoted
+        return max(track.votes, key=lambda label: track.votes[label] + TOLD_LEAD * (label == told), default=None)
 
     def _join(self, track: Track, sighting: Sighting, now_s: float) -> None:
         assert sighting.label is not None
@@ -177,7 +180,7 @@ class EventMachine:
         track.visit = visit = self._add(self._open, sighting, sighting.time_s, now_s)
         visit.tracks.add(sighting.track)
         # A source that speaks only now and then, such as a trail camera, will not confirm its result.
-        if self._is_steady(visit) or self._quiet_s < track.gap_s < float("inf"):
+        if self._is_steady(visit) or (self._look == "frames" and self._quiet_s < track.gap_s < float("inf")):
             self._tell_start(visit)
 
     def _leave(self, track: Track, number: int, seen_s: float, now_s: float) -> None:
@@ -215,10 +218,13 @@ class EventMachine:
             visit.start_s = min(visit.start_s, sighting.time_s)
         if sighting.quality > visit.best.quality:
             visit.best = sighting
+        visit.doubt *= sighting.doubt
         visit.last_s, visit.left_s, visit.sightings = max(visit.last_s, until_s), now_s, visit.sightings + 1
         return visit
 
     def _is_steady(self, visit: Visit) -> bool:
+        if self._look == "motion":
+            return visit.doubt <= MOST_DOUBT
         lasted = visit.sightings >= STEADY_RESULTS and visit.last_s - visit.start_s >= STEADY_S
         return lasted or self._look != "frames"
 

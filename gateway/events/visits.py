@@ -24,6 +24,11 @@ class Sighting:
     picture: object = None  # whatever the caller needs to make one
 
     @property
+    def doubt(self) -> float:
+        """From 0 for a certain answer to 1 for an even chance. The gateway's own answers have passed its plan."""
+        return min(2 * (1 - self.confidence), 1) if self.decided_by == "cloud" else 0
+
+    @property
     def quality(self) -> float:
         """How good its picture is likely to be: a sure answer, and a large thing."""
         left, top, right, bottom = self.box or (0, 0, 1, 1)
@@ -50,6 +55,7 @@ class Visit:
     late: bool
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     sightings: int = 0
+    doubt: float = 1.0  # the product of its sightings'
     tracks: set[int] = field(default_factory=set)  # those that have its label now
     told: bool = False
 

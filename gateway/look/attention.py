@@ -13,8 +13,9 @@ RESTLESS = 0.02
 SMALL_AREA = 150
 BETTER_SEEN, MUCH_BETTER_SEEN = 2.0, 4.0  # times the area of its largest look
 STOPPED_AFTER_S = 3.0
-FIRST_WAIT_S = 2.0  # before a moving thing with no name gets another look; it doubles each time
+FIRST_WAIT_S = 1.0  # before a moving thing with no name gets another look; it doubles each time
 NAMED_WAIT_S = 8.0
+MOST_UNSURE_LOOKS = 3
 
 State = Literal["new", "waiting", "unsure", "thing", "background"]
 
@@ -45,11 +46,13 @@ class Attention:
             return True
         if whole and not (self.seen_whole or self.named):
             return True
+        if self.state == "unsure" and not self.named and self.looks < MOST_UNSURE_LOOKS and since_s >= FIRST_WAIT_S:
+            return True
         if track.box.overlap(self.looked_box) > 0.5:
             return False
         if track.seen_s - track.moved_s >= STOPPED_AFTER_S:
             return True
-        wait_s = NAMED_WAIT_S if self.named else FIRST_WAIT_S
+        wait_s = NAMED_WAIT_S if self.named else 2 * FIRST_WAIT_S
         return track.travelled and whole and since_s >= wait_s * 2 ** min(max(self.looks - 2, 0), 3)
 
     def may_ask(self, frame_gap_s: float) -> bool:

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from gateway.look import likeness
 from gateway.look.boxes import Box
 from gateway.look.picture import Pixels
 
@@ -30,10 +31,6 @@ UNREST_RATE = 0.04
 
 SHAKE_SHARE = 0.01  # of pixels that differ, above which the camera may have moved
 MOST_SHAKE = 8  # pixels
-GHOST_EDGES = 0.7  # the contrast on an outline, as a share of what it was
-SAME_EDGES = 0.6  # a correlation
-
-SQUARE = np.ones((3, 3), np.uint8)
 
 
 class Background:
@@ -46,7 +43,7 @@ class Background:
         self._deviation = np.zeros_like(self._scene)
         self._unrest = np.zeros_like(self._scene)
         self._learnt_s, self._steps = time_s, 0
-        self._detail = self._difference = self._foreground = np.zeros_like(grey)
+        self._detail = self._foreground = np.zeros_like(grey)
         self._light = 0
         self._prepare()
 
@@ -75,7 +72,7 @@ class Background:
         first_rate = 1 / (self._steps + 1)
         cv2.accumulateWeighted(self._frame, self._scene, max(SCENE_RATE, first_rate), empty)
         cv2.accumulateWeighted(
-            cv2.dilate(self._detail, SQUARE), self._deviation, max(DEVIATION_RATE, first_rate), empty
+            cv2.dilate(self._detail, likeness.SQUARE), self._deviation, max(DEVIATION_RATE, first_rate), empty
         )
         cv2.accumulateWeighted(self._foreground, self._unrest, max(UNREST_RATE, first_rate), empty)
         self._prepare()
@@ -100,28 +97,21 @@ class Background:
         """How often the pixels around here differ with no thing to explain it, from 0 to 1."""
         return cv2.mean(self._unrest[box.grown(4).slices])[0] / 255
 
-    def holds_nothing_new(self, box: Box) -> bool:
-        """For a box that differs, and has not moved."""
-        return self._is_relit(box) or self._is_ghost(box)
-
-    def _is_relit(self, box: Box) -> bool:
-        """Whether the edges in the box are where they were, so that only the shades between them have changed."""
-        now, before = (cv2.blur(_contrast(pixels[box.slices]), (3, 3)) for pixels in (self._frame, self._rounded))
-        if min(now.std(), before.std()) < 1:
+    def holds_nothing_new(self, box: Box, has_travelled: bool) -> bool:
+        """Whether a box that differs is explained by light, by a shake, or by something that has left."""
+        near, light = box.grown(3), self._light
+        now, before = self._frame[near.slices], self._rounded[near.slices]
+        mask = likeness.changed(now, before, light)
+        if likeness.is_shaded(now, before, mask):
+            return True
+        wider = near.grown(MOST_SHAKE)
+        place = max(near.top, 0) - max(wider.top, 0), max(near.left, 0) - max(wider.left, 0)
+        if likeness.is_shifted(now, self._rounded[wider.slices], place, light):
+            return True
+        if has_travelled:
             return False
-        return bool(
-            np.corrcoef(np.sqrt(now, dtype=float).ravel(), np.sqrt(before, dtype=float).ravel())[0, 1] > SAME_EDGES
-        )
-
-    def _is_ghost(self, box: Box) -> bool:
-        """Whether the box differs because something has left: its outline is in the model, and not in the frame."""
-        around = box.grown(3).slices
-        changed = np.abs(self._difference[around].astype(np.int16) - NO_DIFFERENCE - self._light) > LEAST_THRESHOLD
-        solid = cv2.morphologyEx((changed | (self._foreground[around] > 0)).astype(np.uint8), cv2.MORPH_OPEN, SQUARE)
-        outlines = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-        outline = cv2.drawContours(np.zeros_like(solid), outlines, -1, 255)
-        now, before = (cv2.mean(_contrast(pixels[around]), outline)[0] for pixels in (self._frame, self._rounded))
-        return now < GHOST_EDGES * before
+        tight = self._frame[box.slices], self._rounded[box.slices]
+        return likeness.has_same_edges(*tight) or likeness.is_ghost(now, before, mask)
 
     def _logarithm(self, grey: Pixels) -> Pixels:
         return cv2.LUT(grey, LOGARITHM)
@@ -129,7 +119,7 @@ class Background:
     def _prepare(self) -> None:
         self._rounded = cv2.convertScaleAbs(self._scene)
         usual = cv2.convertScaleAbs(self._deviation, alpha=DEVIATIONS)
-        self._threshold = cv2.max(usual, cv2.convertScaleAbs(_contrast(self._rounded), alpha=CONTRAST_SHARE))
+        self._threshold = cv2.max(usual, cv2.convertScaleAbs(likeness.contrast(self._rounded), alpha=CONTRAST_SHARE))
         self._threshold = cv2.convertScaleAbs(self._threshold, beta=LEAST_THRESHOLD)
 
     def _compare(self) -> int:
@@ -141,7 +131,7 @@ class Background:
         detail = cv2.absdiff(difference, cv2.blur(difference, DETAIL_WINDOW))
         # Beside a thing, the blurred difference is not zero although nothing has changed there.
         unlit = cv2.convertScaleAbs(difference, beta=-NO_DIFFERENCE - self._light)
-        self._difference, self._detail = difference, cv2.min(detail, unlit)
+        self._detail = cv2.min(detail, unlit)
         self._foreground = cv2.compare(self._detail, self._threshold, cv2.CMP_GT)
         return cv2.countNonZero(self._foreground)
 
@@ -159,10 +149,6 @@ class Background:
         self._scene, self._deviation, self._unrest = before
         self._prepare()
         return self._compare()
-
-
-def _contrast(pixels: Pixels) -> Pixels:
-    return cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, SQUARE)
 
 
 def _shift(frame: Pixels, scene: Pixels, axis: int) -> int:

@@ -20,6 +20,7 @@ SETTLED_AFTER_S = 300  # a thing that has not moved for this long is part of the
 GHOST_AFTER_S = 1.0
 MOST_LOOKS_AT_ONCE = 3
 CROP_MARGIN = 1.15  # more brings in what is beside the thing, such as a parked car
+WIDEST_CROP = 1.5  # as photos are; a tall thing gets a square, because a model does not know it when it is squashed
 SMALLEST_CROP = 28
 CROP_SIDE = 224
 
@@ -63,6 +64,8 @@ class Motion:
             track for track in self._tracks.active if track.in_frame and self._is_due(track, background, frame_gap_s)
         ]
         for track in sorted(due, key=lambda track: -track.box.area)[:MOST_LOOKS_AT_ONCE]:
+            if track.parent:
+                found += self._split(track)
             found.append(self._look(picture, track, frame_gap_s))
         background.learn([track.box for track in self._tracks.active if self._is_thing(track)], time_s)
         return found
@@ -109,7 +112,7 @@ class Motion:
         return (
             track.frames % 4 == 0
             and track.box.shared_area(track.first_box) > 0
-            and background.holds_nothing_new(track.box)
+            and background.holds_nothing_new(track.box, False)
         )
 
     def _is_whole(self, box: Box) -> bool:
@@ -120,7 +123,10 @@ class Motion:
         unrest = 0.0 if attention or track.travelled else background.unrest(track.box)
         if not (attention or Attention()).is_due(track, self._is_whole(track.box), unrest, frame_gap_s):
             return False
-        return bool(attention) or track.travelled or not background.holds_nothing_new(track.box)
+        if self._is_named(track) or not background.holds_nothing_new(track.box, track.travelled):
+            return True
+        track.start_again()
+        return False
 
     def _look(self, picture: Picture, track: Track, frame_gap_s: float) -> Look:
         attention = self._attention.setdefault(track.id, Attention())
@@ -131,7 +137,12 @@ class Motion:
         )
         side = max(CROP_MARGIN * max(right - left, bottom - top), SMALLEST_CROP)
         x0, x1 = _span((left + right) / 2, side, region.left, region.right)
-        y0, y1 = _span((top + bottom) / 2, side, region.top, region.bottom)
+        y0, y1 = _span(
+            (top + bottom) / 2,
+            max(CROP_MARGIN * (bottom - top), side / WIDEST_CROP, SMALLEST_CROP),
+            region.top,
+            region.bottom,
+        )
         look = Look(
             track.id,
             self._area.crop(picture, Box(x0, y0, x1, y1), CROP_SIDE),
@@ -141,6 +152,15 @@ class Motion:
         )
         attention.record(look, track.box, self._is_whole(track.box))
         return look
+
+    def _split(self, new: Track) -> list[Look | Gone]:
+        """A moving thing that a new one has come out of starts afresh, since its answers may have been about either."""
+        parent, new.parent = new.parent, None
+        if parent is None or parent not in self._tracks.active or parent.seen_s - parent.moved_s > GHOST_AFTER_S:
+            return []
+        ended = self._ended(parent)
+        parent.renumber()
+        return ended
 
     def _ended(self, track: Track) -> list[Look | Gone]:
         attention = self._attention.pop(track.id, None)

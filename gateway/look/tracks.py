@@ -9,6 +9,7 @@ from gateway.look.boxes import Box
 LOST_AFTER_S = 1.0
 HIDDEN_AT_MOST_S = 30.0  # inside another thing's blob
 MOST_TRACKS = 24
+SPLIT_SHARE = 0.15  # of a blob; a smaller part that comes away is a limb or a shadow
 STILL_WITHIN = 0.15  # of its side
 
 _ids = itertools.count(1)  # shared, so that a camera's ids stay unique when its pipeline is reloaded
@@ -31,6 +32,7 @@ class Track:
     growth: float = 1.0  # of its area, in its latest frame
     path: float = 0.0
     travelled: bool = False  # it has gone somewhere, as leaves and ripples do not
+    parent: "Track | None" = None  # the track whose blob it came out of
     in_frame: bool = True  # it has a blob of its own in the latest frame
 
     def follow(self, box: Box, time_s: float) -> None:
@@ -48,6 +50,13 @@ class Track:
         if not self.travelled and self.frames >= 3:
             distance = math.hypot(*box.shift_from(self.first_box))
             self.travelled = distance >= 3 + 0.3 * box.side and distance >= 0.5 * self.path
+
+    def renumber(self) -> None:
+        self.id = next(_ids)
+
+    def start_again(self) -> None:
+        """Its moves so far were not those of a thing."""
+        self.first_box, self.path, self.travelled = self.box, 0.0, False
 
     @property
     def reach(self) -> Box:
@@ -75,7 +84,7 @@ class Tracks:
     def update(self, blobs: list[Box], time_s: float) -> list[Track]:
         """Match the tracks to this frame's blobs, and return those that are lost."""
         pairs = [(fit, t, b) for t in self.active for b in blobs if (fit := t.fit(b)) > 0]
-        free = dict.fromkeys(blobs)
+        free, earlier = dict.fromkeys(blobs), [(track, track.box.moved(*track.step)) for track in self.active]
         for track in self.active:
             track.in_frame = False
         for _, track, blob in sorted(pairs, key=lambda pair: -pair[0] - 0.2 * pair[1].travelled):
@@ -87,9 +96,16 @@ class Tracks:
                 track.seen_s = time_s
         lost = [track for track in self.active if time_s - track.seen_s > (LOST_AFTER_S if track.frames > 1 else 0)]
         self.active = [track for track in self.active if track not in lost]
+        for track in lost:
+            track.parent = None  # or a chain of them would grow for ever
         for blob in list(free)[: MOST_TRACKS - len(self.active)]:
-            self.active.append(Track(next(_ids), blob, blob, time_s, time_s, blob, time_s, time_s))
+            parent = next((track for track, box in earlier if _is_part(blob, box)), None)
+            self.active.append(Track(next(_ids), blob, blob, time_s, time_s, blob, time_s, time_s, parent=parent))
         return lost
+
+
+def _is_part(blob: Box, whole: Box) -> bool:
+    return blob.area > SPLIT_SHARE * whole.area and whole.shared_area(blob) > blob.area / 2
 
 
 def _is_hidden(track: Track, blobs: list[Box], time_s: float) -> bool:

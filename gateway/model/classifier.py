@@ -97,8 +97,11 @@ def load_classifier(
 
 
 def look_of(settings: PipelineSettings, manifest: Manifest) -> LookMode:
-    if settings.look or not settings.cameras:
-        return settings.look or "frames"
+    return settings.look or (default_look(manifest) if settings.cameras else "frames")
+
+
+def default_look(manifest: Manifest) -> LookMode:
+    """For a camera."""
     return "motion" if manifest.taught and manifest.taught.from_words else "changes"
 
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 UNKNOWN = "unknown"
 
+CLEAR_CONFIDENCE = 0.8
+
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     id: str | None = None
@@ -32,6 +34,11 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     reason: str | None = None
     late: bool = False
     unfamiliar: bool = False  # the sample is unlike all that the gateway's model knows
+
+    @property
+    def is_clear_cloud_answer(self) -> bool:
+        """If the cloud's answer about a crop is not, the thing is worth another look."""
+        return self.decided_by == "cloud" and self.confidence >= CLEAR_CONFIDENCE
 
     @property
     def is_unknown(self) -> bool:

@@ -40,10 +40,15 @@ class OfflineGateway:
     """Classifies one sample at a time, and has the cloud's answer at once. A taught bundle learns as it goes."""
 
     def __init__(
-        self, bundle: Bundle, cloud: Bundle | None = None, rule: Rule | None = None, region: Region | None = None
+        self,
+        bundle: Bundle,
+        cloud: Bundle | None = None,
+        rule: Rule | None = None,
+        region: Region | None = None,
+        looks: bool = False,
     ) -> None:
         manifest = bundle.manifest
-        self.runner, self.rule = Runner(bundle, region=region), rule or normal_rule(manifest)
+        self.runner, self.rule = Runner(bundle, region=region, looks=looks), rule or normal_rule(manifest)
         self._route: Route | None = None
         if cloud:
             check_pair(bundle, cloud)
@@ -51,7 +56,7 @@ class OfflineGateway:
                 note(f"{manifest.name} was made for another version of {manifest.cloud.name}.")
             self._worker = Model(cloud, RuntimeSettings(model_threads=min(cores(), 8)))
             top = manifest.cloud or cloud_model(cloud)
-            inputs = manifest.input.in_region(region), top.input.in_region(region)
+            inputs = self.runner.input, top.input.as_seen(region, looks)
             self._route = Route(cloud.manifest.name, top.hash, manifest.labels, len(manifest.rungs), top.rungs, *inputs)
         self._audits = bool(manifest.taught and manifest.taught.cloud_is_better)
         self.restart()
@@ -66,14 +71,14 @@ class OfflineGateway:
         """The gateway's own part, with what has been learnt so far."""
         return Decider(self.runner, self.rule, self._learner.learnt if self._learner else None)
 
-    def classify(self, sample: Sample, may_ask: bool = True) -> Outcome:
+    def classify(self, sample: Sample) -> Outcome:
         """Raises `BadSample`. An unsure sample that cannot or may not go to the cloud has the reason "offline"."""
         (decision,) = self.decider.decide([Arrival(sample)])
         if isinstance(decision, Refused):
             raise BadSample(decision.error.error)
         self._sure_count += decision.sure
         outcome, cloud = Outcome(decision, decision.result), None
-        if not decision.sure and self._route and may_ask and len(self.rule.thresholds) > self._route.local_rungs:
+        if not decision.sure and self._route and sample.may_ask and len(self.rule.thresholds) > self._route.local_rungs:
             outcome, cloud = self._climb(decision, self._route)
         elif not decision.sure:
             return replace(outcome, result=decision.kept_local("offline").result)

@@ -33,6 +33,14 @@ class Scene:
         self.machine.end_track("gate", track, time_s, time_s)
 
 
+def test_a_doubtful_cloud_answer_starts_an_event_only_once_another_agrees():
+    scene = Scene("motion")
+    for time_s, track, label in ((1, 1, "animal"), (2, 1, "person"), (3, 1, "person")):
+        assert scene.at(time_s) == []
+        scene.machine.see(Sighting("gate", track, label, 0.7 + time_s / 100, "cloud", time_s), time_s)
+    assert scene.at(3) == [("start", "person", 2, None)]
+
+
 def test_people_who_overlap_or_follow_closely_are_one_event_with_the_best_picture():
     scene = Scene("motion")
     scene.see(1, "person", 1, box=(0, 0, 0.1, 0.1)), scene.see(2, "person", 2, box=(0, 0, 0.5, 0.5))

@@ -88,6 +88,16 @@ def test_a_thing_is_looked_at_again_when_it_comes_nearer():
     assert seen.looks[-1].pixels.size > 3 * seen.looks[0].pixels.size
 
 
+def test_two_things_that_part_are_each_looked_at():
+    seen = Watched(
+        lambda t: yard(
+            t, [(RED, 20 * t, 80, 30, 40), (BLUE, 20 * t + 30, 80 - 25 * max(t - 4, 0), 30, 40)] * (t > 1.5)
+        ),
+        7,
+    )
+    assert len({look.track for look in seen.looks if look.time_s > 1004}) == 2
+
+
 def test_a_thing_that_stands_still_keeps_its_track_as_the_light_changes():
     seen = Watched(lambda t: yard(t, arriving(t, leaves_s=60), light=1 - min(t, 50) / 150), 66)
     assert len(seen.tracks) == 1 and len(seen.looks) <= 4
@@ -128,7 +138,15 @@ def water(t):
     return pixels
 
 
+def under_a_shadow(t):
+    shade = np.ones((180, 320), np.float32)
+    shade[60:120, max(round(40 * t - 140), 0) : max(round(40 * t - 60), 0)] = 0.6
+    cobbles = np.random.default_rng(0).integers(-40, 40, (90, 160, 1)).repeat(2, 0).repeat(2, 1)
+    return np.clip((yard(t) + cobbles) * cv2.blur(shade, (7, 7))[..., None], 0, 255).astype(np.uint8)
+
+
 NO_NEWS = {
+    "a shadow": under_a_shadow,
     "noise": yard,
     "a lamp": lambda t: yard(t, light=1 if t < 4 else 0.4),
     "a cloud": under_a_cloud,

@@ -13,9 +13,9 @@ from gateway.settings.pipeline import Measure
 from offramp.calibration.calibrate import calibrate
 from offramp.calibration.goal import Goal
 from offramp.calibration.summary import print_summary
-from offramp.kinds import read_data
 from offramp.options import Finite, RegionType, per_day_option
 from offramp.outputs import BUNDLE, check_outputs
+from offramp.video.options import Looking, looking_options, read_looked_at
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -44,6 +44,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--int8/--no-int8", default=True, help="Use int8 where it is faster here and within the tolerance.")
 @click.option("--plans", is_flag=True, help="List every plan.")
 @per_day_option
+@looking_options
 def command(
     bundle: Path,
     data: Path,
@@ -58,6 +59,7 @@ def command(
     int8: bool,
     plans: bool,
     per_day: float,
+    looking: Looking,
 ) -> None:
     """Fit BUNDLE's temperatures and plans to DATA, which need not have labels."""
     output = output or bundle
@@ -77,7 +79,8 @@ def command(
     goal = Goal(
         Goal.tolerance if tolerance is None else tolerance / 100, guarantee, offload_share, measure, copies, int8
     )
-    done = calibrate(model, read_data(data, model.manifest.input), open_bundle(cloud) if cloud else None, goal, region)
+    examples, region = read_looked_at(data, model.manifest, looking)
+    done = calibrate(model, examples, open_bundle(cloud) if cloud else None, goal, region)
     float_copy = None
     if done.quantised and output.exists() and output.samefile(bundle):
         float_copy = shutil.copyfile(bundle, f"{bundle}.float")  # int8 cannot be undone

@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain
+from functools import cache, partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, get_args
 
@@ -27,10 +28,12 @@ from gateway.settings.runtime import cores
 from offramp.data.example import Example
 from offramp.data.files import files_under
 from offramp.kinds import kind_for
-from offramp.kinds.base import ReadFile
+from offramp.kinds.base import ReadFile, Summary
 from offramp.kinds.options import KindOptions
 from offramp.offline import OfflineGateway
 from offramp.options import Numbers, RegionType
+from offramp.video.files import is_video
+from offramp.video.options import Looking, looking_options
 
 Outcome = Decision | str  # or why there is no answer
 KIND_OPTIONS = KindOptions(lambda kind: kind.classify_options)
@@ -47,6 +50,8 @@ KIND_OPTIONS = KindOptions(lambda kind: kind.classify_options)
 @click.option("--measure", type=click.Choice(get_args(Measure)), help="What --threshold bounds.  [default: margin]")
 @click.option("--plan", type=click.IntRange(1), metavar="N", help="A stored plan; 1 is the most accurate.")
 @click.option("--region", type=RegionType(), help="Images: left,top,right,bottom, as shares of the frame.")
+@click.option("--events", is_flag=True, help="Video and pictures: print each event in place of the results.")
+@looking_options
 def command(
     bundle: Path,
     files: tuple[Path, ...],
@@ -57,9 +62,11 @@ def command(
     measure: Measure | None,
     plan: int | None,
     region: Region | None,
+    events: bool,
+    looking: Looking,
     **chosen: Any,
 ) -> None:
-    """Classify files or folders with a bundle's local rungs, as a gateway would, and print the results in order."""
+    """Classify files, videos or folders as a gateway would, and print the results in order."""
     if no_exits + (threshold is not None) + (plan is not None) > 1:
         raise UsageError("give one of --no-exits, --threshold and --plan")
     if measure and threshold is None:
@@ -71,26 +78,46 @@ def command(
         rule = fixed_rule(model.manifest, threshold[0] if len(threshold) == 1 else threshold, measure or "margin")
     else:
         rule = no_exits_rule(model.manifest) if no_exits else _planned(model.manifest, plan)
-    gateway = OfflineGateway(model, open_bundle(cloud) if cloud else None, rule, region)
-    runner = gateway.runner
-
-    kind = kind_for(runner.input)
+    gateway_for = cache(partial(OfflineGateway, model, open_bundle(cloud) if cloud else None, rule, region))
+    kind, printer = kind_for(model.manifest.input), Printer(as_json or not sys.stdout.isatty())
     own = KIND_OPTIONS.take(kind, chosen)
-    read, summary = kind.file_reader(runner.input, files, **own), kind.summary(runner, **own)
-    line = _json_line if as_json or not sys.stdout.isatty() else _text_line
-    failed = False
-    examples = _examples(files, read)
-    for outcomes in _with_cloud(examples, gateway) if cloud else _classified(examples, gateway.decider):
-        answered = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-        shown = summary.add(answered) if summary else (decision.result for decision in answered)
-        click.echo(b"".join(map(line, shown)), nl=False)
-        for outcome in outcomes:
-            if isinstance(outcome, str):
-                click.echo(outcome, err=True)
-                failed = True
-    if summary:
-        click.echo(b"".join(map(line, summary.close())), nl=False)
-    sys.exit(failed)
+    read = kind.file_reader(model.manifest.input.in_region(region), files, **own)
+    every_file = (file for path in files for file in (_visible(path) if path.is_dir() else [path]))
+    for video, group in groupby(every_file, lambda file: is_video(file) and file):
+        if video or events or looking.applies_to_pictures:
+            from offramp.video.classify import watched
+
+            for stream in [[file] for file in group] if video else [list(group)]:
+                for fields, text in watched(stream, gateway_for(looks=True), looking, events, printer.complain):
+                    click.echo(_json_line(fields) if printer.as_json else _printable(text), nl=False)
+        else:
+            gateway, examples = gateway_for(), _examples(group, read)
+            batches = _with_cloud(examples, gateway) if cloud else _classified(examples, gateway.decider)
+            printer.print_all(batches, kind.summary(gateway.runner, **own))
+    sys.exit(printer.failed)
+
+
+class Printer:
+    """Prints results on stdout and complaints on stderr, and remembers whether there was a complaint."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json, self.failed = as_json, False
+
+    def print_all(self, batches: Iterable[list[Outcome]], summary: Summary | None) -> None:
+        line = _json_line if self.as_json else _text_line
+        for outcomes in batches:
+            answered = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+            shown = summary.add(answered) if summary else (decision.result for decision in answered)
+            click.echo(b"".join(map(line, shown)), nl=False)
+            for outcome in outcomes:
+                if isinstance(outcome, str):
+                    click.echo(outcome, err=True)
+                    self.failed = True
+        if summary:
+            click.echo(b"".join(map(line, summary.close())), nl=False)
+
+    def complain(self, file: Path, error: Exception) -> None:
+        self.print_all([[_complaint(Example(file), error)]], None)
 
 
 def _planned(manifest: Manifest, number: int | None) -> Rule:
@@ -103,18 +130,17 @@ def _planned(manifest: Manifest, number: int | None) -> Rule:
     return Rule(f"plan-{number}", calibration.plans[number - 1].thresholds, calibration.measure)
 
 
-def _examples(paths: Iterable[Path], read: ReadFile) -> Iterator[Example | str | None]:
+def _examples(files: Iterable[Path], read: ReadFile) -> Iterator[Example | str | None]:
     """Each sample, or in its place a line that says why a file could not be read."""
-    for path in paths:
-        for file in _visible(path) if path.is_dir() else [path]:
-            try:
-                yield from read(file)
-            except (OfframpError, OSError) as error:
-                yield _complaint(Example(file), error)
+    for file in files:
+        try:
+            yield from read(file)
+        except (OfframpError, OSError) as error:
+            yield _complaint(Example(file), error)
 
 
 def _visible(folder: Path) -> Iterator[Path]:
-    listings = ("labels.csv", "devices.csv")
+    listings = ("labels.csv", "devices.csv", "visits.csv")
     return (file for file in files_under(folder) if not file.name.startswith(".") and file.name not in listings)
 
 
@@ -172,7 +198,7 @@ def _complaint(example: Example, error: Exception) -> str:
     return cause if cause.startswith(str(example.file)) else f"{place}: {cause}"
 
 
-def _json_line(result: Result | Device) -> bytes:
+def _json_line(result: object) -> bytes:
     return msgspec.json.encode(result) + b"\n"
 
 

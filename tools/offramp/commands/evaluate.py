@@ -19,9 +19,11 @@ from offramp.evaluation.subjects import on_data, on_saved_scores
 from offramp.evaluation.taught import stream, stream_figures, stream_lines, stream_records
 from offramp.evaluation.text import text_of
 from offramp.evaluation.trace import read_trace, replay_trace, trace_lines, trace_section
-from offramp.kinds import read_data
+from offramp.offline import OfflineGateway
 from offramp.options import Finite, Numbers, RegionType, per_day_option
 from offramp.outputs import DECISIONS, PAGE, check_outputs
+from offramp.video.files import visits_file
+from offramp.video.options import Looking, looking_options, read_looked_at
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -42,6 +44,7 @@ OUTPUT = click.Path(dir_okay=False, path_type=Path)
 @click.option("--json", "in_json", is_flag=True, help="Print JSON in place of text.")
 @click.option("--report", type=OUTPUT, help="Also write a self-contained HTML page.")
 @click.option("--decisions", type=OUTPUT, help="Also write each sample's result, as lines of JSON.")
+@looking_options
 def command(
     bundle: Path | None,
     data: Path | None,
@@ -57,8 +60,12 @@ def command(
     in_json: bool,
     report: Path | None,
     decisions: Path | None,
+    looking: Looking,
 ) -> None:
-    """Measure BUNDLE on DATA, against all-edge, all-cloud and the thresholds of EdgeBoost."""
+    """Measure BUNDLE on DATA, against all-edge, all-cloud and the thresholds of EdgeBoost.
+
+    If DATA is a folder of videos with a visits.csv, count the visits found, the false events and the bytes sent.
+    """
     check_outputs(
         [("--report", report, PAGE), ("--decisions", decisions, DECISIONS)], [bundle, data, cloud, scores, trace]
     )
@@ -70,11 +77,20 @@ def command(
         if measure and not threshold:
             raise UsageError("--measure needs --threshold: the plans keep the measure that `calibrate` was given")
         model = open_bundle(bundle)
-        examples = read_data(data, model.manifest.input)
+        rule = None if fixed is None else fixed_rule(model.manifest, fixed, measure or "margin")
+        if listing := visits_file(data):
+            if trace or report or decisions or learn:
+                raise UsageError("--trace, --learn, --report and --decisions are for samples, and not for scenes")
+            from offramp.video.scenes import evaluate_scenes, scenes_json, scenes_text
+
+            gateway = OfflineGateway(model, open_bundle(cloud) if cloud else None, rule, looks=True)
+            scenes = evaluate_scenes(listing, gateway, looking)
+            click.echo(scenes_json(scenes) if in_json else scenes_text(scenes))
+            return
+        examples, region = read_looked_at(data, model.manifest, looking)
         if model.head:
             if trace or report:
                 raise UsageError("--trace and --report compare a bundle's stored plans, and a taught bundle has none")
-            rule = None if fixed is None else fixed_rule(model.manifest, fixed, measure or "margin")
             streamed = stream(model, open_bundle(cloud) if cloud else None, examples, rule, region)
             figures = stream_figures(model.manifest.name, streamed)
             click.echo(msgspec.json.encode(figures) if in_json else "\n".join(stream_lines(figures)))
