@@ -5,13 +5,20 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from gateway.learn.drift import AgreementDrift, ConfidenceDrift
+from gateway.learn.drift import AgreementDrift, ConfidenceDrift, Cusum
 from gateway.learn.feeder import LearnerFeeder, LearningPipeline, basis_of
 from gateway.model.classifier import Classifier
 from gateway.model.decision import Audit, Completion, Decision, Listener
 from gateway.model.manifest import Plan
+from gateway.mqtt.messages import Result
 from gateway.process.alarms import Alarms
 from gateway.process.state import StateFolder
+
+UNKNOWN_LEAD = 20  # the alarm is raised when so many more results have been unknown than known
+MOSTLY_UNKNOWN = (
+    'most samples are unlike all that the model knows, and end as "unknown"; '
+    "check the input, let the cloud answer, or teach or train again with samples from this site"
+)
 
 
 class DriftStatus(msgspec.Struct, frozen=True):
@@ -44,10 +51,14 @@ class ModelMonitor(Listener):
         self._pipelines, self._plan_of, self._drifting = pipelines, plan_of, drifting
         self._state, self._alarms = state, alarms
         self._drifts: dict[str, _Drift] = {}
+        self._unknowns: dict[str, Cusum] = {}  # for each pipeline that has given an unknown result
         self._feeders: dict[str, LearnerFeeder] = {}
 
     def follow(self) -> None:
         """At the start, and whenever the pipelines or their settings have changed."""
+        for name in self._unknowns.keys() - self._pipelines.keys():
+            del self._unknowns[name]
+            self._alarms.set(f"unfamiliar {name}", None)
         for name in {*self._drifts, *self._feeders, *self._pipelines}:
             pipeline = self._pipelines.get(name)
             drift, feeder = self._drifts.pop(name, None), self._feeders.pop(name, None)
@@ -67,6 +78,7 @@ class ModelMonitor(Listener):
         await asyncio.gather(*(feeder.save() for feeder in self._feeders.values()))
 
     def on_decision(self, decision: Decision) -> None:
+        self._count_unknown(decision.pipeline, decision.result)
         feeder, drift = self._feeders.get(decision.pipeline), self._drifts.get(decision.pipeline)
         if not (feeder or drift) or not self._is_current(decision):
             return
@@ -79,6 +91,7 @@ class ModelMonitor(Listener):
                 self._report(decision.pipeline)
 
     def on_completion(self, completion: Completion) -> None:
+        self._count_unknown(completion.pipeline, completion.result)
         if feeder := self._feeders.get(completion.pipeline):
             feeder.on_completion(completion)
 
@@ -101,6 +114,12 @@ class ModelMonitor(Listener):
     def learning_status(self, name: str) -> dict[str, object] | None:
         feeder = self._feeders.get(name)
         return feeder.learner.status() if feeder else None
+
+    def _count_unknown(self, name: str, result: Result) -> None:
+        if result.final and (result.is_unknown or name in self._unknowns) and name in self._pipelines:
+            unknowns = self._unknowns.setdefault(name, Cusum(UNKNOWN_LEAD))
+            unknowns.add(1 if result.is_unknown else -1)
+            self._alarms.set(f"unfamiliar {name}", MOSTLY_UNKNOWN if unknowns.alarmed else None)
 
     def _is_current(self, decision: Decision) -> bool:
         return decision.result.model == self._pipelines[decision.pipeline].classifier.runner.model

@@ -182,7 +182,7 @@ def test_a_live_gateway_learns_keeps_it_through_a_kill_and_drops_it_with_the_clo
     assert first_result("red")["label"] == "unknown"
 
 
-def test_with_no_cloud_an_untaught_gateway_ends_with_unknown(site, broker, probe):
+def test_with_no_cloud_an_untaught_gateway_ends_with_unknown_and_says_so(site, broker, probe):
     save_taught_pair(site.folder)
     site.gateway(broker, YARD + 'offload = false\n[trial]\nsamples = "uncertain"')
     probe.online()
@@ -190,3 +190,6 @@ def test_with_no_cloud_an_untaught_gateway_ends_with_unknown(site, broker, probe
     result = probe.result(final=True)
     assert (result["label"], result["confidence"], result["reason"]) == ("unknown", 0, "offload_off")
     wait_for(lambda: [path.read_bytes() for path in site.folder.glob("state-gw/trial/*.samples")] == [shade("red", 0)])
+    for seed in range(20):
+        probe.send("frames", shade("red", seed))
+    assert "let the cloud answer" in probe.alarm("unfamiliar yard")

@@ -67,7 +67,9 @@ def _labelled(seen: Seen, truth: Truth) -> Exported:
     if label := truth.of(seen):
         return Exported(seen, label, "given")
     cloud = seen.cloud or seen.audit
-    return Exported(seen, cloud.label, f"{MODEL_LABELLED} by {cloud.model}") if cloud else Exported(seen, None, "")
+    if cloud is None or cloud.label not in seen.model.manifest.labels:  # it may have said "unknown"
+        return Exported(seen, None, "")
+    return Exported(seen, cloud.label, f"{MODEL_LABELLED} by {cloud.model}")
 
 
 def _stratum(seen: Seen) -> Hashable:
