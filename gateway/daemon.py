@@ -51,7 +51,7 @@ class Gateway:
         self.board = Board(settings, client_id, alarms, lambda: self.uplink.traffic.local_address)
         self.governor = governor = Governor(settings.battery, self.board, meter, running, self._declined_share)
         self.results = results = Results(settings.id, self.output, topics, running, alarms)
-        account = Account(settings.uplink, self.uplink, state, alarms) if settings.uplink.budget else None
+        account = Account(settings.uplink, self.uplink, self.output, state, alarms) if settings.uplink.budget else None
         parts = UplinkParts(self.uplink, meter, account, CrashCounter(state, "crashes"))
         self.dispatcher = dispatcher = Dispatcher(settings, results, parts, governor, alarms)
         self.monitor = ModelMonitor(running, governor.plan_of, governor.drifting, state, alarms)
@@ -60,7 +60,7 @@ class Gateway:
         self.events = Events(running, results, dispatcher, state, alarms)
         results.listeners.append(self.events)
 
-        sessions = Sessions(settings.broker, client_id, state, alarms)
+        sessions = Sessions(settings.broker, client_id, state, alarms, self.output.traffic)
         self.pipelines = Pipelines(running, sessions, dispatcher, results.listeners, alarms, self._on_settings)
         self.layers = Layers(config, settings, state)
         self.layers.start_on(self.pipelines.load)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from gateway.errors import BadBundle, UsageError
@@ -73,15 +72,21 @@ class Pipelines(Listener):
 
     async def apply(self, settings: GatewaySettings, reread: bool = False) -> Swap:
         """A `fleet.swap.Apply`, for one caller at a time. All that can fail comes before the first change."""
-        classifiers = {name: await self._prepare(name, each, reread) for name, each in settings.pipelines.items()}
-        before = {name: pipeline.classifier for name, pipeline in self._running.items()}
-        risky = tuple(name for name, new in classifiers.items() if _is_risky(before.get(name), new))
-        undo = partial(self._swap, self.settings, before)
-        await self._swap(settings, classifiers)
-        return Swap(risky, undo)
+        old_settings, before = self.settings, {name: each.classifier for name, each in self._running.items()}
 
-    async def _prepare(self, name: str, wanted: PipelineSettings, reread: bool) -> Classifier:
-        old = self._running[name].classifier if name in self._running else None
+        async def swap_to(settings: GatewaySettings | None = None, reread: bool = False) -> None:
+            settings = settings or old_settings
+            wanted = settings.pipelines.items()
+            prepared = {name: await self._prepare(name, each, before.get(name), reread) for name, each in wanted}
+            await self._swap(settings, prepared)
+
+        await swap_to(settings, reread)
+        classifiers = {name: each.classifier for name, each in self._running.items()}
+        risky = tuple(name for name, new in classifiers.items() if _is_risky(before.get(name), new))
+        new_input = tuple(name for name in risky if _has_new_input(before.get(name), classifiers[name]))
+        return Swap(risky, new_input, undo=swap_to)
+
+    async def _prepare(self, name: str, wanted: PipelineSettings, old: Classifier | None, reread: bool) -> Classifier:
         same_file = old and old.settings.bundle == wanted.bundle and not (reread and old.is_stale())
         if old and same_file and old.settings == wanted:
             return old
@@ -90,9 +95,7 @@ class Pipelines(Listener):
                 await self_test(wanted.bundle, self._runtime)
             except BadBundle as error:
                 raise BadBundle(f"pipelines.{name}.bundle: {error}") from None
-        same_view = old and (old.settings.region, old.settings.looks) == (wanted.region, wanted.looks)
-        same_model = old if same_file and same_view else None
-        new = await asyncio.to_thread(load_classifier, name, wanted, self._runtime, same_model)
+        new = await asyncio.to_thread(load_classifier, name, wanted, self._runtime, old if same_file else None)
         return replace(new, reader=old.reader) if old and _is_read_alike(old, new) else new
 
     def _make(self, name: str, classifier: Classifier) -> Pipeline:
@@ -166,6 +169,13 @@ def _can_stay(old: Classifier, new: Classifier | None) -> bool:
     if new.settings.topics and not new.settings.looks:
         return type(old.reader) is type(new.reader)
     return old.reader is new.reader
+
+
+def _has_new_input(old: Classifier | None, new: Classifier) -> bool:
+    if old is None or old.runner.input.kind != new.runner.input.kind:
+        return True
+    moved = bool(new.settings.topics) and set(old.settings.topics).isdisjoint(new.settings.topics)
+    return moved or old.settings.field != new.settings.field
 
 
 def _is_risky(old: Classifier | None, new: Classifier) -> bool:

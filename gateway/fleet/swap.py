@@ -1,16 +1,21 @@
 """The function with which pushes and reloads switch the running gateway to other settings."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from gateway.settings.daemon import GatewaySettings
 
 
+class Undo(Protocol):
+    async def __call__(self, settings: GatewaySettings | None = None) -> None:
+        """Go back to the old models, which it keeps in memory, with the old settings or with these."""
+
+
 @dataclass(frozen=True)
 class Swap:
     risky: tuple[str, ...]  # the pipelines that have another model, input or cloud model, and so could start to fail
-    undo: Callable[[], Awaitable[object]]  # it keeps the old models in memory
+    new_input: tuple[str, ...]  # those among them that have other topics, another field or another kind of input
+    undo: Undo
 
 
 class Apply(Protocol):

@@ -110,7 +110,7 @@ class Updater:
         self._alarms.set("reload", f"restart the gateway to change {waiting}" if waiting else None)
         log.info("reloaded", config=str(layers.config))
         if swap.risky:
-            self._watch_with(self._watch_reload(swap, self._health.begin(swap.risky), old_local))
+            self._watch_with(self._watch_reload(swap, self._health.begin(swap.risky, swap.new_input), old_local))
 
     async def _attempt(self, pushes: Pushes, report_failure: bool) -> bool:
         """The record changes only after the swap, so a crash at any point before leaves the old state."""
@@ -131,7 +131,8 @@ class Updater:
             named = {*self._workers.in_use(), *(pipeline.cloud_model for pipeline in in_force.pipelines.values())}
             swap = await self._apply(settings)
             before = layers.record
-            record = steps.applied(before, pushes, self._health.begin(swap.risky), settings != in_force)
+            usual_errors = self._health.begin(swap.risky, swap.new_input)
+            record = steps.applied(before, pushes, usual_errors, settings != in_force)
             record = replace(record, limits_unknown=unknown)
             if not await self._save(replace(record, probation=None) if self._is_fallback(settings, pushes) else record):
                 layers.record = before
@@ -212,7 +213,7 @@ class Updater:
         local = restricted(old_local, exposure_of(layers.local))
         kept = ", ".join(map(".".join, excesses(exposure_of(old_local), exposure_of(local))))
         try:
-            await (self._apply(layers.settings(layers.record, local)) if kept else swap.undo())
+            await swap.undo(layers.settings(layers.record, local) if kept else None)
         except OfframpError as error:
             return f"cannot roll back ({error})"
         layers.local = local

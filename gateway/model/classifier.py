@@ -80,7 +80,8 @@ def load_classifier(
 ) -> Classifier:
     """Slow, unless it can share another's model. Raises `UsageError` with the key at fault."""
     if same_model:
-        runner, stamp = same_model.runner, same_model.file_stamp
+        with errors_at(f"pipelines.{name}: "):
+            runner, stamp = same_model.runner.seeing(settings.region, settings.looks), same_model.file_stamp
     else:
         with errors_at(f"pipelines.{name}.bundle: "):
             stamp, bundle = _stamp(settings.bundle), open_bundle(settings.bundle)

@@ -1,5 +1,6 @@
 """Runs a bundle's local rungs on ONNX Runtime."""
 
+import copy
 import hashlib
 import threading
 from collections.abc import Sequence
@@ -69,8 +70,7 @@ class Runner:
         self.manifest, self.head = bundle.manifest, bundle.head
         self.hash = bundle.hash
         self.model = f"{self.manifest.name}@{self.hash[:8]}"
-        self.input = self.manifest.input.as_seen(region, looks)
-        self._inputs = [rung.input and rung.input.as_seen(region, looks) for rung in self.manifest.rungs]
+        self._set_view(region, looks)
         self._familiar = bundle.familiar or (None,) * len(self._inputs)
         runtime = runtime or RuntimeSettings()
         largest_bytes = max(spec.blank().nbytes for spec in self._inputs if spec)
@@ -85,6 +85,16 @@ class Runner:
             raise
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             raise BadBundle(f"the model {self.manifest.name} cannot run: {' '.join(str(error).split())}") from error
+
+    def seeing(self, region: Region | None, looks: bool) -> "Runner":
+        """The same model, with another view of its input. It needs no file."""
+        other = copy.copy(self)
+        other._set_view(region, looks)
+        return self if other._inputs == self._inputs else other
+
+    def _set_view(self, region: Region | None, looks: bool) -> None:
+        self.input = self.manifest.input.as_seen(region, looks)
+        self._inputs = [rung.input and rung.input.as_seen(region, looks) for rung in self.manifest.rungs]
 
     def climb(self, samples: Sequence[bytes | Unencoded], rule: Rule) -> list[Answer | BadSample]:
         """Each sample's answer, or why it has none. A sample that leaves early does not run the later rungs.

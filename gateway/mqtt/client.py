@@ -65,11 +65,18 @@ class Client:
     """One named connection to a broker. It drops nothing, so each caller limits what it has outstanding."""
 
     def __init__(
-        self, name: str, broker: BrokerSettings, identity: Identity, alarms: Alarms, receiver: Receiver | None = None
+        self,
+        name: str,
+        broker: BrokerSettings,
+        identity: Identity,
+        alarms: Alarms,
+        receiver: Receiver | None = None,
+        traffic: Traffic | None = None,
     ) -> None:
+        """Clients that are given one `traffic` are counted together."""
         self.name, self.broker, self.identity, self._receiver = name, broker, identity, receiver or Receiver()
         self.filters = self._receiver.filters  # those that each new connection subscribes to
-        self.traffic = Traffic()
+        self.traffic = traffic or Traffic()
         self.connected = False
         self.unused = False  # nobody needs this broker yet, so what is published goes nowhere
         self.said_goodbye = False  # the broker has a last message that takes the will's place

@@ -50,7 +50,8 @@ class Traffic:
     writes: int = 0
     reads: int = 0
     connects: int = 0
-    local_address: str | None = None  # of the last connection
+    local_address: str | None = None  # these two are of the last connection
+    broker_address: str | None = None
 
 
 class Delivery:
@@ -221,6 +222,7 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         self._traffic.connects += 1
         self._traffic.local_address = (transport.get_extra_info("sockname") or [None])[0]
+        self._traffic.broker_address = (transport.get_extra_info("peername") or [None])[0]
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import msgspec
 
 from gateway.mqtt.client import Client, Receiver
-from gateway.mqtt.connection import Identity
+from gateway.mqtt.connection import Identity, Traffic
 from gateway.process.alarms import Alarms
 from gateway.process.state import StateFolder
 from gateway.settings.broker import BrokerSettings
@@ -23,7 +23,10 @@ UNKNOWN_SESSION = Session("", ())
 class Sessions:
     """Makes each pipeline's input connection, and keeps a record of the session that it has."""
 
-    def __init__(self, broker: BrokerSettings, client_id: str, state: StateFolder, alarms: Alarms) -> None:
+    def __init__(
+        self, broker: BrokerSettings, client_id: str, state: StateFolder, alarms: Alarms, traffic: Traffic
+    ) -> None:
+        self._traffic = traffic
         self._broker, self._client_id, self.state, self._alarms = broker, client_id, state, alarms
         self.known = state.read("sessions", dict[str, Session]) or {}
         self._saving = asyncio.Lock()
@@ -31,7 +34,7 @@ class Sessions:
     def client(self, pipeline: str, receiver: Receiver | None) -> Client:
         """One with no receiver ends the pipeline's session as it connects."""
         identity = Identity(f"{self._client_id}:in:{pipeline}", persistent=receiver is not None, own_topics=False)
-        return Client(f"input {pipeline}", self._broker, identity, self._alarms, receiver)
+        return Client(f"input {pipeline}", self._broker, identity, self._alarms, receiver, self._traffic)
 
     async def remember(self, pipeline: str, session: Session | None) -> bool:
         """Whether a restart would find it."""

@@ -1,12 +1,16 @@
+"""The budget in a running gateway."""
+
 import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from ipaddress import ip_address, ip_network
 from typing import Literal
 
 import msgspec
 
 from gateway.mqtt.client import Client
+from gateway.mqtt.connection import Traffic
 from gateway.policy.budget import Budget, SavedBudget, traffic_bytes, wire_bytes
 from gateway.policy.ledger import CLOCK_JUMP_S
 from gateway.process.alarms import Alarms
@@ -32,10 +36,25 @@ class BudgetStatus(msgspec.Struct, frozen=True):
     rationing: bool
 
 
-class Account:
-    """Charges the uplink's traffic to the budget, and keeps the total on disk."""
+def is_off_site(traffic: Traffic) -> bool:
+    """Whether the broker has a public address that is not on the gateway's own network."""
+    if not (traffic.broker_address and traffic.local_address):
+        return False
+    broker = ip_address(traffic.broker_address)
+    own_network = ip_network((traffic.local_address, 24 if broker.version == 4 else 64), strict=False)
+    return broker.is_global and broker not in own_network
 
-    def __init__(self, settings: UplinkSettings, client: Client, state: StateFolder, alarms: Alarms) -> None:
+
+class Account:
+    """Charges all that leaves or enters the site to the budget, and keeps the total on disk.
+
+    `client` is the uplink. `output` is on `[broker]`, and its traffic includes the pipelines' input.
+    """
+
+    def __init__(
+        self, settings: UplinkSettings, client: Client, output: Client, state: StateFolder, alarms: Alarms
+    ) -> None:
+        self._output, self._off_site = output, False
         self._client, self._state, self._alarms, self._tls = client, state, alarms, settings.tls
         self._budget = Budget(settings, time.time(), state.read("budget", SavedBudget), state.was_damaged("budget"))
         self._margin_bytes = SAVED_AHEAD_SHARE * self._budget.allowance.size_bytes
@@ -46,11 +65,15 @@ class Account:
 
     @property
     def budget(self) -> Budget:
-        """Up to date with all that has crossed the uplink."""
-        total_bytes = traffic_bytes(self._client.traffic, self._tls)
+        """Up to date with all that has been sent and received."""
+        total_bytes = self._total_bytes()
         self._budget.spend(total_bytes - self._charged_bytes)
         self._charged_bytes = total_bytes
         return self._budget
+
+    def _total_bytes(self) -> float:
+        total_bytes = traffic_bytes(self._client.traffic, self._tls)
+        return total_bytes + (traffic_bytes(self._output.traffic, self._output.broker.tls) if self._off_site else 0)
 
     def cost_bytes(self, payload_bytes: float) -> float:
         """What it costs to send this much and to receive the reply."""
@@ -73,6 +96,7 @@ class Account:
             self._unconfirmed_bytes -= cost_bytes
 
     async def tick(self, promised_bytes: float) -> None:
+        self._off_site = self._off_site or is_off_site(self._output.traffic)
         now_s, budget = time.monotonic(), self.budget
         budget.advance(now_s - self._ticked_s, time.time(), promised_bytes)
         self._ticked_s = now_s
@@ -91,7 +115,8 @@ class Account:
 
     def _problem(self) -> str | None:
         if self._budget.exhausted:
-            return "it is spent, so the uplink is closed until it renews"
+            rest = "; input and results still cross the link, because [broker] is not on site" * self._off_site
+            return f"it is spent, so the uplink is closed until it renews{rest}"
         if self._budget.idle_bytes >= self._budget.allowance.size_bytes:
             need = f"{self._budget.idle_bytes / 1000:,.0f} kB each {self._budget.allowance.period}"
             return f"keepalives and status alone take {need}; raise it, or uplink.keepalive_s and status_interval_s"
@@ -113,7 +138,7 @@ class Account:
         await asyncio.to_thread(self._state.write, "budget", saved)
 
     def status(self) -> BudgetStatus:
-        budget, uncharged_bytes = self._budget, traffic_bytes(self._client.traffic, self._tls) - self._charged_bytes
+        budget, uncharged_bytes = self._budget, self._total_bytes() - self._charged_bytes
         spent_bytes, left_h = round(budget.ledger.spent_bytes + uncharged_bytes), round(budget.ledger.left_s / 3600, 1)
         return BudgetStatus(budget.allowance.size_bytes, budget.allowance.period, spent_bytes, left_h, budget.rationing)
 

@@ -342,6 +342,15 @@ def test_broken_input_from_a_camera_does_not_roll_a_push_back(probe, operator):
     assert operator.ask(RED)["model"].startswith("large@")
 
 
+def test_a_push_to_a_topic_that_carries_no_frames_is_rolled_back(probe, operator):
+    operator.gateway()
+    succeeds(operator.push('[pipelines.door]\ntopics = "cameras/+/state"'))
+    for _ in range(5):
+        probe.send("cameras/front/state", b"<html>online</html>")
+    operator.refusal("rolled back")
+    assert operator.ask(RED)["label"] == "red"
+
+
 def test_a_push_is_confirmed_only_once_a_worker_answers_for_its_new_cloud_model(site, broker, probe, operator):
     operator.gateway(f"[uplink]\ntimeout_s = 1\n{DOOR.replace('large', 'older')}{TRUSTING}")
     right = '[pipelines.door]\ncloud_model = "large"'

@@ -13,7 +13,7 @@ from gateway.settings.daemon import GatewaySettings
 from gateway.settings.exposure import excess
 from gateway.settings.load import load_settings
 from rig.fleet import TOPICS, TRUSTING, Operator, bundle
-from rig.models import DOOR, GREY
+from rig.models import DOOR, GREY, colour_bundle
 from rig.site import wait_for
 
 pytestmark = pytest.mark.usefixtures("bundles")
@@ -88,6 +88,18 @@ def test_a_limit_outlasts_the_rollback_of_a_push_and_of_a_reload(site, probe, op
     fail_five_times()
     assert "rolled back until the next reload or restart, except for door.offload" in probe.alarm("reload")
     assert stays_local(operator)
+
+
+def test_a_reload_that_is_rolled_back_within_its_limits_returns_to_a_bundle_that_it_replaced(site, probe, operator):
+    gateway, config = operator.gateway(), site.folder / "gw.toml"
+    colour_bundle("newer").save(site.folder / "small.bundle")
+    config.write_text(config.read_text().replace("audit", f"region = {list(LEFT_HALF)}\n{FAILING}audit"))
+    gateway.child.send_signal(signal.SIGHUP)
+    wait_for(lambda: "event=reloaded" in gateway.output())
+    for _ in range(5):
+        probe.send("cameras/front/frame", GREY)
+    assert "except for door.region" in probe.alarm("reload")
+    assert operator.ask()["model"].startswith("small@")
 
 
 def test_a_push_or_a_rollback_that_drops_a_pipeline_or_lifts_a_limit_must_ask(probe, operator):

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gateway.mqtt.connection import Traffic
 from gateway.offload.queue import CloudQueue
 from gateway.offload.row import Row
+from gateway.policy.account import is_off_site
 from rig.models import DOOR, GREY, frame, planned_bundle
-from rig.site import wait_for
+from rig.site import patched, wait_for
 from rig.standins import AwsIot, ScriptedWorker, noise, reply
 
 pytestmark = pytest.mark.usefixtures("bundles")
@@ -157,6 +159,30 @@ def test_an_uplink_that_a_spent_budget_closes_does_not_stay_online(site, broker,
     remote = site.probe(cloud)
     wait_for(lambda: "closed" in probe.alarm("budget"))
     wait_for(lambda: remote.status().get("online") is False and probe.status()["link"]["quality"] == "dead")
+
+
+@pytest.mark.parametrize(
+    ("broker_address", "local_address", "off_site"),
+    [
+        ("127.0.0.1", "127.0.0.1", False),
+        ("192.168.7.2", "192.168.1.5", False),
+        ("11.0.0.1", "192.168.1.5", True),
+        ("11.0.0.1", "11.0.0.5", False),
+        ("2600:1::1", "2600:1::5", False),
+        ("2600:2::1", "2600:1::5", True),
+    ],
+)
+def test_a_broker_is_off_site_if_its_address_is_public_and_on_another_network(broker_address, local_address, off_site):
+    assert is_off_site(Traffic(broker_address=broker_address, local_address=local_address)) == off_site
+
+
+def test_input_and_results_on_a_broker_that_is_off_site_are_charged_to_the_budget(site, broker, probe):
+    off_site = patched("import gateway.policy.account as a\na.is_off_site = lambda _: True")
+    site.gateway(broker, f'[uplink]\nbudget = "200kB/hour"\n{DOOR}offload = false', launcher=off_site)
+    probe.online()
+    probe.send("cameras/front/frame", noise(300_000))
+    wait_for(lambda: "[broker] is not on site" in probe.alarm("budget"))
+    assert probe.status()["budget"]["spent_bytes"] > 300_000
 
 
 def test_a_budget_too_small_for_the_keepalives_says_so(site, broker, probe):
