@@ -22,6 +22,9 @@ TOP_RUNG_SAY = 0.15
 # margin is part of one sample, plus part of a standard error for the luck of the search.
 MARGIN_SAMPLES = 0.7
 MARGIN_STANDARD_ERRORS = 0.5
+# A search over several thresholds has more ways to be lucky. This share of the tolerance is held back for the second
+# one, and it grows with the square root of their number.
+RESERVE = 0.12
 # With few samples that margin is more than the whole tolerance. But a plan that lets only very sure samples leave
 # risks little, so the margin is never more than those samples' own risk. That risk is the rung's doubt times a safety
 # factor, plus part of one mistake that is spread over all samples, because a model can be sure and wrong.
@@ -73,11 +76,13 @@ def losses_of(rungs: Sequence[Rung], scores: Scores, outcomes: Outcomes, toleran
         factors[: len(present)] = present
         balanced = np.stack([credits[0] * factors[outcomes.answers], credits[1] * factors[outcomes.truth]])
     samples = _independent_samples(outcomes)
+    luck = MARGIN_STANDARD_ERRORS * math.sqrt(tolerance / samples)
+    reserve = RESERVE * tolerance * math.sqrt(max(len(rungs) - 2, 0))
     return Losses(
         plain=credits[:, -1:] - credits,
         balanced=balanced[:, -1:] - balanced,
         risk=_risk(1 - own_belief, top_belief[-1] - top_belief, scores.weights, samples),
-        most_margin=MARGIN_SAMPLES / samples + MARGIN_STANDARD_ERRORS * math.sqrt(tolerance / samples),
+        most_margin=MARGIN_SAMPLES / samples + luck + reserve,
         believed_gain=samples / (samples + GAIN_SAMPLES),
     )
 
