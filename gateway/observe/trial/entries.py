@@ -41,6 +41,7 @@ class Header(_Entry, frozen=True):
     at_s: float
     epoch_s: float
     first: bool  # whether the run begins here
+    marks_stop: bool = False  # whether a run that is told to stop ends with a `Reading` that says so
 
 
 class Model(_Entry, frozen=True):
@@ -121,6 +122,7 @@ class Reading(_Entry, frozen=True):
     at_s: float
     epoch_s: float
     status: dict[str, Any]
+    stopping: bool = False
 
 
 Entry = Header | Model | Plan | Local | Closing | Audited | Kept | Refusal | Announced | Reading

@@ -15,7 +15,7 @@ from gateway.observe.trial.store import Store
 from gateway.observe.trial.writer import Note, Noted, RecordWriter, Setup
 from gateway.observe.watched import Watched
 from gateway.process.alarms import Alarms
-from gateway.process.lifetime import spawn, wait
+from gateway.process.lifetime import failure, spawn, wait
 from gateway.settings.observe import TrialSettings
 
 WRITE_EVERY_S = 0.25
@@ -109,7 +109,7 @@ class Recorder(Listener):
                 looked_s, status = time.monotonic(), self._status()
                 if last or looked_s - read_s >= READ_EVERY_S or _headline(status) != headline:
                     read_s, headline = looked_s, _headline(status)
-                    reading = Reading(read_s, time.time(), status.as_json())
+                    reading = Reading(read_s, time.time(), status.as_json(), stopping=last and not failure.is_set())
                     self._notes.append((read_s, None, reading, 0))
             if self._notes:
                 await self._write()

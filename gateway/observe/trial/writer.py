@@ -52,7 +52,7 @@ Note = tuple[float, Setup | None, Noted, int]  # its running time comes first, a
 class RecordWriter:
     def __init__(self, store: Store, gateway: str, keeping: Keeping) -> None:
         self._store, self._keeping = store, keeping
-        self._header = Header(FORMAT, gateway, secrets.token_hex(8), keeping, 0, 0, first=True)
+        self._header = Header(FORMAT, gateway, secrets.token_hex(8), keeping, 0, 0, first=True, marks_stop=True)
         self._written: dict[str, Setup] = {}  # in this log
         self._undecided: OrderedDict[str, tuple[Setup, Sample]] = OrderedDict()
         self._undecided_bytes = 0

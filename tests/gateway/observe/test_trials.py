@@ -109,7 +109,8 @@ def test_accuracy_weighs_confident_and_uncertain_samples_as_they_occurred(field,
     assert "1 rows of truth.csv match no recorded sample" in done.stderr
     page = (tmp_path / "trial.html").read_text()
     assert all(text in page for text in ("66.7%", "Under other plans", "Under other budgets", "not an image"))
-    assert not any(text in page for text in ("<script", "http://", "https://", "src="))
+    assert not any(text in page for text in ("<script", "http://", "https://"))
+    assert page.count("src=") == page.count('src="data:')
 
 
 def test_other_plans_and_budgets_are_replayed_on_the_record(field):

@@ -92,8 +92,8 @@ def command(
             if trace or report:
                 raise UsageError("--trace and --report compare a bundle's stored plans, and a taught bundle has none")
             streamed = stream(model, open_bundle(cloud) if cloud else None, examples, rule, region)
-            figures = stream_figures(model.manifest.name, streamed)
-            click.echo(msgspec.json.encode(figures) if in_json else "\n".join(stream_lines(figures)))
+            figures = stream_figures(model.manifest, streamed)
+            click.echo(msgspec.json.encode(figures) if in_json else "\n".join(stream_lines(figures, per_day)))
             if decisions:
                 decisions.write_bytes(
                     msgspec.json.Encoder().encode_lines(stream_records(streamed, model.manifest.labels))

@@ -5,13 +5,16 @@ from pathlib import Path
 import click
 import msgspec
 
-from gateway.errors import UsageError
 from offramp.calibration.progress import note
+from offramp.outputs import PAGE, check_outputs
 from offramp.trial.export import export
+from offramp.trial.findings import findings_of
+from offramp.trial.history import histories
 from offramp.trial.record import read_trial
-from offramp.trial.report import caveats, report_of
+from offramp.trial.report import caveats, report_of, sent_in_a_day
 from offramp.trial.totals import totals_of
 from offramp.trial.truth import read_truth
+from offramp.watch import printable
 
 PATH = click.Path(path_type=Path)
 
@@ -34,22 +37,33 @@ def command() -> None:
 @click.option("--json", "in_json", is_flag=True, help="Print the totals as JSON.")
 def report_command(records: tuple[Path, ...], output: Path | None, labels: Path | None, in_json: bool) -> None:
     """Write one self-contained page on one gateway's record, or on several."""
-    if output and output.exists() and output.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"that would replace {output}; give a name that ends in .html")
+    output = output or (None if in_json else Path("trial.html"))
+    check_outputs([("-o", output, PAGE)], [labels])
     trial = read_trial(records)
     truth = read_truth(labels, trial)
     totals = totals_of(list(trial.streams.values()), truth)
     for line in caveats(trial, truth):
         note(line)
+    past = histories(trial)
+    found = findings_of(trial, past, truth, totals)
     if in_json:
         each = [
             {"gateway": stream.gateway, "pipeline": stream.pipeline, **vars(totals_of([stream], truth))}
             for stream in trial.streams.values()
         ]
-        click.echo(msgspec.json.encode({**vars(totals), "pipelines": each}))
-    if output or not in_json:
-        output = output or Path("trial.html")
-        output.parent.mkdir(parents=True, exist_ok=True)
+        overall = {
+            "findings": found,
+            "sent_bytes_a_day": round(sent_in_a_day(trial, past)),
+            "restarts": sum(len(history.outages) for history in past.values()),
+            "crashes": sum(history.crashes for history in past.values()),
+            "downtime_s": round(sum(history.down_s for history in past.values()), 3),
+            "most_waiting": max(history.most_waiting for history in past.values()),
+        }
+        click.echo(msgspec.json.encode({**vars(totals), **overall, "pipelines": each}))
+    else:
+        for finding in found:
+            click.echo(f"{printable(finding.what)}\n  {printable(finding.advice)}")
+    if output:
         output.write_text(report_of(trial, truth, totals), "utf-8")
         click.echo(f"Wrote {output}, on {totals.samples:,} samples.", err=in_json)
 

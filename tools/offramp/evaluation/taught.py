@@ -11,6 +11,7 @@ from gateway.inputs.batch import Arrival
 from gateway.model.bundle import FINGERPRINT_BYTES, Bundle
 from gateway.model.decision import Decision
 from gateway.model.ladder import Rule
+from gateway.model.manifest import Manifest
 from gateway.mqtt.messages import Result
 from gateway.observe.agreement import interval
 from gateway.settings.image import Region
@@ -20,7 +21,7 @@ from offramp.calibration.summary import table
 from offramp.data.example import Example
 from offramp.data.spelling import without_wrong_guesses
 from offramp.offline import OfflineGateway
-from offramp.report.words import size
+from offramp.report.words import listed, size
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class StreamFigures(msgspec.Struct, frozen=True):
     unfamiliar_share: float
     sent_bytes: float  # for each sample seen
     intervals: dict[str, tuple[float, float]]
+    missing_classes: list[str]  # no picture has them, so the figures say nothing about them
 
 
 def stream(
@@ -86,13 +88,13 @@ def stream(
     return streamed
 
 
-def stream_figures(name: str, streamed: Sequence[Streamed]) -> StreamFigures:
+def stream_figures(manifest: Manifest, streamed: Sequence[Streamed]) -> StreamFigures:
     count, labelled = len(streamed), streamed[0].truth is not None
     wanted = np.array([each.truth if labelled else each.cloud for each in streamed])
     right = int((wanted == [each.result.index for each in streamed]).sum())
     asked = sum(each.sent_bytes > 0 for each in streamed)
     return StreamFigures(
-        name,
+        manifest.name,
         count,
         labelled,
         right / count,
@@ -102,10 +104,11 @@ def stream_figures(name: str, streamed: Sequence[Streamed]) -> StreamFigures:
         sum(each.result.unfamiliar for each in streamed) / count,
         sum(each.sent_bytes for each in streamed) / count,
         {"accuracy": interval(right, count), "offload_share": interval(asked, count)},
+        [label for at, label in enumerate(manifest.labels) if at not in wanted],
     )
 
 
-def stream_lines(figures: StreamFigures) -> list[str]:
+def stream_lines(figures: StreamFigures, per_day: float) -> list[str]:
     low, high = figures.intervals["accuracy"]
     rows = [
         ["", "accuracy" if figures.labelled else "agreement with the cloud", "asked"],
@@ -113,10 +116,13 @@ def stream_lines(figures: StreamFigures) -> list[str]:
         ["with no link", f"{figures.edge_accuracy:.1%}", "0%"],
         *([["the cloud alone", f"{figures.cloud_accuracy:.1%}", "100%"]] if figures.cloud_accuracy is not None else []),
     ]
+    missing = figures.missing_classes
     return [
+        *([f"DATA has no picture of {listed(missing)}, so these figures hold only for the others."] if missing else []),
         f"{figures.model}, on {figures.samples:,} pictures as one stream:",
         *table(rows),
         f"{figures.unfamiliar_share:.1%} were unfamiliar. It sent {size(figures.sent_bytes)} for each picture seen.",
+        f"That is {size(figures.sent_bytes * per_day)} for a day of {per_day:,.0f} pictures.",
     ]
 
 

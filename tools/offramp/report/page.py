@@ -68,7 +68,12 @@ def tiles(figures: Iterable[Tile]) -> Html:
 
 def finding(what: str, advice: Iterable[str], tone: str) -> Html:
     """A conclusion for the top of a page, and what follows from it. Its tone is "good", "unsure" or "bad"."""
-    return tag("div", tag("strong", what), (tag("p", line) for line in advice), class_=f"finding {tone}")
+    return tag("div", tag("strong", what), (tag("p", _with_code(line)) for line in advice), class_=f"finding {tone}")
+
+
+def _with_code(line: str) -> list[str]:
+    """What is between backticks is a setting or a command."""
+    return [tag("code", part) if at % 2 else part for at, part in enumerate(line.split("`"))]
 
 
 def facts(pairs: Iterable[tuple[str, str]]) -> Html:
@@ -102,14 +107,15 @@ def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Html:
 
     def width_px(kind: str, heading: str, *cells: str) -> float:
         longest = max(map(len, cells), default=0)
-        cells_px = LETTER_PX * min(longest, WRAPPED_CHARACTERS) if kind == "text" else DIGIT_PX * longest
+        cells_px = DIGIT_PX * (min(longest, WRAPPED_CHARACTERS) if kind == "text" else longest)
         return max(cells_px, LETTER_PX * max(map(len, heading.split()), default=0)) + CELL_PADDING_PX
 
     def row(values: Sequence[str]) -> Html:
         cells = zip(values, kinds, rows[0], strict=True)
         return tag("tr", (tag("td", value, class_=kind, data_heading=heading) for value, kind, heading in cells))
 
-    head = tag("tr", (tag("th", heading, class_=kind) for heading, kind in zip(rows[0], kinds, strict=True)))
-    needed_px = sum(width_px(*column) for column in zip(kinds, *rows, strict=True))
+    widths = [width_px(*column) for column in zip(kinds, *rows, strict=True)]
+    columns = zip(rows[0], kinds, widths, strict=True)
+    head = tag("tr", (tag("th", text, class_=kind, style=f"min-width:{px:.0f}px") for text, kind, px in columns))
     whole = tag("table", tag("thead", head), tag("tbody", map(row, rows[1:])))
-    return tag("div", whole, class_="table", style=f"font-size:{needed_px:.0f}px")
+    return tag("div", whole, class_="table", style=f"font-size:{sum(widths) + len(widths):.0f}px")

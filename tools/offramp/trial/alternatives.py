@@ -26,6 +26,7 @@ class OtherPlan:
     offloaded: tuple[float, float]  # the least and the most that the record allows, as shares of all samples
     sent_bytes: tuple[float, float]  # at this trial's mean for each offload
     corrections_lost: int  # samples that the cloud overruled, and that would certainly have stayed local
+    exact: bool  # whether that is all of them; it is not where samples could leave at an earlier exit than they did
     calibrated_accuracy: float | None
 
 
@@ -43,6 +44,8 @@ def other_plans(samples: Sequence[Seen]) -> list[OtherPlan]:
     model, in_force = samples[-1].model, samples[-1].plan
     samples = [seen for seen in samples if seen.model.model == model.model and seen.plan.measure == in_force.measure]
     count, calibration = len(model.manifest.rungs), model.manifest.calibration
+    if model.manifest.taught:  # it has no plans, and its threshold moves as it learns
+        return []
     candidates: list[tuple[str, Sequence[float], float | None]]
     if calibration and calibration.measure == in_force.measure:
         plans = {name: scheme(calibration, name, model.floor / 100) for name in SCHEMES}
@@ -56,16 +59,18 @@ def other_plans(samples: Sequence[Seen]) -> list[OtherPlan]:
     sureness = np.array([seen.sureness for seen in samples], np.float32)
     met = np.array([(*seen.plan.thresholds, *(ALWAYS_LEAVE,) * count)[: count - 1] for seen in samples])
     overruled = np.array([seen.label != seen.local.label for seen in samples])
+    offloaded = np.array([seen.offloaded for seen in samples])
     each_bytes = _bytes_for_each_offload(samples) * len(samples)
 
     def replayed(name: str, thresholds: Sequence[float], expected: float | None) -> OtherPlan:
         local = np.array((*thresholds, *(ALWAYS_LEAVE,) * count)[:count], np.float32)
         stays = (local == ALWAYS_LEAVE).any() | np.choose(exits, [passes(sureness, each) for each in local])
         # It failed each earlier exit's threshold, so it fails any that is as high.
-        goes = ~stays & (exits == count - 1) & (local[:-1] >= met.astype(np.float32)).all(axis=1)
+        climbs = (local[:-1] >= met.astype(np.float32)).all(axis=1)
+        goes = ~stays & (exits == count - 1) & climbs
         least, most = float(goes.mean()), float(1 - stays.mean())
-        lost = int((stays & overruled).sum())
-        return OtherPlan(name, (least, most), (least * each_bytes, most * each_bytes), lost, expected)
+        lost, exact = int((stays & overruled).sum()), bool(np.all(climbs | ~offloaded))
+        return OtherPlan(name, (least, most), (least * each_bytes, most * each_bytes), lost, exact, expected)
 
     return [replayed(*candidate) for candidate in candidates]
 

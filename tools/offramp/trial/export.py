@@ -111,8 +111,8 @@ def _decision_rows(
             *(seen.time, seen.run.header.gateway, seen.model.pipeline, seen.id, seen.topic, seen.device, seen.label),
             *("cloud" if cloud else "edge", seen.final, seen.reason, seen.late),
             *(seen.local.model, seen.plan.name, seen.exit, seen.sure, seen.local.label, seen.local.confidence),
-            round(1000 * seen.local_s, 2),
-            *((cloud.label, cloud.confidence, round(1000 * (seen.cloud_s or 0), 2)) if cloud else (None,) * 3),
+            seen.local_s and round(1000 * seen.local_s, 2),
+            *((cloud.label, cloud.confidence, round(1000 * (seen.cloud_wait_s or 0), 2)) if cloud else (None,) * 3),
             *(seen.audit and seen.audit.label, truth.of(seen), seen.size_bytes, seen.sent_bytes),
             *chances.get(id(seen), (None, None)),
         )

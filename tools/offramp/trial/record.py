@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from sys import intern
+from typing import Literal
 
 import msgspec
 
@@ -20,6 +21,10 @@ from gateway.observe.trial.entries import FORMAT, LOG, SAMPLES, Entry, Header, K
 # has been through its 65,535 packet ids.
 REMEMBERED_KEYS = 30_000
 LONGEST_LINE_BYTES = 64_000_000
+# A longer time between two runs is taken for a clock that was not set in one of them.
+LONGEST_OUTAGE_S = 300 * 86400
+
+Ending = Literal["stop", "crash", "unknown"]
 
 
 @dataclass(eq=False)
@@ -32,6 +37,25 @@ class Run:
     last_s: float
     offset_s: float  # from running time to the calendar, by the clock as it was last: a board's may be set late
     readings: list[entries.Reading] = field(default_factory=list)
+
+    @property
+    def start_s(self) -> float:
+        """On the calendar, as `end_s` is."""
+        return self.first_s + self.offset_s
+
+    @property
+    def end_s(self) -> float:
+        return self.last_s + self.offset_s
+
+    @property
+    def ending(self) -> Ending:
+        """How it ended, if another run follows. Offramp 0.1 did not mark a stop."""
+        if self.readings and self.readings[-1].stopping:
+            return "stop"
+        return "crash" if self.header.marks_stop else "unknown"
+
+    def clock_jumped_since(self, earlier: "Run") -> bool:
+        return self.start_s - earlier.end_s > LONGEST_OUTAGE_S
 
 
 class Answer(msgspec.Struct, frozen=True, gc=False):
@@ -56,7 +80,7 @@ class Seen(msgspec.Struct, gc=False):
     sure: bool
     sureness: float
     local: Answer
-    local_s: float
+    local_s: float | None  # how long the local answer took
     offloaded: bool
     final: bool
     reason: str | None
@@ -66,6 +90,21 @@ class Seen(msgspec.Struct, gc=False):
     sent_bytes: int = 0
     late: bool = False
     kept: Kept | None = None
+    closed_in: Run | None = None  # where and when an offloaded sample got its final result
+    closed_at_s: float = 0.0
+
+    @property
+    def closed_s(self) -> float | None:
+        """On the calendar."""
+        return self.closed_at_s + self.closed_in.offset_s if self.closed_in else None
+
+    @property
+    def cloud_wait_s(self) -> float | None:
+        """From its arrival to the cloud's answer. The gateway's own figure leaves out any downtime."""
+        run = self.closed_in
+        if self.cloud_s is None or run is None or run is self.run or run.clock_jumped_since(self.run):
+            return self.cloud_s
+        return max(self.cloud_s, self.closed_at_s + run.offset_s - self.epoch_s + (self.local_s or 0))
 
     @property
     def epoch_s(self) -> float:
@@ -125,7 +164,7 @@ class Stream:
             if not oldest.final:
                 self._open[key] = oldest
 
-    def close(self, entry: entries.Closing) -> None:
+    def close(self, entry: entries.Closing, run: Run) -> None:
         """The cloud's beats the edge's, a final beats a provisional, and otherwise the first stands."""
         seen, result = self.find(entry.key), entry.result
         if seen is None:
@@ -135,6 +174,7 @@ class Stream:
         by_cloud = result.decided_by == "cloud"
         if not seen.final or (by_cloud and seen.cloud is None):
             seen.final, seen.reason, seen.late = True, result.reason, result.late
+            seen.closed_in, seen.closed_at_s = run, entry.at_s
             if by_cloud:
                 seen.cloud, seen.cloud_s, seen.offloaded = _answer(result), entry.latency_s, True
 
@@ -144,6 +184,7 @@ class Trial:
     runs: dict[str, Run] = field(default_factory=dict)
     streams: dict[tuple[str, str], Stream] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    only_sent: bool = False  # it has only the samples that went to the cloud, as offloads or audits
 
     @property
     def gateways(self) -> list[str]:
@@ -155,9 +196,6 @@ class Trial:
 
     def runs_of(self, gateway: str) -> list[Run]:
         return [run for run in self.runs.values() if run.header.gateway == gateway]
-
-    def running_s(self, gateway: str) -> float:
-        return sum(run.last_s - run.first_s for run in self.runs_of(gateway))
 
 
 def read_trial(paths: Sequence[Path]) -> Trial:
@@ -226,7 +264,7 @@ def _read_log(trial: Trial, log: Path, header: Header, folders: list[Path]) -> N
             if entry.pipeline in models and entry.pipeline in plans:
                 stream.add(entry, run, models[entry.pipeline], plans[entry.pipeline])
         elif isinstance(entry, entries.Closing):
-            stream.close(entry)
+            stream.close(entry, run)
         elif isinstance(entry, Model):
             models[entry.pipeline] = entry
         elif isinstance(entry, Plan):

@@ -1,54 +1,78 @@
 """A trial, as one HTML page."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from gateway.observe.watched import ladder_names
 from offramp.report.charts import Axis, Series, chart, round_ticks, stacked_bars
-from offramp.report.page import Html, Tile, card, notes, page, section, table, tag, tiles
-from offramp.report.words import percent, size
+from offramp.report.page import Html, Tile, card, finding, notes, page, remark, section, table, tiles
+from offramp.report.words import counted, duration, percent, size
 from offramp.trial.alternatives import other_budgets, other_plans
+from offramp.trial.findings import findings_of
+from offramp.trial.history import History, histories
+from offramp.trial.mistakes import mistake_cards
 from offramp.trial.record import Seen, Stream, Trial
-from offramp.trial.timeline import moment, period, timeline
-from offramp.trial.totals import Share, Totals, audit_agreement, share_of, totals_of
+from offramp.trial.timeline import history_card, moment, period, timeline
+from offramp.trial.totals import (
+    Share,
+    Totals,
+    audit_agreement,
+    cloud_latencies_s,
+    local_latencies_s,
+    share_of,
+    totals_of,
+)
 from offramp.trial.truth import Truth
 
 SHOWN_ROWS = 10
-DAY_S = 86400
+SHOWN_FINDINGS = 12
+FEW_UNANSWERED = 0.02  # of the offloads: a running gateway always has some on their way
+MOST_LATENCY_TICKS = 7
 
 
 def report_of(trial: Trial, truth: Truth, totals: Totals) -> str:
-    streams, (start_s, end_s) = list(trial.streams.values()), period(trial)
+    streams, (start_s, end_s), past = list(trial.streams.values()), period(trial), histories(trial)
     gateways = ", ".join(trial.gateways) if len(trial.gateways) <= 3 else f"{len(trial.gateways)} gateways"
     each = [totals_of([stream], truth) for stream in streams] if len(streams) > 1 else [totals] * len(streams)
+    found = findings_of(trial, past, truth, totals)
     return page(
         f"Field trial: {gateways}",
         f"From {moment(start_s)} to {moment(end_s)} UTC. Intervals are at 95%.",
-        tiles(Tile(*each) for each in _headlines(totals)),
+        [finding(one.what, [one.advice], "bad" if one.fault else "unsure") for one in found[:SHOWN_FINDINGS]]
+        or finding("The record shows no fault.", ["No setting needs to change."], "good"),
+        [remark(f"--json lists all {len(found)} findings.")] if len(found) > SHOWN_FINDINGS else [],
+        tiles([*_traffic(trial, totals, past), _uptime(list(past.values())), *_quality(trial, totals)]),
         notes(list(caveats(trial, truth))),
         section(
             "Over time",
             "Bytes are the samples' own, audits included, without the headers of MQTT, TLS and TCP.",
-            timeline(trial),
-            [card("Totals", table(_total_rows(streams, each), 2), wide=True)],
+            timeline(trial, list(past.values())),
+            history_card(list(past.values())),
+            [] if trial.only_sent else card("Totals", table(_total_rows(streams, each), 2), wide=True),
         ),
-        (_pipeline(trial, stream, its, truth) for stream, its in zip(streams, each, strict=True)),
+        (_pipeline(trial, past[one.gateway], one, its, truth) for one, its in zip(streams, each, strict=True)),
     )
+
+
+def sent_in_a_day(trial: Trial, past: Mapping[str, History]) -> float:
+    """By all gateways together."""
+    streams = trial.streams.values()
+    return sum(past[each.gateway].in_a_day(sum(seen.sent_bytes for seen in each.samples)) for each in streams)
 
 
 def caveats(trial: Trial, truth: Truth) -> Iterator[str]:
     yield from (*trial.notes, *truth.notes)
+    if trial.only_sent:
+        yield "These figures cover only the samples that went to the cloud, as offloads or as audits."
     for gateway in trial.gateways:
         runs = trial.runs_of(gateway)
         last = [run.readings[-1].status for run in runs if run.readings]
         if not runs[0].header.first:
             yield f"The record of {gateway} has lost its beginning, to stay under its cap."
-        if missed := sum(status["trial"]["missed"] for status in last):
+        if missed := sum((status.get("trial") or {}).get("missed", 0) for status in last):
             yield f"The record of {gateway} lacks {missed:,} entries that its disk could not take."
-        if shed := sum(each["shed"] for status in last for each in status["pipelines"].values()):
-            yield f"{gateway} shed {shed:,} QoS 0 messages for lack of time; they are not counted here."
     streams = trial.streams.values()
     if repeats := sum(stream.repeats for stream in streams):
         yield f"{repeats:,} samples were delivered again after a crash or a lost connection, and count once."
@@ -59,16 +83,42 @@ def caveats(trial: Trial, truth: Truth) -> Iterator[str]:
         yield f"Only {'confident' if True in checked else 'uncertain'} samples have labels, so it is their accuracy."
 
 
-def _headlines(totals: Totals) -> Iterator[tuple[str, str, str]]:
-    yield "Samples", f"{totals.samples:,}", f"and {totals.errors:,} refused"
-    yield "Offloaded", percent(totals.offloaded / (totals.samples or 1)), f"{totals.offloaded:,} samples"
-    yield "Sent", size(totals.sent_bytes), f"{size(totals.everything_bytes)} for sending all"
-    if totals.local_ms:
-        yield "Local answer", _ms(totals.local_ms["p50"]), f"95% within {_ms(totals.local_ms['p95'])}"
-    if agreement := totals.audit_agreement:
-        yield "Audits agree", percent(agreement.value), f"{percent(agreement.low)} to {percent(agreement.high)}"
+def _traffic(trial: Trial, totals: Totals, past: Mapping[str, History]) -> Iterator[Tile]:
+    if not trial.only_sent:
+        yield Tile("Samples", f"{totals.samples:,}", f"and {totals.errors:,} refused", bad=not totals.samples)
+        yield Tile("Offloaded", percent(totals.offloaded / (totals.samples or 1)), counted(totals.offloaded, "sample"))
+    if totals.offloaded:
+        answered = totals.decided_by_cloud / totals.offloaded
+        text = f"{totals.decided_by_cloud:,} of {counted(totals.offloaded, 'offload')}"
+        yield Tile("Answered by the cloud", percent(answered), text, bad=answered < 1 - FEW_UNANSWERED)
+    # Bytes are recorded with a sample's final result, so with none answered, "nothing sent" would look like a saving.
+    if totals.decided_by_cloud or not totals.offloaded:
+        everything = "" if trial.only_sent else f"{size(totals.everything_bytes)} for sending all"
+        yield Tile("Sent", size(totals.sent_bytes), everything)
+        yield Tile("Sent a day", size(sent_in_a_day(trial, past)), "at this trial's rate")
+
+
+def _uptime(past: Sequence[History]) -> Tile:
+    down_s, crashes = sum(each.down_s for each in past), sum(each.crashes for each in past)
+    restarts = counted(sum(len(each.outages) for each in past), "restart")
+    text = f"{restarts}, {counted(crashes, 'crash', 'crashes')}" if crashes else restarts
+    return Tile("Downtime", duration(down_s) if down_s else "none", text, bad=bool(crashes))
+
+
+def _quality(trial: Trial, totals: Totals) -> Iterator[Tile]:
+    if local := totals.local_ms:
+        yield Tile("Local answer", _ms(local["p50"]), f"95% within {_ms(local['p95'])}")
+    if cloud := totals.cloud_ms:
+        yield Tile("Cloud answer", _ms(cloud["p50"]), f"the longest took {_ms(cloud['max'])}")
+    if agreed := totals.audit_agreement:
+        text = f"{percent(agreed.low)} to {percent(agreed.high)}, from {counted(agreed.of, 'audit')}"
+        yield Tile("Cloud agrees with confident answers", percent(agreed.value), text)
     if right := totals.accuracy:
-        yield "Accuracy", percent(right.value), f"{percent(right.low)} to {percent(right.high)}"
+        models = (stream.samples[-1].model for stream in trial.streams.values() if stream.samples)
+        classes = {label for model in models for label in model.manifest.labels}
+        labelled = len(classes & {each.label for each in totals.recalls})
+        name = "Accuracy" + (f", on {labelled:,} of {len(classes):,} classes" if labelled < len(classes) else "")
+        yield Tile(name, percent(right.value), f"{percent(right.low)} to {percent(right.high)}")
 
 
 def _total_rows(streams: Sequence[Stream], each: Sequence[Totals]) -> list[Sequence[str]]:
@@ -82,26 +132,23 @@ def _total_rows(streams: Sequence[Stream], each: Sequence[Totals]) -> list[Seque
     return rows
 
 
-def _pipeline(trial: Trial, stream: Stream, totals: Totals, truth: Truth) -> Html:
+def _pipeline(trial: Trial, history: History, stream: Stream, totals: Totals, truth: Truth) -> Html:
     samples, title = stream.samples, f"{stream.pipeline} on {stream.gateway}"
     if not samples:
         return section(title, "It classified no sample.", _errors(stream))
     kept_local = "".join(f" {count:,} ended early ({reason})." for reason, count in totals.reasons.items())
     labels = [(label, f"{count:,}", percent(count / totals.samples)) for label, count in totals.labels.items()]
-    cards = [
-        card("Where samples left, under each plan", _ladder(samples), wide=True),
-        card("Commonest results", table([("label", "samples", "share"), *labels[:SHOWN_ROWS]])),
-        card("Latency", *_latency(samples, totals)),
-        *(
-            [card("Agreement and accuracy", table(rows), wide=True)]
-            if len(rows := _shares(samples, totals)) > 1
-            else []
-        ),
-        *_alternatives(samples, truth, DAY_S / max(trial.running_s(stream.gateway), 1)),
-        *_errors(stream),
-    ]
+    cards = list(mistake_cards(samples, totals, truth, len(trial.streams)))
+    if len(rows := _shares(samples, totals)) > 1:
+        cards.append(card("Agreement and accuracy", table(rows), wide=True))
+    cards.append(card("Commonest results", table([("label", "samples", "share"), *labels[:SHOWN_ROWS]])))
+    if totals.local_ms or totals.cloud_ms:
+        cards.append(card("Latency", *_latency(samples, totals)))
+    if not trial.only_sent:
+        cards.append(card("Where samples left, under each plan", _ladder(samples), wide=True))
+        cards += _alternatives(samples, truth, history.in_a_day(1))
     models = ", ".join(dict.fromkeys(seen.model.model for seen in samples))
-    return section(title, f"{totals.samples:,} samples, by {models}.{kept_local}", cards)
+    return section(title, f"{counted(totals.samples, 'sample')}, by {models}.{kept_local}", cards, _errors(stream))
 
 
 def _errors(stream: Stream) -> Iterator[Html]:
@@ -121,18 +168,20 @@ def _ladder(samples: Sequence[Seen]) -> Html:
 def _latency(samples: Sequence[Seen], totals: Totals) -> Iterator[Html]:
     shares = np.linspace(0, 1, 101)
     kinds = (
-        ("local answer", [seen.local_s for seen in samples], totals.local_ms, "c0"),
-        ("cloud answer", [seen.cloud_s for seen in samples if seen.cloud_s is not None], totals.cloud_ms, "c1"),
+        ("local answer", local_latencies_s(samples), totals.local_ms, "c0"),
+        ("cloud answer", cloud_latencies_s(samples), totals.cloud_ms, "c1"),
     )
     series = []
-    rows: list[Sequence[str]] = [("", "median", "95%", "99%", "longest")]
+    rows: list[Sequence[str]] = [("kind", "median", "95%", "99%", "longest")]
     for name, latencies_s, figures, colour in kinds:
         if figures:
             powers = np.log10(np.maximum(1000 * np.quantile(latencies_s, shares), 0.1))
             series.append(Series(name, list(zip(powers.tolist(), shares.tolist(), strict=True)), colour))
             rows.append((name, *map(_ms, figures.values())))
     ends = [point[0] for each in series for point in each.points]
-    ticks = range(int(np.floor(min(ends))), int(np.floor(max(ends))) + 2)
+    low, high = int(np.floor(min(ends))), int(np.floor(max(ends))) + 1
+    step = 1 if high - low < MOST_LATENCY_TICKS else 2
+    ticks = range(low, high + step, step)
     across = Axis("since the sample arrived", lambda power: _ms(10.0**power), ticks)
     yield chart(across, Axis("answered", ticks=round_ticks([0, 1])), series)
     yield table(rows)
@@ -148,7 +197,7 @@ def _shares(samples: Sequence[Seen], totals: Totals) -> Sequence[Sequence[str]]:
             [seen.cloud.label == seen.local.label for seen in its if seen.cloud]
         )
     shares |= {"The result is right": totals.accuracy, "The gateway alone is right": totals.local_accuracy}
-    return [("", "share", "interval", "samples")] + [
+    return [("measure", "share", "interval", "samples")] + [
         (name, percent(each.value), f"{percent(each.low)} to {percent(each.high)}", f"{each.hits:,} of {each.of:,}")
         for name, each in shares.items()
         if each
@@ -169,18 +218,18 @@ def _alternatives(samples: Sequence[Seen], truth: Truth, to_a_day: float) -> Ite
             plan.name,
             between([percent(share) for share in plan.offloaded]),
             between([size(count * to_a_day / last_share) for count in plan.sent_bytes]),
-            f"{plan.corrections_lost:,}",
+            f"{plan.corrections_lost:,}" if plan.exact else f"at least {plan.corrections_lost:,}",
             "" if plan.calibrated_accuracy is None else percent(plan.calibrated_accuracy),
         )
         for plan in other_plans(samples)
     ]
     if rows:
         heading = ("plan", "offloaded", "sent a day", "corrections lost", "at calibration" if rows[0][-1] else "")
-        remark = (
+        text = (
             "Replayed on the recorded confidences; a range is all that they can tell. A correction is an answer that "
             "the cloud overruled. What more offloads would have gained is not in the record."
         )
-        yield card("Under other plans", table([heading, *rows]), tag("p", tag("small", remark)), wide=True)
+        yield card("Under other plans", table([heading, *rows]), remark(text), wide=True)
     rows = [
         (
             f"{budget.share:.0%}",
@@ -193,11 +242,9 @@ def _alternatives(samples: Sequence[Seen], truth: Truth, to_a_day: float) -> Ite
     ]
     if rows:
         heading = ("of what was sent", "a day", "offloaded", "corrections lost", "accuracy" if rows[-1][-1] else "")
-        remark = "With the least sure samples sent first. A day is 24 hours of running, at this trial's rate."
-        yield card("Under other budgets", table([heading, *rows]), tag("p", tag("small", remark)), wide=True)
+        text = "With the least sure samples sent first. A day is 24 hours at this trial's rate, downtime included."
+        yield card("Under other budgets", table([heading, *rows]), remark(text), wide=True)
 
 
 def _ms(milliseconds: float) -> str:
-    if milliseconds < 999.5:
-        return f"{milliseconds:.3g} ms"
-    return f"{milliseconds / 1000:.3g} s" if milliseconds < 99_950 else f"{milliseconds / 1000:,.0f} s"
+    return duration(milliseconds / 1000)

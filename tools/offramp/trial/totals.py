@@ -23,6 +23,15 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Recall:
+    """Of the labelled samples of one class, the share that got the right answer."""
+
+    label: str
+    result: Share
+    local: Share  # by the gateway alone
+
+
+@dataclass(frozen=True)
 class Totals:
     samples: int
     errors: int
@@ -42,6 +51,7 @@ class Totals:
     offload_agreement: Share | None  # of the local answers to those that the cloud decided
     accuracy: Share | None
     local_accuracy: Share | None
+    recalls: list[Recall]  # the lowest first
 
 
 def totals_of(streams: Sequence[Stream], truth: Truth) -> Totals:
@@ -61,13 +71,22 @@ def totals_of(streams: Sequence[Stream], truth: Truth) -> Totals:
         labels=dict(Counter(seen.label for seen in samples if seen.final).most_common()),
         sent_bytes=sum(seen.sent_bytes for seen in samples),
         everything_bytes=sum(seen.size_bytes for seen in samples),
-        local_ms=_percentiles([seen.local_s for seen in samples]),
-        cloud_ms=_percentiles([seen.cloud_s for seen in samples if seen.cloud_s is not None]),
+        local_ms=_percentiles(local_latencies_s(samples)),
+        cloud_ms=_percentiles(cloud_latencies_s(samples)),
         audit_agreement=audit_agreement(samples),
         offload_agreement=share_of(by_cloud),
         accuracy=accuracy(samples, [seen.label for seen in samples], truth),
         local_accuracy=accuracy(samples, [seen.local.label for seen in samples], truth),
+        recalls=_recalls(samples, truth),
     )
+
+
+def local_latencies_s(samples: Sequence[Seen]) -> list[float]:
+    return [seen.local_s for seen in samples if seen.local_s is not None]
+
+
+def cloud_latencies_s(samples: Sequence[Seen]) -> list[float]:
+    return [wait_s for seen in samples if seen.cloud and (wait_s := seen.cloud_wait_s) is not None]
 
 
 def share_of(outcomes: Sequence[bool]) -> Share | None:
@@ -80,20 +99,42 @@ def audit_agreement(samples: Sequence[Seen]) -> Share | None:
 
 
 def accuracy(samples: Sequence[Seen], answers: Sequence[str], truth: Truth) -> Share | None:
+    weights = _weights(samples, truth)
+    pairs = zip(samples, answers, strict=True) if weights else ()
+    labelled = [(answer == label, weights[_kind(seen)]) for seen, answer in pairs if (label := truth.of(seen))]
+    return _weighted_share(labelled) if labelled else None
+
+
+def _recalls(samples: Sequence[Seen], truth: Truth) -> list[Recall]:
+    weights = _weights(samples, truth)
+    by_class: dict[str, list[Seen]] = {}
+    for seen in samples if weights else ():
+        if label := truth.of(seen):
+            by_class.setdefault(label, []).append(seen)
+    recalls = (
+        Recall(
+            label,
+            _weighted_share([(seen.label == label, weights[_kind(seen)]) for seen in its]),
+            _weighted_share([(seen.local.label == label, weights[_kind(seen)]) for seen in its]),
+        )
+        for label, its in by_class.items()
+    )
+    return sorted(recalls, key=lambda each: (each.result.value, -each.result.of))
+
+
+def _weights(samples: Sequence[Seen], truth: Truth) -> dict[tuple[str, str, bool], float]:
     """People label the uncertain samples first, so the sure and the unsure each count as often as they occurred."""
     if not truth.labels:
-        return None
-    labelled = [
-        (seen, answer == label) for seen, answer in zip(samples, answers, strict=True) if (label := truth.of(seen))
-    ]
-    if not labelled:
-        return None
-    occurred, checked = Counter(map(_kind, samples)), Counter(_kind(seen) for seen, _ in labelled)
-    weights = np.array([occurred[_kind(seen)] / checked[_kind(seen)] for seen, _ in labelled])
-    right = [is_right for _, is_right in labelled]
+        return {}
+    occurred, checked = Counter(map(_kind, samples)), Counter(_kind(seen) for seen in samples if truth.of(seen))
+    return {kind: occurred[kind] / count for kind, count in checked.items()}
+
+
+def _weighted_share(outcomes: Sequence[tuple[bool, float]]) -> Share:
+    right, weights = np.transpose(outcomes)
     value, worth = float(np.average(right, weights=weights)), round(weights.sum() ** 2 / (weights**2).sum())
     low, high = interval(round(value * worth), worth)
-    return Share(sum(right), len(right), value, min(low, value), max(high, value))
+    return Share(int(right.sum()), len(right), value, min(low, value), max(high, value))
 
 
 def _kind(seen: Seen) -> tuple[str, str, bool]:
