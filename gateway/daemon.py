@@ -45,6 +45,7 @@ class Gateway:
         uplink_id = settings.uplink.client_id or f"offramp:{settings.id}:uplink"
         uplink_identity = Identity(uplink_id, will=will if settings.has_two_brokers else None)
         self.uplink = Client("uplink", settings.uplink, uplink_identity, alarms)
+        self.uplink.retries_quickly = not settings.has_two_brokers
 
         self.running: dict[str, Pipeline] = {}  # `Pipelines` changes it, and the other parts read it
         running, meter = self.running, LinkMeter()

@@ -15,7 +15,8 @@ class BrokerBacklog:
     """A broker with a backlog keeps its window of unacknowledged messages full.
 
     It answers a ping only after it has handled the acknowledgements before that. So if the window has room when the
-    answer comes, the broker holds nothing more.
+    answer comes, the broker holds nothing more. The window's size is not stated, so it is taken to be the most that
+    has been seen in it. With a distant broker, that includes the messages that were still on their way.
     """
 
     def __init__(self) -> None:
@@ -35,8 +36,9 @@ class BrokerBacklog:
     async def _check_until_empty(self, connection: Connection) -> None:
         while not connection.closed.done():
             self.begin()
-            acknowledged = connection.acknowledged
-            if await wait(connection.send_ping(), PING_AGAIN_S) and not connection.closed.done():
+            acknowledged, answer = connection.acknowledged, connection.send_ping()
+            if await wait(answer, PING_AGAIN_S) and not connection.closed.done():
+                connection.most_unacknowledged = max(connection.most_unacknowledged, answer.result() - acknowledged)
                 in_window = connection.acknowledged + connection.unacknowledged - acknowledged
                 if in_window < max(SMALLEST_WINDOW, connection.most_unacknowledged):
                     self.since_s = None

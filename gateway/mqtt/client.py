@@ -79,6 +79,7 @@ class Client:
         self.traffic = traffic or Traffic()
         self.connected = False
         self.unused = False  # nobody needs this broker yet, so what is published goes nowhere
+        self.retries_quickly = not isinstance(broker, UplinkSettings)
         self.said_goodbye = False  # the broker has a last message that takes the will's place
         self.max_packet_bytes = broker.max_packet_bytes
         with errors_at(f"{'uplink' if isinstance(broker, UplinkSettings) else 'broker'}."):
@@ -195,7 +196,7 @@ class Client:
             if self._stopping:
                 return
             self._alarms.set(self.name, f"{self.broker.address}: {problem}")
-            if away and not isinstance(self.broker, UplinkSettings):
+            if away and self.retries_quickly:
                 delay_s = min(delay_s, LOCAL_RETRY_S)
             await asyncio.sleep(jittered(delay_s))
             delay_s = min(2 * delay_s, LONGEST_RETRY_S)

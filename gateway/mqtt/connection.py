@@ -162,8 +162,8 @@ class Connection(asyncio.Protocol):
         self._write(PINGREQ)
         await self._answer("bytes")
 
-    def send_ping(self) -> asyncio.Future[None]:
-        """The future is done when the broker answers a ping, which may be never."""
+    def send_ping(self) -> asyncio.Future[int]:
+        """The future gives the number of QoS 1 messages that came before the broker's answer, which may never come."""
         self._write(PINGREQ)
         return self._answers.setdefault("pingresp", self._loop.create_future())
 
@@ -265,7 +265,7 @@ class Connection(asyncio.Protocol):
                     self.flags_its_queue = True
                 deliveries.append(Delivery(message, self))
             elif packet.header == PINGRESP:
-                self._answered("pingresp", None)
+                self._answered("pingresp", self.acknowledged + self.unacknowledged + sum(one.qos for one in deliveries))
             elif packet.skipped_bytes:
                 raise Malformed("a packet is too large")
             else:

@@ -1,5 +1,7 @@
 """A gateway that is behind, or has lost input, says so."""
 
+import time
+
 import pytest
 
 from rig.models import DOOR, frame
@@ -46,6 +48,18 @@ def test_overload_at_qos_1_marks_results_late_and_raises_an_alarm_until_it_ends(
     probe.result(late=True)
     (site.folder / "fast").touch()
     wait_for(lambda: len(probe.results()) == 900 and not probe.status()["alarms"])
+
+
+def test_steady_input_from_a_distant_broker_is_not_taken_for_a_backlog(site, broker, probe):
+    launcher = patched("import gateway.inputs.intake as i\ni.LATE_AFTER_S = 3")
+    gateway = site.gateway(site.link(broker, delay_s=0.1), DOOR, launcher=launcher)
+    probe.online()
+    for _ in range(300):
+        probe.send(FRAMES, frame("red"))
+        time.sleep(1 / 60)  # about 12 are on their way at any time, and 12 more wait for their results
+    wait_for(lambda: len(probe.results()) == 300)
+    assert not probe.results(late=True)
+    assert "behind" not in gateway.output()
 
 
 def test_shedding_raises_an_alarm(site, broker, probe):
