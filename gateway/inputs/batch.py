@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.inputs.intake import JOB_OVERHEAD_BYTES, LATE_AFTER_S, Intake, Job, new_key
+from gateway.inputs.intake import LATE_AFTER_S, Intake, Job, new_key
 from gateway.inputs.sample import Reader, Refusal, Sample, TrackEnd
 from gateway.process.faults import as_bad_sample
 from gateway.process.service import watched
@@ -17,6 +17,7 @@ from gateway.process.service import watched
 MESSAGES_AT_ONCE = 1024  # for a reader that has one lane
 FRAMES_AT_ONCE = 16  # of those that are waiting anyway
 READ_AHEAD_BYTES = 4_000_000  # of samples: a small message can hold thousands of overlapping windows
+SAMPLE_OVERHEAD_BYTES = 4000  # what Python spends on a sample, until its result is safe
 EXPIRE_EVERY_S = 1.0
 
 
@@ -69,7 +70,7 @@ class Batch:
             arrivals += (read := _read(job, reader, self.track_ends))
             job.unsettled = 1  # until `finish`
             if len(read) > 1:
-                more_bytes = sum(JOB_OVERHEAD_BYTES + getattr(each.content, "size_bytes", 0) for each in read)
+                more_bytes = sum(SAMPLE_OVERHEAD_BYTES + getattr(each.content, "size_bytes", 0) for each in read)
                 job.size_bytes += more_bytes
                 grown_bytes += more_bytes
         self.jobs, unread = self.jobs[:count], self.jobs[count:]

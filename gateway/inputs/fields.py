@@ -14,6 +14,7 @@ from gateway.errors import BadSample, BrokenInput
 MAX_DEPTH = 32  # devices nest three or four deep
 # Three bytes of JSON can become a hundred in memory. Node sends a frame of 4 MB as this many values.
 MAX_VALUES, MAX_STRINGS, MAX_CONTAINERS = 4_000_000, 1_500_000, 500_000
+SHORT_BYTES = 1000  # only its depth can be over a limit
 MAX_ID_CHARACTERS = 256
 # How devices and spreadsheets say that they have no reading.
 NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null", "unavailable", "unknown"})
@@ -33,13 +34,8 @@ def plain_name(name: str) -> str:
 
 def parse_json(payload: bytes) -> Any:
     """Raises `BadSample`. Numbers may be infinite or NaN, because devices do send those."""
-    containers = payload.count(b"[") + payload.count(b"{")
-    if containers > MAX_CONTAINERS:
-        raise BadSample(f"the JSON has more than {MAX_CONTAINERS} arrays and objects")
-    if len(payload) > MAX_STRINGS and (payload.count(b",") > MAX_VALUES or payload.count(b'"') > 2 * MAX_STRINGS):
-        raise BadSample(f"the JSON has more than {MAX_VALUES} values or {MAX_STRINGS} strings")
-    if containers > MAX_DEPTH:
-        _check_depth(payload)
+    if len(payload) > SHORT_BYTES or payload.count(b"[") + payload.count(b"{") > MAX_DEPTH:
+        _check_limits(payload)
     try:
         return _decode(payload)
     except (msgspec.DecodeError, UnicodeError):
@@ -51,8 +47,19 @@ def parse_json(payload: bytes) -> Any:
         raise BrokenInput(f"not JSON: {error}") from None
 
 
-def _check_depth(payload: bytes) -> None:
-    marks = _STRING.sub(b"", payload).translate(None, _NOT_BRACKETS)
+def _check_limits(payload: bytes) -> None:
+    brackets = payload.translate(None, _NOT_BRACKETS)  # those inside strings too
+    containers = brackets.count(b"[") + brackets.count(b"{")
+    if containers > MAX_CONTAINERS:
+        raise BadSample(f"the JSON has more than {MAX_CONTAINERS} arrays and objects")
+    if len(payload) > MAX_STRINGS and (payload.count(b",") > MAX_VALUES or payload.count(b'"') > 2 * MAX_STRINGS):
+        raise BadSample(f"the JSON has more than {MAX_VALUES} values or {MAX_STRINGS} strings")
+    if containers > MAX_DEPTH:
+        _check_depth(_STRING.sub(b"", payload).translate(None, _NOT_BRACKETS) if b'"' in payload else brackets)
+
+
+def _check_depth(marks: bytes) -> None:
+    """`marks` are the brackets that are outside strings."""
     if len(marks.replace(b"[]", b"").replace(b"{}", b"")) <= MAX_DEPTH - 2:
         return  # the usual case: many rows, side by side
     brackets = np.frombuffer(marks, np.uint8)

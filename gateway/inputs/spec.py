@@ -35,6 +35,8 @@ class InputSpec(msgspec.Struct, frozen=True, tag_field="kind"):
     # A private sample is never shown or recorded, and leaves the gateway only where `offload = true` is set.
     private: ClassVar[bool] = True
     has_pictures: ClassVar[bool] = False  # its previews are JPEG pictures, which go with its events
+    # Whether `original` and `shrink` are too slow for the event loop, or could crash.
+    encodes_slowly: ClassVar[bool] = True
     settings_type: ClassVar[type[InputSettings]] = InputSettings
 
     @property

@@ -20,20 +20,18 @@ from gateway.offload.eviction import Eviction
 from gateway.offload.outbox import Outbox
 from gateway.offload.permissions import Permissions
 from gateway.offload.queue import CloudQueue
-from gateway.offload.request import Reason, send_request
+from gateway.offload.request import Reason, count_no_reply, count_wrong_reply, send_request
 from gateway.offload.results import Results
-from gateway.offload.row import Row
+from gateway.offload.row import Row, new_row
 from gateway.offload.uplink import Uplink
 from gateway.offload.waiting import State, WaitingSample
 from gateway.process.alarms import Alarms
 from gateway.process.crashes import CRASHED_TOO_OFTEN
 from gateway.process.lifetime import spawn, wait
-from gateway.process.logs import log
 
 TICK_S = 0.25
 CHECKED_PER_TICK = 500
 CACHE_BYTES = 16_000_000
-MOST_FAILURES = 4  # a try follows only once a worker is heard again, so an outage counts once
 LONGEST_BUSY_S = 60
 
 
@@ -89,21 +87,7 @@ class Offloader:
         if sample := self._samples.get(decision.key):  # a redelivery joins its open row
             return spawn(self._secure(sample, self._outbox.update(sample.row)))
         data = decision.sample.data
-        row = Row(
-            decision.key,
-            decision.pipeline,
-            route.key,
-            rule,
-            rule.next_cloud_rung(route.local_rungs - 1),
-            decision.new_token(),
-            msgspec.msgpack.encode(decision.result),
-            route.carried(decision.probabilities),
-            len(data),
-            born_s=self._outbox.running_s() - decision.latency_s,
-            best_rung=decision.rung,
-            late=decision.result.late,
-            important=important,
-        )
+        row = new_row(decision, route, rule, important, born_s=self._outbox.running_s() - decision.latency_s)
         committed = self._outbox.add(row, data, route)
         sample = self._adopt(row)
         if not row.late and self._cached_bytes + len(data) <= CACHE_BYTES:
@@ -203,20 +187,15 @@ class Offloader:
         queue.open_requests -= 1
         if sample.request is request:
             if isinstance(receipt, Receipt):
-                self._retry(sample, receipt, timed_out, workers_heard=queue.heard_s > sent_s)
+                self._retry(sample, receipt, timed_out, sent_s)
             else:
                 self._give_up(sample, receipt)
         self.dispatch()
 
-    def _retry(self, sample: WaitingSample, receipt: Receipt, timed_out: bool, workers_heard: bool) -> None:
+    def _retry(self, sample: WaitingSample, receipt: Receipt, timed_out: bool, sent_s: float) -> None:
         row, queue, now_s = sample.row, self._queues[sample.model], self._outbox.running_s()
-        if timed_out and workers_heard:  # it was lost with a worker, or it is a sample that kills them
-            queue.overloaded(now_s)
-        elif timed_out or receipt.refusal or not receipt.heard:  # a refusal is an outage too, until a probe passes
-            queue.unheard(now_s)
-        row.failures += bool(timed_out or receipt.refusal)
-        if row.failures >= MOST_FAILURES:
-            self._give_up(sample, "uplink_refused" if receipt.refusal else "no_answer")
+        if reason := count_no_reply(sample, queue, receipt, timed_out, sent_s, now_s):
+            self._give_up(sample, reason)
             return
         row.late |= now_s - row.born_s > LATE_AFTER_S
         if row.late:
@@ -232,20 +211,13 @@ class Offloader:
             queue.overloaded(now_s, max(0.05, min(LONGEST_BUSY_S, reply.retry_after_s)))
             return
         self._alarms.set(f"cloud model {sample.model}", route.mismatch(reply))
-        other_labels = reply.labels_hash != route.labels_hash
         try:
-            if other_labels:
+            if reply.labels_hash != route.labels_hash:
                 raise ValueError("the worker's model has other labels")
             probabilities = route.probabilities(reply.scores, row.rung, row.carried)
         except ValueError as error:
-            its_own_fault = reply.error is not None and not other_labels  # so another worker would do no better
-            row.failures += 1 if its_own_fault else queue.answered_wrongly(now_s, sample.wrong_reply_s)
-            sample.wrong_reply_s = now_s
-            if row.failures >= MOST_FAILURES:
-                log.warning(
-                    "the cloud cannot answer for a sample", pipeline=row.pipeline, problem=reply.error or str(error)
-                )
-                self._give_up(sample, "other_labels" if other_labels else "worker_failed")
+            if reason := count_wrong_reply(sample, queue, reply, str(error), now_s):
+                self._give_up(sample, reason)
             return
         queue.answered(now_s)
         self._take_answer(sample, reply, probabilities)

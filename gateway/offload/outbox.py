@@ -23,6 +23,7 @@ CLOCK_SAVED_EVERY_S = 300
 DISK_RETRY_S = 3
 ERASED_WITHIN_S = 1
 DELETED_AT_ONCE_BYTES = 1_000_000
+READ_TOGETHER_BYTES = 16_000
 ROW_OVERHEAD_BYTES = 1024  # on disk
 
 Change = Callable[[], bool]  # whether the disk has the row
@@ -47,6 +48,7 @@ class Outbox:
         self._database = Database(path)
         self._thread = ThreadPoolExecutor(1, "outbox")
         self._changes: list[tuple[Change, asyncio.Future[bool]]] = []
+        self._wanted: list[tuple[int, asyncio.Future[bytes | None]]] = []  # small payloads, by their rows' numbers
         self._deletions: deque[Stored] = deque()  # kept until the disk has taken them
         self._writing = self._loaded = self._retrying = self._erasing = False
         self._next_number, self._last_stored = 1, 0
@@ -103,7 +105,21 @@ class Outbox:
             return None
         if self._changes and row.number > self._last_stored:
             await asyncio.shield(self._changes[-1][1])  # its own insertion may be among them
-        return await self._on_disk(partial(self._database.payload, row.number))
+        if row.size_bytes > READ_TOGETHER_BYTES:
+            return await self._on_disk(partial(self._database.payload, row.number))
+        if not self._wanted:
+            spawn(self._read_wanted())
+        read: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        self._wanted.append((row.number, read))
+        return await read
+
+    async def _read_wanted(self) -> None:
+        """Small payloads share one trip to the outbox's thread, which costs more than reading them."""
+        wanted, self._wanted = self._wanted, []
+        payloads = await self._on_disk(lambda: [self._database.payload(number) for number, _ in wanted])
+        for (_, read), payload in zip(wanted, payloads or [None] * len(wanted), strict=True):
+            if not read.cancelled():
+                read.set_result(payload)
 
     def save_clock(self) -> None:
         if self.rows and self.running_s() - self._clock_saved_s > CLOCK_SAVED_EVERY_S:

@@ -1,4 +1,4 @@
-"""One try at sending a waiting sample to the cloud."""
+"""One try at sending a waiting sample to the cloud, and what a failed try counts as."""
 
 from collections.abc import Awaitable
 from functools import partial
@@ -6,12 +6,15 @@ from typing import Literal
 
 from gateway.errors import BadSample
 from gateway.mqtt.client import Receipt
-from gateway.mqtt.requests import HEADER_BYTES, pack_request
+from gateway.mqtt.requests import HEADER_BYTES, Reply, pack_request
 from gateway.offload.outbox import Outbox
 from gateway.offload.permissions import Permissions
+from gateway.offload.queue import CloudQueue
 from gateway.offload.uplink import OVER_BUDGET, WITHDRAWN, CrashingSample, Uplink, Upload
 from gateway.offload.waiting import WaitingSample
 from gateway.process.logs import log
+
+MOST_FAILURES = 4  # a try follows only once a worker is heard again, so an outage counts once
 
 # Why a sample was given up.
 Reason = Literal[
@@ -41,6 +44,8 @@ def send_request(
         if (data := sample.data or await outbox.payload(row)) is None:
             raise FileNotFoundError
         encode = partial(route.payload, data, rung, limit_bytes - HEADER_BYTES)
+        if not route.input.encodes_slowly:
+            return pack_request(token, encode())
         return pack_request(token, await uplink.encode(encode, suspect=row.key if row.late else None))
 
     def count(size_bytes: int) -> None:
@@ -63,3 +68,31 @@ def send_request(
         topic, pack, row.size_bytes, lambda: not barred(), "important" if row.important else "ordinary", count
     )
     return outcome(uplink.upload(upload))
+
+
+def count_no_reply(
+    sample: WaitingSample, queue: CloudQueue, receipt: Receipt, timed_out: bool, sent_s: float, now_s: float
+) -> Reason | None:
+    """After a try that brought no answer. Gives a reason if it was the last."""
+    if timed_out and queue.heard_s > sent_s:  # it was lost with a worker, or it is a sample that kills them
+        queue.overloaded(now_s)
+    elif timed_out or receipt.refusal or not receipt.heard:  # a refusal is an outage too, until a probe passes
+        queue.unheard(now_s)
+    sample.row.failures += bool(timed_out or receipt.refusal)
+    if sample.row.failures < MOST_FAILURES:
+        return None
+    return "uplink_refused" if receipt.refusal else "no_answer"
+
+
+def count_wrong_reply(
+    sample: WaitingSample, queue: CloudQueue, reply: Reply, problem: str, now_s: float
+) -> Reason | None:
+    """After a reply with no usable scores. Gives a reason if it was the last try."""
+    row, other_labels = sample.row, reply.labels_hash != sample.route.labels_hash
+    its_own_fault = reply.error is not None and not other_labels  # so another worker would do no better
+    row.failures += 1 if its_own_fault else queue.answered_wrongly(now_s, sample.wrong_reply_s)
+    sample.wrong_reply_s = now_s
+    if row.failures < MOST_FAILURES:
+        return None
+    log.warning("the cloud cannot answer for a sample", pipeline=row.pipeline, problem=reply.error or problem)
+    return "other_labels" if other_labels else "worker_failed"

@@ -2,7 +2,9 @@
 
 import msgspec
 
+from gateway.model.decision import Decision
 from gateway.model.ladder import Rule
+from gateway.model.route import Route
 
 
 class Row(msgspec.Struct, gc=False):
@@ -45,3 +47,22 @@ class Forward(msgspec.Struct, gc=False):
 
 
 Stored = Row | Forward
+
+
+def new_row(decision: Decision, route: Route, rule: Rule, important: bool, born_s: float) -> Row:
+    """For an uncertain sample, which waits for its first cloud rung."""
+    return Row(
+        decision.key,
+        decision.pipeline,
+        route.key,
+        rule,
+        rule.next_cloud_rung(route.local_rungs - 1),
+        decision.new_token(),
+        msgspec.msgpack.encode(decision.result),
+        route.carried(decision.probabilities),
+        len(decision.sample.data),
+        born_s=born_s,
+        best_rung=decision.rung,
+        late=decision.result.late,
+        important=important,
+    )

@@ -7,8 +7,9 @@ A sample can be given up in any state, and a late reply can finish one that is q
 """
 
 import asyncio
-from dataclasses import dataclass
 from enum import Enum, auto
+
+import msgspec
 
 from gateway.model.route import Route
 from gateway.offload.row import Row
@@ -21,9 +22,11 @@ class State(Enum):
     FINISHING = auto()  # its final result is on its way to the broker
 
 
-@dataclass(slots=True, eq=False)
-class WaitingSample:
-    """Only the `Offloader` changes one. `row` is the part that outlasts a restart."""
+class WaitingSample(msgspec.Struct, eq=False, gc=False):
+    """The `Offloader` owns it. `row` is the part that outlasts a restart.
+
+    The garbage collector does not track it: walking a full outbox would stall the event loop.
+    """
 
     row: Row
     route: Route

@@ -1,6 +1,7 @@
 """A daemon runs until it is told to stop, and exits on any failure that nothing handled. It never limps on."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -93,6 +94,7 @@ async def _serve(make: Callable[[], Daemon]) -> int:
         signal.signal(number, signal.SIG_DFL)  # loading a model can hold Python up for minutes, with nothing to drain
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until a daemon that can reload takes it
     share_freed_memory()
+    gc.freeze()  # so that collections do not walk all the modules again; the models come after, and can be freed
     daemon = make()
     return_freed_memory()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -41,6 +41,7 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
     """
 
     private: ClassVar[bool] = False
+    encodes_slowly: ClassVar[bool] = False
     settings_type: ClassVar[type[InputSettings]] = SensorSettings
 
     channels: tuple[str, ...]  # their names; "0", "1"... where a model does not say
