@@ -13,10 +13,11 @@ from gateway.model.bundle import open_bundle
 from offramp.export.int8 import quantised
 from rig.arm import BOARDS, OFFRAMP_PACKAGES, offramp_on
 from rig.hub import succeed
-from rig.models import DOOR, GREY
+from rig.models import DOOR, GREY, yard_bundle
 from rig.packets import CAMERA, CLOUD, PLUG, capture, connection, dhcp_request, port_bundle
 from rig.recordings import recording
 from rig.site import OFFRAMP, ROOT, wait_for
+from rig.video import BLUE, crossing, write_video, yard
 
 pytestmark = pytest.mark.skipif(not OFFRAMP_PACKAGES.exists(), reason="scripts/test installs it: python -m rig.arm")
 
@@ -60,6 +61,17 @@ def test_frames(tmp_path):
     assert len(answers) == 24
     assert len(labels(answers)) > 5
     assert len({answer["exit"] for answer in answers}) > 1
+
+
+def test_video(tmp_path):
+    """FFmpeg decodes H.264 and H.265, and OpenCV finds what moves."""
+    red = write_video(tmp_path / "red.mp4", lambda time_s: yard(time_s, crossing(time_s, 2, 6)), 7, fps=5)
+    blue = write_video(
+        tmp_path / "blue.mp4", lambda time_s: yard(time_s, crossing(time_s, 2, 6, BLUE)), 7, 5, "libx265"
+    )
+    yard_bundle().save(tmp_path / "yard.bundle")
+    events = same_answers(tmp_path / "yard.bundle", red, blue, "--look", "motion", "--events")
+    assert [event["label"] for event in events] == ["red", "blue"]
 
 
 def test_an_int8_bundle(tmp_path):
