@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from gateway.model.runner import Runner
+from offramp.export.graph import run_graph
 
 FOLDER = Path(sys.prefix, "oldest-onnxruntime")
 CHILD = """
@@ -32,11 +33,11 @@ def assert_same_on_oldest_runtime(*bundles):
         runner, features = Runner(bundle), None
         for at, (rung, graph) in enumerate(zip(bundle.manifest.rungs, bundle.graphs, strict=True)):
             batch = np.stack([rung.input.blank(), rung.input.blank() + 1]) if rung.input else features
-            logits, features = runner.run(at, batch)[:2]
+            features = runner.run(at, batch)[1]
             jobs.append((graph, batch))
-            wanted.append(logits)
+            wanted.append(run_graph(graph, batch)[0])
     command, environment = [sys.executable, "-c", CHILD, FOLDER], os.environ | {"PYTHONPATH": str(FOLDER)}
     done = subprocess.run(command, input=pickle.dumps(jobs), env=environment, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr.decode()
-    for got, logits in zip(pickle.loads(done.stdout), wanted, strict=True):
-        assert got == pytest.approx(logits, abs=0.05 * max(1, float(np.abs(logits).max())))
+    for got, here in zip(pickle.loads(done.stdout), wanted, strict=True):
+        assert got == pytest.approx(here, abs=0.05 * max(1, float(np.abs(here).max())))

@@ -15,6 +15,7 @@ from offramp.cli import offramp
 from offramp.teach.cache import cache_folder
 from rig.image_text import save_backbone, save_image_text_model
 from rig.models import frame
+from rig.oldest_runtime import assert_same_on_oldest_runtime
 from rig.pictures import saved
 from rig.taught import shade
 
@@ -104,6 +105,7 @@ def test_the_worker_s_int8_network_gives_the_embeddings_of_its_source(teach, mod
     wanted = AutoModel.from_pretrained(models / "siglip").get_image_features(pixels / 127.5 - 1).pooler_output
     wanted = torch.nn.functional.normalize(wanted).detach().numpy()
     assert (Runner(bundle).outputs(frames)[-1].embedding * wanted).sum(axis=1).min() > 0.99
+    assert_same_on_oldest_runtime(bundle, open_bundle(tmp_path / "yard.bundle"))
 
 
 def test_other_words_reuse_the_networks_and_a_damaged_cache_is_made_again(teach, tmp_path):
