@@ -39,7 +39,7 @@ EXAMPLES_COPY = Copy("jpeg", 92, enlarge=False)
 # loss in cross-validation is close to zero, or clearly the lower.
 NEGLIGIBLE_LOSS = 0.02
 CLEARLY_LOWER = 0.7
-TURNED_LOSS_SHARE = 0.92  # turned copies must lower the loss by more than chance would
+TURNED_LOSS_SHARE = 0.92  # turned copies must lower the loss by more than chance would, unless it is tiny either way
 PHRASE_WEIGHTS = (0.0, 0.3, 0.6, 1.0)
 # A correction changes the answers for pictures within about this squared distance, which are those of the same thing.
 CORRECTION_REACH = 0.08
@@ -164,7 +164,7 @@ def _with_turned_views(plain: Fit, local: Embedded, pictures: Sequence[Picture],
         return plain
     rows = np.concatenate([local.embeddings, embed(local.network, pictures, TURNED_VIEWS).embeddings])
     turned = best_fit([rows], replace(data, views=views))
-    return turned if turned.loss < TURNED_LOSS_SHARE * plain.loss else plain
+    return turned if turned.loss < TURNED_LOSS_SHARE * plain.loss + NEGLIGIBLE_LOSS / 2 else plain
 
 
 def _bundle(

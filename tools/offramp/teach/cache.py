@@ -8,7 +8,7 @@ from pathlib import Path
 
 from offramp.calibration.progress import note
 
-VERSION = 1  # raise it when a change makes the stored files wrong
+VERSION = 2  # raise it when a change makes the stored files wrong
 CHECKSUM_BYTES = 32
 
 

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from gateway.inputs.sample import Tensor
 from offramp.export.graph import run_graph
 
-WEIGHT_LEVELS = 63  # seven bits: with eight, sums overflow on x86 processors without VNNI
+LARGEST_INT8 = 127
 MOST_SIZE = 16  # times the median channel's; moving more than its root would make the weights too coarse
 SMALLEST = np.float32(1e-12)
 
@@ -36,7 +36,7 @@ def in_int8(graph: bytes, batch: Tensor) -> bytes:
             added[f"{rows}/factor"] = 1 / moved
             nodes += _quantise(rows)
         weights = numpy_helper.to_array(tensors[name]) * moved[:, None]
-        steps = np.maximum(np.abs(weights).max(axis=0), SMALLEST) / np.float32(WEIGHT_LEVELS)
+        steps = _steps(weights)
         output = node.output[0]
         added |= {f"{output}/weights": np.round(weights / steps).astype(np.int8), f"{output}/weight_step": steps}
         nodes += _product(rows, output)
@@ -48,6 +48,18 @@ def in_int8(graph: bytes, batch: Tensor) -> bytes:
         rebuilt, opset_imports=model.opset_import, ir_version=model.ir_version
     ).SerializeToString()
     return result
+
+
+def _steps(weights: Tensor) -> Tensor:
+    """The finest step for each column at which no sum overflows.
+
+    An x86 processor without VNNI adds the products of two neighbouring rows in 16 bits. The usual cure gives up one
+    bit of every weight, but it is enough that each such pair's sum fits in int8 too.
+    """
+    pair_sums = np.add.reduceat(weights, np.arange(0, len(weights), 2), axis=0)
+    largest = np.maximum(np.abs(weights).max(axis=0), np.abs(pair_sums).max(axis=0))
+    steps: Tensor = np.maximum(largest, SMALLEST) / np.float32(LARGEST_INT8)
+    return steps
 
 
 def _channel_sizes(model: onnx.ModelProto, names: list[str], batch: Tensor) -> dict[str, Tensor]:

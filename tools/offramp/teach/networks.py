@@ -11,11 +11,13 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from PIL import Image
 
 from gateway.errors import OfframpError, UsageError
 from gateway.inputs.image.spec import ImageInput
 from gateway.model.matrix import Floats, Matrix, matrix, unit_rows
 from offramp.calibration.progress import note, progress
+from offramp.kinds.image.hugging_face import FILTERS
 from offramp.teach.cache import cached, identity_of, read_cached, write_cached
 
 PROMPTS_AT_ONCE = 16
@@ -61,11 +63,15 @@ class ImageTextModel:
             if config.get("model_type") != "siglip":
                 raise ValueError(f"its model_type is {config.get('model_type')!r}")
             self._size = int(config["vision_config"].get("image_size", 224))
+            processor = json.loads((self._folder / "preprocessor_config.json").read_bytes())
+            self._mean, self._std = processor["image_mean"], processor["image_std"]
+            self._interpolation = FILTERS[processor.get("resample", Image.Resampling.BICUBIC)]
 
     @cached_property
     def network(self) -> Network:
         graph = cached(f"image tower {self._identity}", self._export)
-        return Network(Path(self._source).name, ImageInput(self._size, self._size), graph)
+        spec = ImageInput(self._size, self._size, interpolation=self._interpolation)
+        return Network(Path(self._source).name, spec, graph)
 
     @cached_property
     def scale(self) -> float:
@@ -119,10 +125,7 @@ class ImageTextModel:
         from offramp.teach.exporting import export_image_tower
 
         note(f"Exporting {self._source}.")
-        with self._loading():
-            config = json.loads((self._folder / "preprocessor_config.json").read_bytes())
-            mean, std = config["image_mean"], config["image_std"]
-        return export_image_tower(self._model.vision_model, self._size, mean, std)
+        return export_image_tower(self._model.vision_model, self._size, self._mean, self._std)
 
     def _loading(self) -> Any:
         return _loading(self._source, "--cloud-model", "a SigLIP or SigLIP 2 model with a fixed input size")
