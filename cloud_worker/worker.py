@@ -45,7 +45,8 @@ class Worker:
             Identity(client_id, will=will),
             Receiver(on_messages=self._receive, on_session=self._begin_session),
         )
-        self.client = Client("broker", settings.broker, identity, self.alarms, receiver)
+        while_down = "No request is answered."
+        self.client = Client("broker", settings.broker, identity, self.alarms, receiver, while_down=while_down)
         self._copies = CopySender(self.client, self.alarms)
         self._call = FleetTopics(settings.root).call
         self._model_at: dict[str, Model] = {}  # by the start of its request topics
@@ -161,7 +162,7 @@ class Worker:
             "answered": self.answered,
             "failed": self.failed,
             "turned_away": self.turned_away,
-            "alarms": self.alarms.active,
+            "alarms": self.alarms.shown(),
         }
 
     def _receive(self, deliveries: list[Delivery]) -> None:

@@ -33,6 +33,8 @@ from gateway.readings.link import LinkMeter
 from gateway.settings.daemon import GatewaySettings
 
 FIRST_STATUS_WITHIN_S = 3
+WITHOUT_BROKER = "Nothing arrives on topics, and results and events wait until it is back."
+WITHOUT_UPLINK = "Uncertain samples and alerts wait safely in the outbox."
 
 
 class Gateway:
@@ -40,11 +42,13 @@ class Gateway:
         state, alarms, topics = StateFolder(settings.state_dir), Alarms(), Topics(settings.root)
         client_id = settings.broker.client_id or f"offramp:{settings.id}"
         will = topics.status(settings.id), last_will(settings.id, fleet={"groups": settings.fleet.groups})
-        self.output = Client("broker", settings.broker, Identity(client_id, will=will), alarms)
+        self.output = Client(
+            "broker", settings.broker, Identity(client_id, will=will), alarms, while_down=WITHOUT_BROKER
+        )
         self.output.unused = not settings.uses_broker
         uplink_id = settings.uplink.client_id or f"offramp:{settings.id}:uplink"
         uplink_identity = Identity(uplink_id, will=will if settings.has_two_brokers else None)
-        self.uplink = Client("uplink", settings.uplink, uplink_identity, alarms)
+        self.uplink = Client("uplink", settings.uplink, uplink_identity, alarms, while_down=WITHOUT_UPLINK)
         self.uplink.retries_quickly = not settings.has_two_brokers
 
         self.running: dict[str, Pipeline] = {}  # `Pipelines` changes it, and the other parts read it

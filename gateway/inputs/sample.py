@@ -7,7 +7,7 @@ import msgspec
 from numpy.typing import NDArray
 
 from gateway.errors import BadSample
-from gateway.settings.image import Region
+from gateway.settings.image import Polygon, Region
 
 if TYPE_CHECKING:
     from gateway.inputs.spec import InputSpec
@@ -95,6 +95,27 @@ class Copy(msgspec.Struct, frozen=True):
     enlarge: bool = True  # False: a picture that is smaller than that keeps its own size
 
 
+class View(Protocol):
+    """What a camera shows at present, for a person to see."""
+
+    @property
+    def seen_s(self) -> float:
+        """When its latest frame came, by `time.monotonic()`."""
+
+    @property
+    def region(self) -> Region: ...
+
+    @property
+    def ignore(self) -> tuple[Polygon, ...]: ...
+
+    @property
+    def moving(self) -> list[Region]:
+        """The box of each thing that is being followed."""
+
+    def picture(self, side: int) -> bytes | None:
+        """A JPEG of the region, with what is ignored painted grey. It is slow, and raises `BadSample`."""
+
+
 class Reader:
     """Turns one pipeline's messages into samples, off the event loop.
 
@@ -139,6 +160,10 @@ class Reader:
 
     def adopt(self, spec: "InputSpec") -> None:
         """Go on for a model that it suits. Called on the event loop, while a lane may be reading."""
+
+    def views(self) -> Mapping[str, View]:
+        """By camera or topic, where it sees more than its samples show. Called on the event loop."""
+        return {}
 
     def status(self) -> Mapping[str, object]:
         """Fields for this pipeline's part of the status. Called on the event loop, so it only reads."""

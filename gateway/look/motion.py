@@ -12,6 +12,7 @@ from gateway.look.boxes import Box
 from gateway.look.looks import Feedback, Gone, Look
 from gateway.look.picture import Picture, Pixels, Size
 from gateway.look.tracks import Track, Tracks
+from gateway.settings.image import Region
 
 GRID_PIXELS = 320 * 180
 CELL_RANGE = (2, 6)  # pixels of the frame along one of the grid; at 6, a person 30 pixels tall still makes a blob
@@ -128,13 +129,26 @@ class Motion:
         track.start_again()
         return False
 
+    def moving(self, frame: Size) -> list[Region]:
+        """The boxes of the things that it follows, in shares of the frame. Any thread may ask."""
+        return [self._in_shares(track.box, frame) for track in list(self._tracks.active) if track.travelled]
+
+    def _in_frame(self, box: Box, frame: Size) -> list[float]:
+        """A box of the grid, in the frame's pixels."""
+        region = self._area.box(frame)
+        return [
+            region[n % 2] + edge * (region.width, region.height)[n % 2] / self._grid[n % 2]
+            for n, edge in enumerate(box)
+        ]
+
+    def _in_shares(self, box: Box, frame: Size) -> Region:
+        left, top, right, bottom = (round(edge / frame[n % 2], 4) for n, edge in enumerate(self._in_frame(box, frame)))
+        return left, top, right, bottom
+
     def _look(self, picture: Picture, track: Track, frame_gap_s: float) -> Look:
         attention = self._attention.setdefault(track.id, Attention())
-        region, (width, height) = self._area.box(picture.size), picture.size
-        left, top, right, bottom = (
-            region[n % 2] + edge * (region.width, region.height)[n % 2] / self._grid[n % 2]
-            for n, edge in enumerate(track.box)
-        )
+        region, shares = self._area.box(picture.size), self._in_shares(track.box, picture.size)
+        left, top, right, bottom = self._in_frame(track.box, picture.size)
         side = max(CROP_MARGIN * max(right - left, bottom - top), SMALLEST_CROP)
         x0, x1 = _span((left + right) / 2, side, region.left, region.right)
         y0, y1 = _span(
@@ -146,7 +160,7 @@ class Motion:
         look = Look(
             track.id,
             self._area.crop(picture, Box(x0, y0, x1, y1), CROP_SIDE),
-            (round(left / width, 4), round(top / height, 4), round(right / width, 4), round(bottom / height, 4)),
+            shares,
             track.seen_s,
             attention.may_ask(frame_gap_s),
         )

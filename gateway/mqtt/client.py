@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import ssl
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,9 +11,10 @@ from dataclasses import dataclass
 from paho.mqtt.reasoncodes import ReasonCode
 
 from gateway.errors import UsageError
-from gateway.mqtt.connection import Connection, ConnectionLost, ConnectionRefused, Delivery, Identity, Traffic
+from gateway.mqtt.connection import Connection, ConnectionLost, Delivery, Identity, Traffic
 from gateway.mqtt.dialect import Dialect
 from gateway.mqtt.dots import escape_dots
+from gateway.mqtt.outage import Outage, explain
 from gateway.mqtt.outgoing import Outgoing, Publication
 from gateway.mqtt.outgoing import Receipt as Receipt
 from gateway.mqtt.pacing import RetainedPacing
@@ -72,8 +72,10 @@ class Client:
         alarms: Alarms,
         receiver: Receiver | None = None,
         traffic: Traffic | None = None,
+        while_down: str = "",
     ) -> None:
-        """Clients that are given one `traffic` are counted together."""
+        """Clients that are given one `traffic` are counted together. `while_down` says what an outage means."""
+        self._while_down = while_down
         self.name, self.broker, self.identity, self._receiver = name, broker, identity, receiver or Receiver()
         self.filters = self._receiver.filters  # those that each new connection subscribes to
         self.traffic = traffic or Traffic()
@@ -170,7 +172,7 @@ class Client:
         while True:
             connection = Connection(self.traffic, self._deliver, self._on_puback, self._receiver.limit_bytes)
             connection.escapes_dots = bool(self.dialect.mishandles_dots)
-            away, identity = False, self.dialect.identity
+            identity = self.dialect.identity
             try:
                 await asyncio.wait_for(
                     connection.open(self.broker, identity, self.dialect.version_5), CONNECT_TIMEOUT_S
@@ -180,24 +182,26 @@ class Client:
                     connection.disconnect()
                     continue
                 began_s = time.monotonic()
-                problem = await self._serve(connection)
+                outage = Outage(await self._serve(connection), away=False)
                 if time.monotonic() - began_s > STABLE_AFTER_S:
                     delay_s = FIRST_RETRY_S
             except asyncio.TimeoutError:
-                problem, away = "the broker did not answer", True
+                outage = Outage("the broker did not answer")
             except (OSError, ConnectionLost, UsageError) as error:
-                problem = str(error) or type(error).__name__
-                away = not isinstance(error, ConnectionRefused | ssl.SSLError | UsageError)
-                if self.dialect.version_5 and NO_SUCH_VERSION in problem:
+                outage = explain(error)
+                if self.dialect.version_5 and NO_SUCH_VERSION in outage.problem:
                     self.dialect.version_5 = False
                     continue
             finally:
                 connection.abort("closed")
             if self._stopping:
                 return
-            self._alarms.set(self.name, f"{self.broker.address}: {problem}")
-            if away and self.retries_quickly:
-                delay_s = min(delay_s, LOCAL_RETRY_S)
+            address, note = self.broker.address, ". " + " ".join(filter(None, (self._while_down, outage.advice)))
+            self._alarms.set(self.name, f"{address}: {outage.problem}", note, cause=f"{address} {outage.advice}")
+            if outage.away:
+                self._hang_ups_s.clear()  # they were an outage, and not a twin
+                if self.retries_quickly:
+                    delay_s = min(delay_s, LOCAL_RETRY_S)
             await asyncio.sleep(jittered(delay_s))
             delay_s = min(2 * delay_s, LONGEST_RETRY_S)
 
@@ -214,7 +218,7 @@ class Client:
             self._connection = None
             self._outgoing.take_back(blame=connection.hung_up)
             self._set_connected(False)
-        if connection.hung_up and not self._stopping:
+        if connection.hung_up and not (connection.was_reset or self._stopping):
             self._hang_ups_s.append(time.monotonic())
             self._check_for_a_twin()
         return connection.closed.result()

@@ -103,6 +103,7 @@ class Connection(asyncio.Protocol):
         self.flags_its_queue = False
         self.subscribed_already: Sequence[str] = ()  # filters that the client need not subscribe to again
         self.hung_up = False  # the other side ended it
+        self.was_reset = False  # abruptly, as a failing network does
         self.window = SEND_WINDOW
 
     async def open(self, broker: BrokerSettings, identity: Identity, version_5: bool) -> None:
@@ -225,7 +226,7 @@ class Connection(asyncio.Protocol):
         self._traffic.broker_address = (transport.get_extra_info("peername") or [None])[0]
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._transport = None
+        self._transport, self.was_reset = None, exc is not None
         if exc is None or isinstance(exc, ConnectionError):
             self._ended("the broker closed the connection")
         else:

@@ -34,7 +34,8 @@ class Sessions:
     def client(self, pipeline: str, receiver: Receiver | None) -> Client:
         """One with no receiver ends the pipeline's session as it connects."""
         identity = Identity(f"{self._client_id}:in:{pipeline}", persistent=receiver is not None, own_topics=False)
-        return Client(f"input {pipeline}", self._broker, identity, self._alarms, receiver, self._traffic)
+        name, while_down = f"input {pipeline}", "Nothing arrives on its topics."
+        return Client(name, self._broker, identity, self._alarms, receiver, self._traffic, while_down)
 
     async def remember(self, pipeline: str, session: Session | None) -> bool:
         """Whether a restart would find it."""

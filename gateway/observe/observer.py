@@ -115,7 +115,7 @@ class Observer:
             trial=self._recorder.status() if self._recorder else UNSET,
             refused_by_broker=self._results.refused_by_broker,
             devices=len(self.inventory),
-            alarms=dict(self._alarms.active),
+            alarms=self._alarms.shown(),
             pipelines={name: self._pipeline_status(name, each) for name, each in self._pipelines.items()},
         )
 

@@ -17,7 +17,8 @@ class Watched(Running, Protocol):
 def ladder_names(manifest: Manifest) -> list[str]:
     """A name for each rung, local then cloud."""
     local, cloud = len(manifest.rungs), manifest.cloud_rungs
-    names = [f"Exit {at + 1}" for at in range(local)] if local > 1 else ["On the gateway"]
+    names = [f"Gateway, exit {at + 1}" for at in range(local)] if local > 1 else ["On the gateway"]
     if len(cloud) == 1:
         return [*names, "Cloud"]
-    return names + ["Cloud, small copy" if rung.copy else "Cloud, original" for rung in cloud]
+    copies = ["Cloud, small copy", "Cloud, larger copy"]
+    return names + [copies[min(at, 1)] if rung.copy else "Cloud, original" for at, rung in enumerate(cloud)]

@@ -285,7 +285,13 @@ class Offloader:
                     self._uncache(self._samples[row.key])
                 if self._uplink.client.connected and self._uplink.affords(0, "important") and queue.should_probe(now_s):
                     self._uplink.client.publish(self._uplink.request_topic(model), pack_request(queue.probe_token))
-                self._alarms.set(f"workers {model}", "no worker answers" if queue.absent and queue else None)
+                problem = f"No worker serves {model}. Start one with `offramp worker`, or correct cloud_model."
+                waiting = (
+                    " 1 sample is waiting safely."
+                    if len(queue) == 1
+                    else f" {len(queue):,} samples are waiting safely."
+                )
+                self._alarms.set(f"workers {model}", problem if queue.absent and queue else None, waiting)
             self._outbox.save_clock()
             self.dispatch()
         self._ticking = False

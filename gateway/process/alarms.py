@@ -12,16 +12,23 @@ class Alarms:
 
     def __init__(self) -> None:
         self.active: dict[str, str] = {}
+        self._details: dict[str, tuple[str, str | None]] = {}  # each one's note and cause
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    def set(self, name: str, problem: str | None) -> None:
-        """Raise the alarm, or with `None`, clear it."""
+    def set(self, name: str, problem: str | None, note: str = "", cause: str | None = None) -> None:
+        """Raise the alarm, or with `None`, clear it.
+
+        `note` follows the problem where the alarm is shown, and is not logged, so it may hold a count. Of several
+        alarms with one `cause`, only one is shown.
+        """
         if timer := self._timers.pop(name, None):
             timer.cancel()
+        if problem is not None:
+            self._details[name] = note, cause
         if problem == self.active.get(name):
             return
         if problem is None:
-            del self.active[name]
+            del self.active[name], self._details[name]
             log.info("alarm cleared", alarm=name)
         else:
             self.active[name] = problem
@@ -31,3 +38,11 @@ class Alarms:
         """For a loss that is over as soon as it happens, so that nothing else would clear its alarm."""
         self.set(name, problem)
         self._timers[name] = asyncio.get_running_loop().call_later(LOSS_SHOWN_S, self.set, name, None)
+
+    def shown(self) -> dict[str, str]:
+        """For the status. Of those with one cause, the one with the shortest name is the most general."""
+        by_cause: dict[object, str] = {}
+        for name in sorted(self.active, key=lambda name: (len(name), name)):
+            by_cause.setdefault(self._details[name][1] or (name,), name)
+        names = set(by_cause.values())
+        return {name: f"{problem}{self._details[name][0]}" for name, problem in self.active.items() if name in names}

@@ -19,7 +19,7 @@ UNREADABLE = """smallest => {
         range.selectNodeContents(node);
         const box = range.getBoundingClientRect();
         if (!text || !box.width) continue;
-        const frame = element.closest("td, th, li, figure, .tiles div, main").getBoundingClientRect();
+        const frame = element.closest("td, th, li, figure, .tiles div, main, body").getBoundingClientRect();
         const scale = element.getScreenCTM?.().a ?? 1;
         if (parseFloat(getComputedStyle(element).fontSize) * scale < smallest) faults.push(`small: ${text}`);
         if (box.left < Math.max(frame.left, 0) - 1 || box.right > Math.min(frame.right, innerWidth) + 1)

@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from gateway.errors import BadSample
 from gateway.inputs.fields import timestamp
 from gateway.inputs.image.decoders import Levels
+from gateway.inputs.image.live_view import LiveView
 from gateway.inputs.image.picture import EncodedPicture
 from gateway.inputs.image.pixels import PixelContent
 from gateway.inputs.image.publishers import Publisher
 from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.spec import ImageInput
-from gateway.inputs.sample import Message, Refusal, Sample, TrackEnd
+from gateway.inputs.sample import Message, Refusal, Sample, TrackEnd, View
 from gateway.inputs.spec import InputSpec
 from gateway.look.area import Area
 from gateway.look.attention import SLOW_FRAMES_S
@@ -26,6 +27,7 @@ from gateway.look.picture import Picture
 from gateway.settings.pipeline import PipelineSettings
 
 MOST_TOPICS = 128  # each has a background of about a megabyte
+LARGEST_KEPT_BYTES = 1_000_000  # of a frame that is kept for the dashboard
 MOST_SKIPPED = 3  # frames in a row, however fast they come
 SHORTEST_GAP_S = 1 / 30  # frames that come in a burst were not taken in one
 
@@ -58,6 +60,7 @@ class LookingReader(FrameReader):
             for name, camera in settings.camera_tables.items()
         }
         self._topics: dict[str, Topic] = {}
+        self._views: dict[str, LiveView] = {}
         self._seeing = {name: threading.Lock() for name in self._cameras}
         self._frames = self._frames_seen = 0  # of those on topics
         self._adding = threading.Lock()
@@ -67,6 +70,8 @@ class LookingReader(FrameReader):
         looker = self._cameras[camera]
         with self._seeing[camera]:
             found = looker.see(picture, running_s) if picture else looker.interrupt()
+        if picture:
+            self._views[camera] = LiveView(looker, picture, running_s)
         return [_content(each, Sample(b"", camera), running_s, running_s, now) for each in found]
 
     def note_broken(self, camera: str, running_s: float) -> None:
@@ -104,6 +109,7 @@ class LookingReader(FrameReader):
                     contents += _interrupted(name, topic)
                     if len(self._topics) >= MOST_TOPICS:
                         self._topics.pop(name, None)
+                        self._views.pop(name, None)
         return contents
 
     def answered(self, topic: str, track: int, label: str, sure: bool) -> None:
@@ -117,6 +123,9 @@ class LookingReader(FrameReader):
             with topic.lock:
                 found += _interrupted(name, topic)
         return [each for each in found if isinstance(each, TrackEnd)]
+
+    def views(self) -> Mapping[str, View]:
+        return dict(self._views)
 
     def status(self) -> Mapping[str, object]:
         return {"look": self._look, "frames": self._frames, "frames_skipped": self._frames - self._frames_seen}
@@ -141,9 +150,11 @@ class LookingReader(FrameReader):
 
     def _look_at(self, topic: Topic, frame: Sample, message: Message) -> list[Sample | Refusal | TrackEnd]:
         try:
-            found = topic.looker.see(EncodedPicture(frame.data, self._levels), topic.clock_s)
+            found = topic.looker.see(picture := EncodedPicture(frame.data, self._levels), topic.clock_s)
         except BadSample as error:
             return self._refused(topic, Refusal(error, frame.topic, frame.id))
+        kept = picture if frame.size_bytes <= LARGEST_KEPT_BYTES else None
+        self._views[frame.topic] = LiveView(topic.looker, kept, message.running_s)
         return [_content(each, frame, topic.clock_s, message.running_s, message.received) for each in found]
 
     def _refused(self, topic: Topic, refusal: Refusal) -> list[Sample | Refusal | TrackEnd]:

@@ -4,15 +4,13 @@ import asyncio
 import time
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
-from gateway.inputs.kinds import Input
-from gateway.inputs.sample import Sample
-from gateway.model.decision import Audit, Completion, Decision, Listener, Refused
-from gateway.mqtt.messages import Error, Result
+from gateway.model.decision import Announcement, Audit, Completion, Decision, Listener, Refused
 from gateway.observe.watched import Watched
 from gateway.observe.web.latency import Histogram
+from gateway.observe.web.sources import Shown, Sources, source_of
 from gateway.process.lifetime import spawn
 
 WINDOW = 200  # samples; a camera that sends one a minute fills the ladder as well as one that sends thirty a second
@@ -20,8 +18,8 @@ HISTORY_S = 120
 SHOWN = 12
 SHOWN_EACH_S = 2  # nobody reads faster, and each costs a thumbnail
 HELD_BYTES = 16_000_000  # of frames that no viewer has asked for yet
-SHOWN_ERRORS = 10
-LONGEST_TEXT = 300
+SHOWN_EVENTS = 12
+SHARE_STEPS = 24
 
 
 @dataclass(slots=True)
@@ -34,21 +32,27 @@ class Step:
     cloud_s: float | None = None
 
 
-@dataclass(slots=True)
-class Shown:
-    number: int
-    key: str
-    at_s: float
-    local: Result
-    spec: Input  # with the region that was in force
-    sample: Sample | None
-    closing: Result | None = None
-    audit_label: str | None = None
-    thumbnail: asyncio.Future[tuple[bytes, str] | None] | None = None
+@dataclass
+class AskedShare:
+    """The share of samples that the gateway was unsure of since the start, in a bounded number of steps."""
+
+    steps: list[list[int]] = field(default_factory=lambda: [[0, 0]])  # samples, and those that were unsure
+    step_samples: int = 5
+
+    def add(self, unsure: bool) -> None:
+        if self.steps[-1][0] >= self.step_samples:
+            if len(self.steps) == SHARE_STEPS:
+                pairs = zip(self.steps[::2], self.steps[1::2], strict=True)
+                self.steps, self.step_samples = [[a[0] + b[0], a[1] + b[1]] for a, b in pairs], 2 * self.step_samples
+            self.steps.append([0, 0])
+        self.steps[-1][0] += 1
+        self.steps[-1][1] += unsure
 
 
 @dataclass
 class Lately:
+    """One pipeline's recent activity."""
+
     model: str = ""  # that the steps are of: another numbers its rungs differently
     steps: deque[Step] = field(default_factory=lambda: deque(maxlen=WINDOW))
     waiting: OrderedDict[str, Step] = field(default_factory=OrderedDict)
@@ -57,6 +61,9 @@ class Lately:
     samples: int = 0  # in this second
     offloaded: int = 0
     places: int = SHOWN  # for samples to be shown
+    sources: Sources = field(default_factory=Sources)
+    asked: AskedShare = field(default_factory=AskedShare)
+    events: OrderedDict[str, Announcement] = field(default_factory=OrderedDict)  # by id, the newest last
 
 
 class Activity(Listener):
@@ -64,7 +71,6 @@ class Activity(Listener):
         self._pipelines = pipelines
         self.lately: defaultdict[str, Lately] = defaultdict(Lately)
         self.latencies: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
-        self.errors: deque[tuple[float, str, Error]] = deque(maxlen=SHOWN_ERRORS)
         self.began_s = time.monotonic()
         self._numbers = count(time.time_ns() // 1000)  # a page that outlives a restart must not see one twice
 
@@ -80,6 +86,7 @@ class Activity(Listener):
         if result.model != lately.model:
             lately.model = result.model
             lately.steps.clear()
+            lately.asked = AskedShare()
         step = Step(decision.rung if result.final else None, result.reason is not None, decision.latency_s)
         lately.steps.append(step)
         lately.samples += 1
@@ -88,20 +95,26 @@ class Activity(Listener):
             lately.waiting[decision.key] = step
             if len(lately.waiting) > WINDOW:
                 lately.waiting.popitem(last=False)
-        if lately.places:
-            self._show(lately, decision)
+        lately.asked.add(not decision.sure)
+        self._show(lately, decision)
 
     def on_refusal(self, refused: Refused) -> None:
-        error = refused.error
-        short = Error(error.id[:LONGEST_TEXT], error.topic[:LONGEST_TEXT], error.error[:LONGEST_TEXT])
-        self.errors.append((time.monotonic(), refused.pipeline, short))
+        self.lately[refused.pipeline].sources.add_error(refused.error, time.monotonic())
+
+    def on_event(self, announcement: Announcement) -> None:
+        events, id = self.lately[announcement.pipeline].events, announcement.event.id
+        if announcement.picture is None and id in events:
+            announcement = replace(announcement, picture=events[id].picture)
+        events[id] = announcement
+        if len(events) > SHOWN_EVENTS:
+            del events[next((key for key, each in events.items() if each.event.end), next(iter(events)))]
 
     def on_audit(self, audit: Audit) -> None:
         decision = audit.decision
         if pipeline := self._pipelines.get(decision.pipeline):
             runner = pipeline.classifier.runner
-            for shown in self.lately[decision.pipeline].shown:
-                if shown.key == decision.key and shown.local.model == runner.model:
+            for shown in self._shown_with(decision):
+                if shown.local.model == runner.model:
                     shown.audit_label = runner.manifest.labels[int(audit.probabilities.argmax())]
 
     def on_completion(self, completion: Completion) -> None:
@@ -112,17 +125,29 @@ class Activity(Listener):
         if step := lately.waiting.pop(completion.key, None):
             step.rung, step.kept_local = completion.rung, not by_cloud
             step.cloud_s = completion.latency_s if by_cloud else None
-        for shown in lately.shown:
-            if shown.key == completion.key:
-                shown.closing = completion.result
+        for shown in self._shown_with(completion):
+            shown.closing = completion.result
+
+    def _shown_with(self, answer: Decision | Completion) -> list[Shown]:
+        lately = self.lately[answer.pipeline]
+        latest = (lately.sources.latest.get(source_of(answer.result, each)) for each in (False, True))
+        return [shown for shown in (*lately.shown, *(each.shown for each in latest if each)) if shown.key == answer.key]
 
     def _show(self, lately: Lately, decision: Decision) -> None:
         if not (pipeline := self._pipelines.get(decision.pipeline)):
             return
-        spec = pipeline.classifier.runner.input
-        sample = None if spec.private else decision.sample
+        classifier, result = pipeline.classifier, decision.result
+        spec = classifier.runner.input
+        shown = Shown(
+            next(self._numbers), decision.key, time.monotonic(), result, spec, None if spec.private else decision.sample
+        )
+        if lately.places:
+            self._add_to_recent(lately, replace(shown))
+        lately.sources.add(source_of(result, classifier.inventory is not None), shown)
+
+    def _add_to_recent(self, lately: Lately, newest: Shown) -> None:
         lately.places -= 1
-        lately.shown.append(Shown(next(self._numbers), decision.key, time.monotonic(), decision.result, spec, sample))
+        lately.shown.append(newest)
         room_bytes = HELD_BYTES // len(self.lately)
         for shown in reversed(lately.shown):
             room_bytes -= shown.sample.size_bytes if shown.sample else 0

@@ -2,29 +2,29 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.resources import files
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 from aiohttp import web
 
 from gateway.errors import BadSample
-from gateway.inputs.sample import Sample
+from gateway.inputs.spec import PREVIEW_QUALITY, PREVIEW_SIDE, Preview
 from gateway.observe.inventory import Inventory
 from gateway.observe.status import GatewayStatus
-from gateway.observe.watched import Watched, ladder_names
-from gateway.observe.web.activity import Activity, Lately, Shown
+from gateway.observe.watched import Watched
+from gateway.observe.web.activity import Activity
+from gateway.observe.web.sources import Shown
+from gateway.observe.web.state import pipeline_state
 
 SHOWN_DEVICES = 50
-FILES = {
-    "/": ("index.html", "text/html"),
-    "/dashboard.js": ("dashboard.js", "text/javascript"),
-    "/dashboard.css": ("dashboard.css", "text/css"),
-    "/icon.svg": ("icon.svg", "image/svg+xml"),
-}
+CARD_SIDE, CARD_QUALITY = 480, 80
+MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+
+Painted = TypeVar("Painted")
 
 
 class Dashboard:
@@ -36,27 +36,31 @@ class Dashboard:
         inventory: Inventory,
     ) -> None:
         self._status, self._pipelines, self._activity, self._inventory = status, pipelines, activity, inventory
-        self._files = {name: (files(__package__) / "static" / name).read_bytes() for name, _ in FILES.values()}
-        self._painter = ThreadPoolExecutor(1, "thumbnails")
+        self._files = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
+        self._painter = ThreadPoolExecutor(1, "pictures")
 
     def routes(self) -> list[web.RouteDef]:
-        pages = [web.get(path, self._file) for path in FILES]
-        return [*pages, web.get("/state", self._state), web.get(r"/thumbnail/{number:[0-9]{1,20}}", self._thumbnail)]
+        return [
+            *(web.get(path, self._file) for path in ("/", *(f"/{name}" for name in self._files))),
+            web.get("/state", self._state),
+            web.get(r"/thumbnail/{number:[0-9]{1,20}}", self._thumbnail),
+            web.get("/source/{pipeline}", self._source_picture),
+            web.get("/event/{pipeline}/{id}", self._event_picture),
+        ]
 
     async def _file(self, request: web.Request) -> web.Response:
-        name, content_type = FILES[request.path]
-        return web.Response(body=self._files[name], content_type=content_type, charset="utf-8")
+        name = request.path.removeprefix("/") or "index.html"
+        return web.Response(body=self._files[name], content_type=MEDIA_TYPES[name.rpartition(".")[2]], charset="utf-8")
 
     async def _state(self, _: web.Request) -> web.Response:
-        now_s, activity = time.monotonic(), self._activity
+        now_s, activity, status = time.monotonic(), self._activity, self._status().as_json()
         state = {
-            "status": self._status().as_json(),
+            "status": status,
             "uptime_s": round(now_s - activity.began_s),
-            "pipelines": {name: _view(each, activity.lately[name], now_s) for name, each in self._pipelines.items()},
-            "errors": [
-                {"age_s": round(now_s - at_s), "pipeline": pipeline, **msgspec.structs.asdict(error)}
-                for at_s, pipeline, error in reversed(activity.errors)
-            ],
+            "pipelines": {
+                name: pipeline_state(each, activity.lately[name], status["alarms"], now_s)
+                for name, each in self._pipelines.items()
+            },
             "devices": self._inventory.latest(SHOWN_DEVICES),
         }
         return web.Response(body=msgspec.json.encode(state), content_type="application/json")
@@ -64,56 +68,41 @@ class Dashboard:
     async def _thumbnail(self, request: web.Request) -> web.Response:
         number = int(request.match_info["number"])
         everything = (shown for lately in self._activity.lately.values() for shown in lately.shown)
-        shown = next((shown for shown in everything if shown.number == number), None)
-        if shown and shown.sample:
-            loop = asyncio.get_running_loop()
-            shown.thumbnail, shown.sample = loop.run_in_executor(self._painter, _paint, shown, shown.sample), None
-        if not (shown and shown.thumbnail and (picture := await asyncio.shield(shown.thumbnail))):
+        return await self._picture_of(next((shown for shown in everything if shown.number == number), None))
+
+    async def _source_picture(self, request: web.Request) -> web.Response:
+        """Its latest, whatever the page has been told so far."""
+        name, source = request.match_info["pipeline"], request.query.get("name", "")
+        if name not in self._pipelines:
             raise web.HTTPNotFound
-        return web.Response(body=picture[0], content_type=picture[1])
+        if view := self._pipelines[name].classifier.reader.views().get(source):
+            jpeg = await self._paint(lambda: view.picture(CARD_SIDE))
+            return _picture(Preview(jpeg, "image/jpeg") if jpeg else None)
+        latest = self._activity.lately[name].sources.latest.get(source)
+        return await self._picture_of(latest.shown if latest else None, CARD_SIDE, CARD_QUALITY)
+
+    async def _event_picture(self, request: web.Request) -> web.Response:
+        lately = self._activity.lately.get(request.match_info["pipeline"])
+        found = lately.events.get(request.match_info["id"]) if lately else None
+        return _picture(Preview(found.picture, "image/jpeg") if found and found.picture else None)
+
+    async def _picture_of(
+        self, shown: Shown | None, side: int = PREVIEW_SIDE, quality: int = PREVIEW_QUALITY
+    ) -> web.Response:
+        if shown and (sample := shown.sample):
+            shown.picture, shown.sample = self._paint(lambda: shown.spec.preview(sample.data, side, quality)), None
+        return _picture(await asyncio.shield(shown.picture) if shown and shown.picture else None)
+
+    def _paint(self, paint: Callable[[], Painted | None]) -> asyncio.Future[Painted | None]:
+        def unless_broken() -> Painted | None:
+            with suppress(BadSample):
+                return paint()
+            return None
+
+        return asyncio.get_running_loop().run_in_executor(self._painter, unless_broken)
 
 
-def _paint(shown: Shown, sample: Sample) -> tuple[bytes, str] | None:
-    try:
-        return shown.spec.preview(sample.data)
-    except BadSample:
-        return None
-
-
-def _view(pipeline: Watched, lately: Lately, now_s: float) -> dict[str, Any]:
-    classifier = pipeline.classifier
-    steps = list(lately.steps) if lately.model == classifier.runner.model else []
-    manifest = classifier.runner.manifest
-    local = len(manifest.rungs)
-    names = ladder_names(manifest)[: None if classifier.route else local]
-    left = Counter(step.rung for step in steps if not step.kept_local)
-    return {
-        "kind": manifest.input.kind,
-        "cloud_model": classifier.route and classifier.route.model,
-        "audit": classifier.settings.audit,
-        "window": len(steps),
-        "ladder": [{"name": name, "cloud": at >= local, "samples": left[at]} for at, name in enumerate(names)],
-        "waiting": left[None],
-        "kept_local": sum(step.kept_local for step in steps),
-        "local_ms": _percentiles([step.local_s for step in steps]),
-        "cloud_ms": _percentiles([step.cloud_s for step in steps if step.cloud_s is not None]),
-        "seconds": list(lately.seconds),
-        "recent": [
-            {
-                "number": shown.number,
-                "age_s": round(now_s - shown.at_s),
-                "picture": bool(shown.sample or shown.thumbnail),
-                "local": shown.local,
-                "closing": shown.closing,
-                "audit_label": shown.audit_label,
-            }
-            for shown in reversed(lately.shown)
-        ],
-    }
-
-
-def _percentiles(latencies_s: list[float]) -> dict[str, float] | None:
-    if not latencies_s:
-        return None
-    latencies_s.sort()
-    return {f"p{at}": round(1000 * latencies_s[len(latencies_s) * at // 100], 2) for at in (50, 95)}
+def _picture(preview: Preview | None) -> web.Response:
+    if preview is None:
+        raise web.HTTPNotFound
+    return web.Response(body=preview.content, content_type=preview.media_type)

@@ -12,12 +12,14 @@ from pathlib import Path
 from gateway.errors import OfframpError
 from gateway.process.lifetime import STOP_WITHIN_S, wait
 from gateway.settings.load import ENVIRONMENT_PREFIX
-from offramp.demo import CLOUD_BUNDLE, EDGE_BUNDLE
-from offramp.demo.camera import TOPIC
 from offramp.demo.dashboard import BATTERY_TOPIC
 
 ID = "demo"
-PIPELINE = "clothes"
+
+
+def quoted(text: object) -> str:
+    """As a TOML string."""
+    return json.dumps(str(text), ensure_ascii=False)
 
 
 def gateway_config(url: str, uplink_url: str, http_port: int) -> str:
@@ -38,20 +40,13 @@ topic = "{BATTERY_TOPIC}"
 
 [http]
 listen = "127.0.0.1:{http_port}"
-
-[pipelines.{PIPELINE}]
-topics = ["{TOPIC}"]
-bundle = {json.dumps(str(EDGE_BUNDLE), ensure_ascii=False)}
-field = "image"
-id_field = "id"
-audit = 0.05
 """
 
 
-def worker_config(url: str) -> str:
+def worker_config(url: str, bundle: Path) -> str:
     return f"""
 id = "{ID}"
-bundles = [{json.dumps(str(CLOUD_BUNDLE), ensure_ascii=False)}]
+bundles = [{quoted(bundle)}]
 shared = false
 
 [broker]

@@ -1,9 +1,10 @@
 """The gateway's dashboard, passed on with controls for the battery and the link. A gateway itself has none."""
 
+import asyncio
 import socket
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from typing import Annotated
 
@@ -17,8 +18,11 @@ from offramp.demo.link import Link
 
 BATTERY_TOPIC = "ups/battery"
 USUAL_PORT = 8787
-WATCHED_FOR_S = 20  # a visitor may look at the terminal for a while
+WATCHED_FOR_S = 5  # time for a tab to reload
+NEWS_EVERY_S = 0.2
 ADDED = b'<link rel="stylesheet" href="controls.css"><script type="module" src="controls.js"></script></head>'
+
+Scores = dict[str, tuple[float, float]]  # for each way of classifying: its accuracy, and the share offloaded
 
 
 class Controls(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,19 +33,20 @@ class Controls(msgspec.Struct, forbid_unknown_fields=True):
 class Dashboard:
     url: str
 
-    def __init__(self, gateway_port: int, link: Link, client: aiomqtt.Client) -> None:
-        self._gateway_port, self._link, self._client = gateway_port, link, client
+    def __init__(self, gateway_port: int, link: Link, client: aiomqtt.Client, scores: Callable[[], Scores]) -> None:
+        self._gateway_port, self._link, self._client, self._scores = gateway_port, link, client, scores
         self._controls = Controls()
-        self._seen_s = float("-inf")
+        self._seen_s, self._ended = float("-inf"), False
 
     @property
     def watched(self) -> bool:
+        """Whether a tab has the page open, even a hidden one."""
         return time.monotonic() - self._seen_s < WATCHED_FOR_S
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator["Dashboard"]:
         app = web.Application(middlewares=[guard()], client_max_size=1024)
-        app.router.add_get("/demo", self._show)
+        app.router.add_get("/demo", self._follow)
         app.router.add_put("/demo", self._change)  # which a browser never sends for a page from elsewhere
         app.router.add_get("/controls.{kind:js|css}", self._file)
         app.router.add_get("/{path:.*}", self._pass_on)
@@ -49,7 +54,7 @@ class Dashboard:
             listener = socket.create_server(("127.0.0.1", USUAL_PORT))
         except OSError:
             listener = socket.create_server(("127.0.0.1", 0))
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.3)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         async with aiohttp.ClientSession(f"http://127.0.0.1:{self._gateway_port}") as self._gateway:
             try:
@@ -59,22 +64,36 @@ class Dashboard:
                 self.url = site.name
                 yield self
             finally:
+                self._ended = True
                 await runner.cleanup()
 
     async def _apply(self) -> None:
         self._link.switch(self._controls.link)
         await self._client.publish(BATTERY_TOPIC, str(self._controls.battery), qos=1, retain=True)
 
-    async def _show(self, _: web.Request) -> web.Response:
-        return web.json_response(msgspec.to_builtins(self._controls))
+    async def _follow(self, request: web.Request) -> web.StreamResponse:
+        """Server-sent events, so that every tab has the same controls. A browser keeps these up in a hidden tab."""
+        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await stream.prepare(request)
+        with suppress(ConnectionError):
+            while True:
+                news = {"controls": self._controls, "scores": self._scores(), "ended": self._ended}
+                await stream.write(b"data: %s\n\n" % msgspec.json.encode(news))
+                if news["ended"]:
+                    break
+                self._seen_s = time.monotonic()
+                await asyncio.sleep(NEWS_EVERY_S)
+        return stream
 
     async def _change(self, request: web.Request) -> web.Response:
+        """Only the controls that it names change."""
         try:
-            self._controls = msgspec.json.decode(await request.read(), type=Controls)
+            changes = msgspec.json.decode(await request.read(), type=dict[str, object])
+            self._controls = msgspec.convert(msgspec.to_builtins(self._controls) | changes, Controls)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         await self._apply()
-        return await self._show(request)
+        return web.json_response(msgspec.to_builtins(self._controls))
 
     async def _file(self, request: web.Request) -> web.Response:
         kind = request.match_info["kind"]
@@ -82,10 +101,8 @@ class Dashboard:
         return web.Response(body=body, content_type="text/css" if kind == "css" else "text/javascript")
 
     async def _pass_on(self, request: web.Request) -> web.Response:
-        if request.path == "/state":
-            self._seen_s = time.monotonic()
         try:
-            async with self._gateway.get("/" + request.rel_url.raw_path.lstrip("/")) as answer:
+            async with self._gateway.get("/" + request.rel_url.raw_path_qs.lstrip("/")) as answer:
                 body = await answer.read()
         except aiohttp.ClientError:
             raise web.HTTPBadGateway(text="The demo's gateway does not answer.\n") from None

@@ -1,6 +1,8 @@
 """The demo's uplink: a loopback relay to the broker, which a visitor can cut."""
 
 import asyncio
+import socket
+import struct
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
@@ -13,7 +15,7 @@ class Link:
         self._broker = urlsplit(broker_url)
         self._up = asyncio.Event()
         self._up.set()
-        self._relays: set[asyncio.Task[None]] = set()
+        self._relays: dict[asyncio.Task[None], socket.socket] = {}  # each with the gateway's end
 
     @property
     def up(self) -> bool:
@@ -37,13 +39,16 @@ class Link:
             self._end_all()
 
     def _end_all(self) -> None:
-        for relay in self._relays:
+        for relay, near in self._relays.items():
+            # With a reset, as a failing network would. A broker that evicts a duplicate id closes in good order.
+            with suppress(OSError):
+                near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             relay.cancel()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         relay = asyncio.create_task(self._relay(reader, writer))
-        self._relays.add(relay)
-        relay.add_done_callback(self._relays.discard)
+        self._relays[relay] = writer.get_extra_info("socket")
+        relay.add_done_callback(self._relays.pop)
         relay.add_done_callback(lambda _: writer.close())
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -1,84 +1,30 @@
-// Asks the gateway for its state once a second, and draws it. Strings only ever become text nodes.
+// Asks the gateway for its state once a second, and draws it.
+
+import { h, patch } from "./draw.js";
+import { events, recent, sources } from "./samples.js";
+import { capital, count, milliseconds, percent, plural, short, size, span, sum } from "./words.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 8000;
 const RATE_OVER_S = 10;
+const RATE_SAMPLES = 5;
 const HISTORY_S = 120;
-const SVG_TAGS = new Set(["svg", "path"]);
-const REASONS = {
-  offload_off: "offloading is off",
-  budget: "over budget",
-  link: "the link is poor",
-  outbox_full: "the outbox is full",
-};
-
-// Drawing: `h` describes an element, and `patch` changes only what differs, so pictures and selections stay.
-
-class Described {}
-
-function h(name, attributes, ...children) {
-  const [tag, ...classes] = name.split(".");
-  if (attributes?.constructor !== Object) [attributes, children] = [{}, [attributes, ...children]];
-  const parts = children.flat(Infinity).filter((child) => child || child === 0);
-  const all = { ...attributes, class: [...classes, attributes.class].filter(Boolean).join(" ") };
-  return Object.assign(new Described(), { tag, attributes: all, children: parts });
-}
-
-function patch(parent, children) {
-  const keyed = new Map([...parent.childNodes].filter((node) => node.key).map((node) => [node.key, node]));
-  children.forEach((child, at) => {
-    const here = parent.childNodes[at];
-    const key = child.attributes?.key;
-    let node = key ? keyed.get(key) : !here?.key && here?.localName === child.tag && here;
-    node ||= create(child.tag);
-    if (node !== here) parent.insertBefore(node, here ?? null);
-    if (child.tag) update(node, child);
-    else if (node.data !== String(child)) node.data = child;
-  });
-  while (parent.childNodes.length > children.length) parent.lastChild.remove();
-}
-
-function create(tag) {
-  if (!tag) return document.createTextNode("");
-  return SVG_TAGS.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
-}
-
-function update(node, { attributes: { key, css = "", ...attributes }, children }) {
-  node.key = key;
-  for (const name of node.getAttributeNames()) if (!(name in attributes) && name !== "style") node.removeAttribute(name);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (node.getAttribute(name) !== String(value)) node.setAttribute(name, value);
-  }
-  if ((node.css ?? "") !== css) node.style.cssText = node.css = css;
-  patch(node, children);
-}
-
-// Figures, in words.
-
-const count = (number) => number.toLocaleString("en");
-const short = (number) => count(Number(number.toPrecision(number >= 100 ? 3 : 2)));
-const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
-const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-const plural = (number, thing) => `${count(number)} ${thing}${number === 1 ? "" : "s"}`;
-const capital = (text) => text[0].toUpperCase() + text.slice(1);
-const milliseconds = (ms) => (ms < 1000 ? `${short(ms)} ms` : `${short(ms / 1000)} s`);
-
-function size(bytes) {
-  const power = Math.min(4, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
-  return `${short(bytes / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
-}
-
-function span(seconds) {
-  if (seconds < 90) return `${Math.round(seconds)} s`;
-  if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
-  return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} days`;
-}
+const FEWEST_AUDITS = 20; // with fewer, a percentage would look far surer than it is
 
 // The gateway as a whole.
 
-function header({ status, uptime_s }, lost) {
-  const alarms = Object.keys(status.alarms).length;
-  const [tone, words] = lost ? ["bad", "No answer"] : alarms ? ["warn", plural(alarms, "alarm")] : ["good", "Working"];
+// Each alarm, and each source in trouble that has no alarm of its own.
+function problems({ status, pipelines }) {
+  const troubled = Object.values(pipelines).flatMap((view) => view.sources).filter((each) => each.problem);
+  const own = troubled.map(({ name, problem }) => [name, problem]);
+  const covered = new Set(troubled.map(({ name }) => `camera ${name}`));
+  return [...Object.entries(status.alarms).filter(([name]) => !covered.has(name)).map(([name, problem]) => [capital(name), problem]), ...own];
+}
+
+function header(state, lost) {
+  const { status, uptime_s } = state;
+  const found = problems(state).length;
+  const [tone, words] = lost ? ["bad", "No answer"] : found ? ["warn", plural(found, "problem")] : ["good", "Working"];
   const facts = [`Offramp ${status.version}`, `up ${span(uptime_s)}`];
   if (status.config_version) facts.push(`config ${status.config_version}`);
   if (status.trial) facts.push(`recording, ${size(status.trial.bytes)}`);
@@ -88,9 +34,8 @@ function header({ status, uptime_s }, lost) {
     h("span.pill", { class: tone, role: "status" }, words));
 }
 
-function alarms({ status }, lost) {
-  const rows = lost ? [["gateway", "it does not answer, so this is the last that it said"]] : Object.entries(status.alarms);
-  return h("ul.alarms", rows.map(([name, problem]) => h("li", h("b", capital(name)), " ", problem)));
+function alarms(rows) {
+  return h("ul.alarms", rows.map(([name, problem]) => h("li", h("b", `${name}:`), " ", problem)));
 }
 
 function tile(name, value, remark, { share, tone = "" } = {}) {
@@ -132,7 +77,7 @@ function ladder(view) {
   const whole = view.window || 1;
   let before = 0;
   return h("div.ladder",
-    h("h3", "Where samples leave", h("small", view.window ? `the last ${view.window}` : "none has come yet")),
+    h("h3", "Where samples are decided", h("small", view.window ? `the last ${view.window}` : "none has come yet")),
     rows.map(([name, samples, tone]) => {
       const css = `margin-left:${percent(before / whole, 1)};width:${percent(samples / whole, 1)}`;
       before += samples;
@@ -140,10 +85,17 @@ function ladder(view) {
     }));
 }
 
+// Over ten seconds, or as far back as it takes to find a few samples. It is 0 once they have stopped coming.
+function perSecond(seconds) {
+  const counts = seconds.map(([samples]) => samples).reverse();
+  let [over, samples] = [0, 0];
+  while (over < counts.length && (over < RATE_OVER_S || samples < RATE_SAMPLES)) samples += counts[over++];
+  const idle = counts.findIndex(Boolean);
+  return idle < 0 || idle >= Math.max(RATE_OVER_S, over - idle) ? 0 : samples / over;
+}
+
 function rate(view) {
-  const last = view.seconds.slice(-RATE_OVER_S);
-  const seconds = sum(last.map(([samples]) => samples)) >= 5 ? last : view.seconds;
-  const each = sum(seconds.map(([samples]) => samples)) / (seconds.length || 1);
+  const each = perSecond(view.seconds);
   const top = 1.1 * Math.max(1, ...view.seconds.map(([samples]) => samples));
   const step = HISTORY_S / Math.max(view.seconds.length - 1, 20);
   const start = HISTORY_S - step * (view.seconds.length - 1);
@@ -154,9 +106,30 @@ function rate(view) {
   ];
   return h("div.rate",
     h("h3", "Rate", h("small", h("i.dot.exit0"), "samples ", view.cloud_model && [h("i.dot.cloud0"), "offloaded"])),
-    h("p", h("b", short(each < 1 ? 60 * each : each)), each < 1 ? " a minute" : " a second"),
+    h("p", h("b", short(each && each < 1 ? 60 * each : each)), each && each < 1 ? " a minute" : " a second"),
     h("svg", { viewBox: `0 0 ${HISTORY_S} 40`, preserveAspectRatio: "none", role: "img", "aria-label": "The rate over the last two minutes" },
       view.seconds.length > 1 && [area(0, "exit0"), view.cloud_model && area(1, "cloud0")]));
+}
+
+function asked({ asked: steps }) {
+  const share = (some) => sum(some.map(([, unsure]) => unsure)) / (sum(some.map(([samples]) => samples)) || 1);
+  // A step that has only just begun would make the line jump.
+  const whole = steps.length > 1 && steps.at(-1)[0] < steps[0][0] / 2 ? steps.slice(0, -1) : steps;
+  const part = Math.ceil(whole.length / 4);
+  const line = whole.map((step, at) => `${(100 * at) / (whole.length - 1)},${(39 - 38 * share([step])).toFixed(1)}`).join(" ");
+  const samples = sum(steps.map(([samples]) => samples));
+  return h("div.rate.asked",
+    h("h3", "Asks the cloud about", h("small", samples ? `over ${plural(samples, "sample")}` : "")),
+    h("p", h("b", samples ? percent(share(whole.slice(-part))) : "–"), whole.length > 1 && ` lately, ${percent(share(whole.slice(0, part)))} at first`),
+    h("svg", { viewBox: "0 0 100 40", preserveAspectRatio: "none", role: "img", "aria-label": "The share of samples that the gateway is unsure of, since it started" },
+      whole.length > 1 && [h("path.area.cloud0", { d: `M0,40 ${line} 100,40z` }), h("path.line.cloud0", { d: `M${line}` })]));
+}
+
+function agreement({ count: audits, agreed, agreement, low, high }, share) {
+  const name = "Cloud agrees with sure answers";
+  if (!audits) return figure(name, "–", share ? "none has been checked yet" : "audits are off");
+  if (audits < FEWEST_AUDITS) return figure(name, `${agreed} of ${audits}`, "too few checked for a percentage");
+  return figure(name, percent(agreement, 1), `${percent(low)} to ${percent(high)}, of ${count(audits)} checked`);
 }
 
 function figure(name, value, remark) {
@@ -165,39 +138,18 @@ function figure(name, value, remark) {
 
 function figures(status, view) {
   const latency = (name, ms, none) => (ms ? figure(name, milliseconds(ms.p50), `95% within ${milliseconds(ms.p95)}`) : figure(name, "–", none));
-  const audits = status.audits;
   const lost = [status.errors && `${count(status.errors)} refused`, status.shed && `${count(status.shed)} shed`].filter(Boolean);
   return h("div.figures",
     figure("Samples", count(status.samples), lost.join(", ") || "none refused or shed"),
     latency("Local answer", view.local_ms, "none yet"),
     view.cloud_model && [
-      latency("Cloud answer", view.cloud_ms, "none of late"),
+      latency("Cloud answer", view.cloud_ms, "none lately"),
       figure("Sent", size(status.sent_bytes), `${size(status.sent_bytes / (status.samples || 1))} for each sample`),
-      audits.count
-        ? figure("Agreement", percent(audits.agreement, 1), `${percent(audits.low)} to ${percent(audits.high)}, ${plural(audits.count, "audit")}`)
-        : figure("Agreement", "–", view.audit ? "no audit yet" : "audits are off"),
+      agreement(status.audits, view.audit),
     ],
     status.drift && figure("Drift", Object.keys(status.drift).filter((kind) => status.drift[kind]).join(", ") || "None", "since calibration"),
-    status.learning && figure("Site", status.learning.adopted ? `${count(status.learning.classes)} classes` : "–", status.learning.adopted ? "learnt" : "still learning"),
+    status.learning && figure("Learning", status.learning.adopted ? `${count(status.learning.classes)} classes` : "–", status.learning.adopted ? "learnt from the cloud" : "too few cloud answers yet"),
     status.sensors && figure("Sensors", count(status.sensors.devices), `${count(status.sensors.silent_count)} silent`));
-}
-
-function answer(tone, who, label, remark) {
-  return h("p.answer", { class: tone, title: `${who}: ${label}` }, h("i.dot"), h("span", label), h("small", remark));
-}
-
-function sample({ number, picture, age_s, local, closing, audit_label }) {
-  const cloud = closing?.decided_by === "cloud" && closing;
-  const reason = (closing ?? local).reason;
-  const overruled = (cloud?.label ?? audit_label ?? local.label) !== local.label;
-  const source = local.device ?? local.topic;
-  return h("li.sample", { key: number, class: overruled && "overruled" },
-    picture && h("div.picture", h("img", { src: `thumbnail/${number}`, alt: "" })),
-    answer(`local exit${Math.min(local.exit - 1, 2)}`, `Exit ${local.exit}`, local.label, percent(local.confidence)),
-    cloud ? answer("cloud0", "Cloud", cloud.label, percent(cloud.confidence))
-      : audit_label != null ? answer("cloud1", "Audit", audit_label, "audit")
-      : h("p.answer.remark", reason ? REASONS[reason] ?? reason.replaceAll("_", " ") : local.final ? `left at exit ${local.exit}` : "asking the cloud…"),
-    h("p.source", { title: `${source}\n${local.id}` }, h("span", source), h("small", age_s ? span(age_s) : "now")));
 }
 
 function pipeline(name, status, view) {
@@ -208,9 +160,11 @@ function pipeline(name, status, view) {
       h("div.plan",
         h("span.pill", { class: status.floor_holds ? (usual ? "plain" : "warn") : "bad" }, `${capital(status.plan)} plan`),
         h("p", capital(status.why), !status.floor_holds && "; accuracy is below the floor"))),
-    h("div.live", ladder(view), rate(view)),
+    sources(name, view),
+    events(name, view),
+    h("div.live", ladder(view), view.cloud_model && asked(view), rate(view)),
     figures(status, view),
-    view.recent.length > 0 && h("div.recent", { class: view.kind }, h("h3", "Recent samples", view.cloud_model && h("small", "the gateway's answer, then the cloud's")), h("ul", view.recent.map(sample))));
+    recent(view));
 }
 
 // Tables.
@@ -232,20 +186,18 @@ function devices({ devices, status }) {
   return rows.length > 0 && table("Devices", remark, ["Type", "Confidence", "Device", "Address", "Seen"], rows);
 }
 
-function errors({ errors }) {
-  const rows = errors.map((each) => [each.error, each.topic, each.pipeline, `${span(each.age_s)} ago`]);
-  return rows.length > 0 && table("Recent errors", "", ["Error", "Topic", "Pipeline", "When"], rows);
-}
-
-function draw(state, lost) {
+function page(state, lost) {
+  if (!state) {
+    const title = h("header", h("img", { src: "icon.svg", alt: "" }), h("div", h("h1", "Offramp")), h("span.pill.bad", { role: "status" }, "No answer"));
+    return [title, alarms([["Gateway", "it does not answer. Check that it is running; this page keeps trying."]])];
+  }
   const pipelines = Object.entries(state.pipelines).map(([name, view]) => pipeline(name, state.status.pipelines[name], view));
   const empty = !pipelines.length && h("p.card", "This gateway has no pipelines, so nothing is classified.");
-  const root = document.getElementById("dashboard");
-  root.classList.toggle("lost", lost);
-  document.title = `${state.status.id} · Offramp`;
-  patch(root, h("main", header(state, lost), alarms(state, lost), vitals(state), pipelines, empty, devices(state), errors(state)).children);
+  const rows = lost ? [["Gateway", "it does not answer, so this is the last that it said."]] : problems(state);
+  return [header(state, lost), alarms(rows), vitals(state), pipelines, empty, devices(state)];
 }
 
+const root = document.getElementById("dashboard");
 let state;
 for (;;) {
   if (!document.hidden) {
@@ -253,7 +205,10 @@ for (;;) {
     const fresh = await fetch(new URL("state", location.origin + location.pathname), { signal: AbortSignal.timeout(PATIENCE_MS) })
       .then((response) => response.ok && response.json())
       .catch(() => null);
-    if ((state = fresh || state)) draw(state, !fresh);
+    state = fresh || state;
+    root.classList.toggle("lost", !fresh);
+    if (state) document.title = `${state.status.id} · Offramp`;
+    patch(root, h("main", page(state, !fresh)).children);
   }
   await new Promise((resolve) => setTimeout(resolve, POLL_MS));
 }

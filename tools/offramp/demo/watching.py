@@ -1,0 +1,62 @@
+"""The demo on real video: it watches a camera for the visitor's own words, and prints each event."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from rich.console import Console
+
+from gateway.mqtt.messages import Event
+from offramp.demo import CLIPS
+from offramp.demo.daemons import ID, quoted
+from offramp.demo.stage import TOPICS, staged
+from offramp.report.words import size
+from offramp.watch import printable
+
+PIPELINE = "yard"
+
+
+def camera_urls(camera: str | None) -> dict[str, str]:
+    """By name. The gateway runs in another folder, so a file's path is made absolute."""
+    if camera is None:
+        return {clip.stem: str(clip) for clip in sorted(CLIPS.glob("*.mp4"))}
+    return {"camera": camera if "://" in camera else str(Path(camera).absolute())}
+
+
+async def watch(bundle: Path, cloud_bundle: Path, cameras: dict[str, str], seconds: float | None) -> None:
+    """Until Ctrl-C, or for `seconds`."""
+    console, started, alarms = Console(highlight=False, markup=False, soft_wrap=True), set[str](), set[str]()
+    tables = "".join(f"\n[cameras.{name}]\nurl = {quoted(url)}\n" for name, url in cameras.items())
+    tables += f'\n[pipelines.{PIPELINE}]\ncameras = ["*"]\nbundle = {quoted(bundle)}\n'
+
+    def print_event(payload: bytes) -> None:
+        event = msgspec.json.decode(payload, type=Event)
+        started.add(event.id)
+        decider = "the cloud" if event.decided_by == "cloud" else "the gateway"
+        news = "has gone" if event.end else f"appeared ({event.confidence:.0%}, decided by {decider})"
+        console.print(printable(f"{time.strftime('%X')}  {event.source}: {event.label} {news}"))
+
+    async with staged(tables, cloud_bundle, TOPICS.event(ID, PIPELINE), print_event, scores=dict) as stage:
+
+        def status() -> dict[str, Any]:
+            return stage.statuses[TOPICS.status(ID)]
+
+        def print_new_alarms() -> None:
+            for line in {
+                f"{name}: {problem}"
+                for name, problem in status().get("alarms", {}).items()
+                if name.startswith("camera")
+            } - alarms:
+                alarms.add(line)
+                console.print(printable(line), style="red")
+
+        if not await stage.is_ready():
+            return
+        console.print(f"Dashboard: {stage.dashboard.url}  (Ctrl-C ends the demo)", style="bold")
+        await stage.until(stage.stop.is_set, seconds or float("inf"), print_new_alarms)
+        totals = status()["pipelines"][PIPELINE]
+    console.print(
+        f"\nSummary: {len(started)} events. The gateway looked {totals['samples']} times, asked the cloud about "
+        f"{totals['offloaded']}, and sent it {size(totals['sent_bytes'])}."
+    )
