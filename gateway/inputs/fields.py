@@ -23,6 +23,7 @@ FIRST_EPOCH_S, LAST_EPOCH_S = 1e9, 1e10
 
 _decode = msgspec.json.Decoder().decode
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
+_ARRAY, _OBJECT = b"[{"  # as numbers, which are quicker to count
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _SEPARATORS = re.compile(r"[\s_-]+")
 
@@ -34,7 +35,7 @@ def plain_name(name: str) -> str:
 
 def parse_json(payload: bytes) -> Any:
     """Raises `BadSample`. Numbers may be infinite or NaN, because devices do send those."""
-    if len(payload) > SHORT_BYTES or payload.count(b"[") + payload.count(b"{") > MAX_DEPTH:
+    if len(payload) > SHORT_BYTES or payload.count(_ARRAY) + payload.count(_OBJECT) > MAX_DEPTH:
         _check_limits(payload)
     try:
         return _decode(payload)
@@ -49,7 +50,7 @@ def parse_json(payload: bytes) -> Any:
 
 def _check_limits(payload: bytes) -> None:
     brackets = payload.translate(None, _NOT_BRACKETS)  # those inside strings too
-    containers = brackets.count(b"[") + brackets.count(b"{")
+    containers = brackets.count(_ARRAY) + brackets.count(_OBJECT)
     if containers > MAX_CONTAINERS:
         raise BadSample(f"the JSON has more than {MAX_CONTAINERS} arrays and objects")
     if len(payload) > MAX_STRINGS and (payload.count(b",") > MAX_VALUES or payload.count(b'"') > 2 * MAX_STRINGS):
@@ -63,7 +64,7 @@ def _check_depth(marks: bytes) -> None:
     if len(marks.replace(b"[]", b"").replace(b"{}", b"")) <= MAX_DEPTH - 2:
         return  # the usual case: many rows, side by side
     brackets = np.frombuffer(marks, np.uint8)
-    steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
+    steps = np.where((brackets == _ARRAY) | (brackets == _OBJECT), np.int8(1), np.int8(-1))
     if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_DEPTH:
         raise BadSample(f"the JSON is nested more than {MAX_DEPTH} deep")
 

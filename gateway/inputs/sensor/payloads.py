@@ -61,7 +61,9 @@ class Payloads:
     def parse(self, message: Message) -> Any:
         """The message's JSON, its bare word, or its packed values. Raises `BadSample`."""
         payload = message.payload
-        if self._packed and not message.topic.startswith("spBv1.0/"):
+        if "spBv1.0/" in message.topic and message.topic.startswith("spBv1.0/"):  # the first test is far quicker
+            raise BadSample("Sparkplug B is not supported; publish JSON, SenML or bare values")
+        if self._packed:
             if not payload or len(payload) % (self._packed.itemsize * self._width):
                 raise BadSample(
                     f"{len(payload)} bytes are not readings of {self._width} {self._settings.packed} values"
@@ -70,8 +72,6 @@ class Payloads:
                 return np.frombuffer(payload, self._packed).astype(np.float64).reshape(-1, self._width)
         if len(payload) > MAX_JSON_BYTES:
             raise BadSample(f"the message has more than {MAX_JSON_BYTES} bytes; send shorter bursts, or packed ones")
-        if message.topic.startswith("spBv1.0/"):
-            raise BadSample("Sparkplug B is not supported; publish JSON, SenML or bare values")
         try:
             return parse_json(payload)
         except BadSample as error:
@@ -116,8 +116,10 @@ class Payloads:
         device = self._device(topic, document) if self._device_field else topic
         values = self.channels.in_object(body)
         if type(values[0]) is not list:
-            sender = None if self._sender_fields.isdisjoint(body) else sender_of(body, self._sender_fields)
-            return Piece(device, values, None, self._time(document), sender=sender)
+            piece = Piece(device, values, None, self._time(document))
+            if not self._sender_fields.isdisjoint(body):
+                piece.sender = sender_of(body, self._sender_fields)
+            return piece
         if ABSENT in values:
             raise self.missing([at for at, value in enumerate(values) if value is ABSENT])
         for name, value in zip(self.channels.names, values, strict=True):

@@ -191,7 +191,7 @@ class SensorReader(Reader):
             stream.restart()
         outcomes: list[Outcome] = []
         runs = [(0, count)]
-        if not finite.all():
+        if np.count_nonzero(finite) < finite.size:
             error = no_reading(self._names, finite.all(axis=0).tolist())
             device.fault = str(error)
             outcomes.append(Refusal(error, message.topic, id))

@@ -30,7 +30,7 @@ class Units:
         readings = np.frombuffer(window, "<f4").reshape(spec.length, -1)
         distance = np.abs(readings - self._middle)
         outside = distance > self._reach
-        if outside.any():
+        if np.count_nonzero(outside):
             wrong = (outside.mean(axis=0) > SHARE_OUTSIDE) | (distance > ABSURD * self._reach).any(axis=0)
             if wrong.any():
                 at = int(wrong.argmax())
