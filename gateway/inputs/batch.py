@@ -49,7 +49,7 @@ class Batches:
 
 
 class Batch:
-    """`guarded` and `read` are for a lane, and the rest is for the event loop."""
+    """The jobs that a lane has taken. `guarded` and `read` are for a lane, and the rest is for the event loop."""
 
     def __init__(self, pipeline: str, intake: Intake, jobs: list[Job], expires: bool) -> None:
         self._pipeline, self._intake, self.jobs, self._expires = pipeline, intake, jobs, expires

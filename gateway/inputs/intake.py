@@ -52,7 +52,7 @@ class Job:
 
 
 class Intake:
-    """When it is full, sources that can wait are held back, and the droppable messages of the others are shed."""
+    """A pipeline's queue. When it is full, sources that can wait are held back, and other messages are shed."""
 
     def __init__(self, limit_bytes: int, hold_back: Callable[[bool], None]) -> None:
         self._limit_bytes, self._hold_back = limit_bytes, hold_back

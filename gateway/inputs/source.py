@@ -11,7 +11,7 @@ Effort = Literal["full", "balanced", "saver"]
 
 
 class Source:
-    """It puts jobs in a pipeline's intake until it is closed. Its methods are called on the event loop.
+    """Puts jobs in a pipeline's intake until it is closed. Its methods are called on the event loop.
 
     When the pipeline is behind, a source either waits, in `Intake.feed` or `hold_back`, or has its jobs dropped. Each
     job says which, in `droppable`.

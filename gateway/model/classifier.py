@@ -37,6 +37,10 @@ class Classifier:
     file_stamp: tuple[int, ...] = ()
 
     @cached_property
+    def masks(self) -> frozenset[str]:
+        return frozenset(self.settings.masks())
+
+    @cached_property
     def inventory(self) -> InventoryOptions | None:
         return self.runner.input.inventory(self.settings)
 

@@ -6,6 +6,7 @@ import numpy as np
 from gateway.model.ladder import Logits
 
 KEPT_CLASSES = 32  # 200 bytes, against 4 kB for all of ImageNet's classes
+_IN_ORDER = np.arange(KEPT_CLASSES, dtype="<u4").tobytes()
 
 
 class Condensed(msgspec.Struct, frozen=True, array_like=True):
@@ -15,14 +16,21 @@ class Condensed(msgspec.Struct, frozen=True, array_like=True):
 
     def expand(self, class_count: int) -> Logits:
         """Raises `ValueError` if these are not scores for that many classes."""
+        if self.classes == _IN_ORDER[: 4 * class_count] and len(self.logits) == len(self.classes) == 4 * class_count:
+            logits = np.frombuffer(self.logits, "<f4").astype(np.float32)
+        else:
+            logits = self._with_the_rest(class_count)
+        if np.count_nonzero(np.isfinite(logits)) < class_count:
+            raise ValueError("the scores are not finite")
+        return logits
+
+    def _with_the_rest(self, class_count: int) -> Logits:
         classes, kept = np.frombuffer(self.classes, "<u4"), np.frombuffer(self.logits, "<f4")
         if len(classes) != len(kept) or not len(kept) or classes.max() >= class_count:
             raise ValueError(f"the scores are not those of {class_count} classes")
         with np.errstate(over="ignore"):
             logits = np.full(class_count, self.rest).astype(np.float32)
         logits[classes] = kept
-        if not np.isfinite(logits).all():
-            raise ValueError("the scores are not finite")
         return logits
 
     def pack(self) -> bytes:
@@ -38,9 +46,11 @@ def unpack(packed: bytes, class_count: int) -> Logits:
 
 
 def condense(logits: Logits) -> Condensed:
+    if len(logits) <= KEPT_CLASSES:
+        return Condensed(_IN_ORDER[: 4 * len(logits)], logits.astype("<f4").tobytes(), 0.0)
     order = np.argsort(logits)
     kept, others = order[-KEPT_CLASSES:], logits[order[:-KEPT_CLASSES]]
-    rest = float(others[-1] + np.log(np.exp(others - others[-1]).mean())) if len(others) else 0.0
+    rest = float(others[-1] + np.log(np.exp(others - others[-1]).mean()))
     return Condensed(kept.astype("<u4").tobytes(), logits[kept].astype("<f4").tobytes(), rest)
 
 

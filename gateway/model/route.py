@@ -16,7 +16,7 @@ from gateway.settings.pipeline import PipelineSettings
 
 
 class Route(msgspec.Struct, frozen=True, dict=True):
-    """Rungs count from 0 over the whole ladder, as in a `Rule`."""
+    """A pipeline's way to the cloud. Rungs count from 0 over the whole ladder, as in a `Rule`."""
 
     model: str
     calibrated_hash: str | None
@@ -37,9 +37,9 @@ class Route(msgspec.Struct, frozen=True, dict=True):
     def region(self) -> Region | None:
         return self.input.region
 
-    def hides_all_that(self, settings: PipelineSettings) -> bool:
-        """Whether what these settings hide of a frame is also missing from this route's samples, as they are sent."""
-        return set(settings.masks()) <= {*self.masks, f":{self.region}"}
+    def hides_all_that(self, masks: frozenset[str]) -> bool:
+        """Whether what these masks hide of a frame is also missing from this route's samples, as they are sent."""
+        return not masks or masks <= {*self.masks, f":{self.region}"}
 
     @cached_property
     def key(self) -> str:

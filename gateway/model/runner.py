@@ -145,7 +145,7 @@ class Runner:
     def outputs(self, samples: Sequence[bytes]) -> list[Outputs]:
         """Every rung's outputs for every sample. Raises `BadSample` if any sample cannot be read."""
         specs = {spec for spec in self._inputs if spec}
-        return self._through({spec: np.stack([spec.decode(data) for data in samples]) for spec in specs})
+        return self._through({spec: np.array([spec.decode(data) for data in samples]) for spec in specs})
 
     def logits(self, samples: Sequence[bytes]) -> list[Logits]:
         """Every rung's raw scores for every sample. Raises `BadSample` if any sample cannot be read."""

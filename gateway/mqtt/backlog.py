@@ -12,8 +12,9 @@ WHILE_BEHIND_S, WHILE_CAUGHT_UP_S = 0.1, 1  # between checks
 
 
 class BrokerBacklog:
-    """A broker with a backlog keeps its window of unacknowledged messages full.
+    """Finds out for how long the broker has been holding messages back.
 
+    A broker with a backlog keeps its window of unacknowledged messages full.
     It answers a ping only after it has handled the acknowledgements before that. So if the window has room when the
     answer comes, the broker holds nothing more. The window's size is not stated, so it is taken to be the most that
     has been seen in it. With a distant broker, that includes the messages that were still on their way.

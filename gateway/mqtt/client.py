@@ -216,7 +216,7 @@ class Client:
         finally:
             beginning.cancel()
             self._connection = None
-            self._outgoing.take_back(blame=connection.hung_up)
+            self._outgoing.take_back(hung_up=connection.hung_up)
             self._set_connected(False)
         if connection.hung_up and not (connection.was_reset or self._stopping):
             self._hang_ups_s.append(time.monotonic())
@@ -231,7 +231,7 @@ class Client:
             wanted = [text for text in self.filters if text not in connection.subscribed_already]
             refused = await connection.subscribe(wanted)
             # A broker or a link that fails by itself must not be taken for a message's fault.
-            if self._outgoing.suspects:
+            if self._outgoing.to_send_singly:
                 suspect = self._outgoing.peek(1)
                 await asyncio.sleep(PROBATION_S * suspect.hang_ups if suspect else 0)
                 await connection.ping()

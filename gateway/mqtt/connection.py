@@ -74,6 +74,8 @@ class Delivery:
 
 
 class Connection(asyncio.Protocol):
+    """One connection to a broker. It keeps acknowledgements in order, and has its own keepalive."""
+
     def __init__(
         self,
         traffic: Traffic,

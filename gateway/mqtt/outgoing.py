@@ -33,7 +33,7 @@ class Publication:
 
 
 class Outgoing:
-    """Each topic keeps its order, and topics take turns, so a flood of one pipeline's results delays no other's."""
+    """A client's queue of messages. Topics take turns, so a flood of one pipeline's results delays no other's."""
 
     def __init__(self) -> None:
         self._waiting: OrderedDict[str, deque[Publication]] = OrderedDict()
@@ -42,7 +42,7 @@ class Outgoing:
         self._count = 0
         self._oldest_since_s = 0.0
         self._bytes_per_s: float = ASSUMED_BYTES_PER_S
-        self.suspects = 0  # how many of the next publications go one at a time
+        self.to_send_singly = 0  # how many of the next publications go one at a time
 
     def __len__(self) -> int:
         return self._count
@@ -53,7 +53,7 @@ class Outgoing:
 
     def peek(self, window: int) -> Publication | None:
         """The next to go, if the window has room."""
-        if len(self._in_flight) >= (1 if self.suspects else window):
+        if len(self._in_flight) >= (1 if self.to_send_singly else window):
             return None
         publications = self._again or next(iter(self._waiting.values()), self._again)
         return publications[0] if publications else None
@@ -87,16 +87,16 @@ class Outgoing:
         if self.upload_s() > 0.1:
             self._bytes_per_s = max(self._bytes_per_s / 2, SLOWEST_BYTES_PER_S)
 
-    def take_back(self, blame: bool) -> None:
-        """After a connection has ended. `blame`: the broker hung up, so one of these may be the cause."""
+    def take_back(self, hung_up: bool) -> None:
+        """After a connection has ended. If the broker hung up, one of these may be the cause."""
         unconfirmed = list(self._in_flight.values())
         self._in_flight.clear()
         self._again.extendleft(reversed(unconfirmed))
-        if blame and self.suspects and unconfirmed:
+        if hung_up and self.to_send_singly and unconfirmed:
             unconfirmed[0].hang_ups += 1
             if unconfirmed[0].hang_ups == HANG_UPS_THAT_REFUSE:
                 self.skip(Receipt("the broker hangs up each time it is sent", too_large=True))
-        self.suspects = len(self._again) if blame else 0
+        self.to_send_singly = len(self._again) if hung_up else 0
 
     def _pop(self) -> Publication:
         if self._again:
@@ -108,5 +108,5 @@ class Outgoing:
 
     def _settle(self, publication: Publication, receipt: Receipt) -> None:
         self._count -= 1
-        self.suspects = max(0, self.suspects - 1)
+        self.to_send_singly = max(0, self.to_send_singly - 1)
         publication.settle(receipt)

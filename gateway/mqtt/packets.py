@@ -42,6 +42,8 @@ class Publish(msgspec.Struct, gc=False):
 
 
 class Splitter:
+    """Cuts a stream of bytes into MQTT packets."""
+
     def __init__(self) -> None:
         self._unread = b""  # the start of a header
         self._header = b""  # of the packet whose body is arriving

@@ -19,6 +19,8 @@ KEPT_RUNS = 12  # together they span fewer than the 65,535 ids that there are
 
 
 class SampleKeys:
+    """Makes the keys of one pipeline's QoS 1 samples."""
+
     def __init__(self, state: StateFolder, pipeline: str) -> None:
         self._state, self._record, self._saving = state, f"packet-ids-{pipeline}", threading.Lock()
         # Each run's first id and name, the newest first.

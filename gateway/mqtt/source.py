@@ -31,6 +31,8 @@ SESSION_LOST = (
 
 
 class MqttJob(Job):
+    """A job whose message the broker delivers again, at QoS 1, until it is acknowledged."""
+
     __slots__ = ("_crashed_too_often", "_delivery", "_run", "_source", "repeated")
 
     def __init__(self, delivery: Delivery, source: "MqttSource", received: float, late: bool) -> None:

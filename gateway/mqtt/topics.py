@@ -17,7 +17,7 @@ def level(name: str) -> str:
 
 @dataclass(frozen=True)
 class Topics:
-    """An id or a pipeline may be `+`, to make a filter."""
+    """The names of Offramp's own topics. An id or a pipeline may be `+`, to make a filter."""
 
     root: str = "offramp"
 

@@ -22,6 +22,8 @@ class Counts:
 
 
 class Tally(Listener):
+    """Keeps each pipeline's `Counts`."""
+
     def __init__(self) -> None:
         self._counts: defaultdict[str, Counts] = defaultdict(Counts)
 

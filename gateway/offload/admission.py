@@ -18,6 +18,8 @@ SMOOTHING = 0.05
 
 
 class Admission(Listener):
+    """Decides whether the budget and the link have room for an uncertain sample."""
+
     def __init__(self, outbox: Outbox, uplink: Uplink, governor: Governor) -> None:
         self._outbox, self._uplink, self._governor = outbox, uplink, governor
         self._congestion = Congestion()

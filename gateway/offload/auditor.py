@@ -17,6 +17,8 @@ MOST_OPEN_BYTES = 16_000_000
 
 
 class Auditor:
+    """Asks the cloud about a sure sample, to check the gateway's answer."""
+
     def __init__(
         self, uplink: Uplink, permissions: Permissions, timeout_s: float, on_audit: Callable[[Audit], None]
     ) -> None:

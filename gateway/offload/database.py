@@ -91,6 +91,8 @@ def _row(stored: object) -> Stored:
 
 
 class Database:
+    """The outbox's tables. Each record in them has a checksum."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._rebuilt = path.with_name(f"{path.name}.rebuilt")

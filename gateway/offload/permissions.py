@@ -9,7 +9,7 @@ from gateway.offload.row import Forward
 
 
 class Permissions:
-    """Asked again just before each message is sent. Nothing leaves for a pipeline that has been removed."""
+    """Says what the settings in force let leave. It is asked again just before each message is sent."""
 
     def __init__(self, pipelines: Mapping[str, Running]) -> None:
         self._pipelines = pipelines
@@ -20,7 +20,7 @@ class Permissions:
             return "offload_off"
         if route.input.private and not classifier.settings.offload:  # the pipeline now takes another kind of input
             return "offload_off"
-        return None if _is_in_region(classifier, route) else "other_region"
+        return None if route.hides_all_that(classifier.masks) else "other_region"
 
     def allows_audit(self, pipeline: str, route: Route) -> bool:
         return not self.bars_request(pipeline, route) and self._pipelines[pipeline].classifier.settings.audit > 0
@@ -36,7 +36,7 @@ class Permissions:
         if (classifier := self._classifier(row.pipeline)) is None:
             return False
         wanted = classifier.settings.alert_picture if row.alert else classifier.settings.forward_sample
-        return wanted and _is_in_region(classifier, route)
+        return wanted and route.hides_all_that(classifier.masks)
 
     def cloud_model_for(self, pipeline: str, route: Route) -> str | None:
         """The cloud model that the pipeline asks today, if that can answer for this route's labels."""
@@ -46,7 +46,3 @@ class Permissions:
 
     def _classifier(self, pipeline: str) -> Classifier | None:
         return self._pipelines[pipeline].classifier if pipeline in self._pipelines else None
-
-
-def _is_in_region(classifier: Classifier, route: Route) -> bool:
-    return route.hides_all_that(classifier.settings)

@@ -48,6 +48,8 @@ def traffic_bytes(traffic: Traffic, tls: bool) -> float:
 
 
 class Budget:
+    """One period's allowance, and the confidence below which a sample may spend it. No I/O."""
+
     def __init__(
         self, settings: UplinkSettings, wall_s: float, saved: SavedBudget | None = None, lost: bool = False
     ) -> None:

@@ -52,6 +52,8 @@ def set_aside(path: Path) -> Path:
 
 
 class StateFolder:
+    """The folder in which a gateway keeps its records between runs."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:

@@ -31,6 +31,8 @@ class Transfer:
 
 
 class LinkMeter:
+    """Measures the uplink's speed and round trip, from how the broker confirms uploads."""
+
     def __init__(self) -> None:
         self.bytes_per_s: float = FIRST_BYTES_PER_S
         self._round_trip_s: float | None = None

@@ -20,7 +20,7 @@ REWIND_S = 1.0
 COUNTS = ("packets", "duplicates", "unknown_link", "flows", "flows_of_no_device", "flows_forgotten")
 
 
-class Stream:
+class CaptureStream:
     """One topic's capture: whole files one after another, or a file cut anywhere."""
 
     def __init__(self, table: FlowTable) -> None:
@@ -35,7 +35,7 @@ class FlowReader(Reader):
     def __init__(self, spec: FlowInput, settings: FlowSettings, wanted: Collection[bytes] | None = None) -> None:
         self._spec, self._settings = spec, settings
         self._hosts = Hosts(settings, wanted)
-        self._streams: OrderedDict[str, Stream] = OrderedDict()
+        self._streams: OrderedDict[str, CaptureStream] = OrderedDict()
         self.counts = Counter(dict.fromkeys(COUNTS, 0))
 
     def read(self, message: Message) -> Iterator[Sample | Refusal]:
@@ -46,7 +46,7 @@ class FlowReader(Reader):
         if topic not in self._streams:
             if len(self._streams) == MAX_CAPTURES:
                 yield from self.end(next(iter(self._streams)))
-            self._streams[topic] = Stream(FlowTable(self._spec, self._settings, self._hosts, self.counts, topic))
+            self._streams[topic] = CaptureStream(FlowTable(self._spec, self._settings, self._hosts, self.counts, topic))
         self._streams.move_to_end(topic)
         stream = self._streams[topic]
         stream.heard_s = message.running_s
@@ -88,6 +88,6 @@ class FlowReader(Reader):
         return dict(self.counts)
 
 
-def _cut_off(stream: Stream, topic: str) -> Iterator[Refusal]:
+def _cut_off(stream: CaptureStream, topic: str) -> Iterator[Refusal]:
     if stream.parser and stream.parser.pending_bytes:
         yield Refusal(BrokenInput("the capture is cut off; the packets before the cut were read"), topic)

@@ -101,7 +101,7 @@ class SensorInput(InputSpec, frozen=True, tag="sensor"):
         if len(data) != 4 * self.length * len(self.channels):
             raise BadSample(f"{len(data)} bytes are not {self.length} readings of {len(self.channels)} channels")
         values = np.frombuffer(data, "<f4")
-        if not np.isfinite(values).all():
+        if np.count_nonzero(np.isfinite(values)) < len(values):  # quicker than all()
             raise BadSample("a reading is not a finite number")
         return values if self.window is None else values.reshape(self.window, -1).T
 

@@ -19,7 +19,10 @@ LEFT_FREE_BYTES = 100_000_000  # for the outbox and the system
 
 
 class Store:
-    """For one thread. Its methods raise `OSError`, and it can be used again afterwards."""
+    """The files of a trial's record.
+
+    For one thread. Its methods raise `OSError`, and it can be used again afterwards.
+    """
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self.folder, self._max_bytes = folder, max_bytes
