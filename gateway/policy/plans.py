@@ -44,7 +44,7 @@ def choose(
     elif drifting:
         name, why = "careful", "audits agree with the cloud less than they did"
     else:
-        name, why = "normal", "nothing calls for another"
+        name, why = "normal", "there is no need to save power or data"
     if calibration is None:
         if offloads and conditions.link == "poor" and name != "saver":
             name, why = "poor-link", conditions.link_problem or "the link is poor"

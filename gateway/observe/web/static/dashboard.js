@@ -56,7 +56,7 @@ function vitals({ status }) {
           tone: battery.plugged || battery.percent > 40 ? "good" : battery.percent > 20 ? "warn" : "bad",
         })
       : tile("Battery", "None", power.join("") || "no reading"),
-    tile("Link", link.quality === "dead" ? "Down" : capital(link.quality), link.why || speed.filter(Boolean).join(" · ") || "nothing measured yet", {
+    tile("Link", link.quality === "dead" ? "Down" : capital(link.quality), link.why || speed.filter(Boolean).join(" · ") || "nothing sent lately", {
       tone: { poor: "warn", dead: "bad" }[link.quality] ?? "",
     }),
     budget
