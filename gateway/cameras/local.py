@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from gateway.cameras.decoded import DecodedPicture
@@ -51,7 +52,7 @@ class VideoFile:
         for time_s, frame in self.frames():
             if time_s >= due_s - 1e-3:
                 due_s = max(due_s + 1 / fps, time_s + 0.5 / fps)
-                yield time_s, DecodedPicture(frame)
+                yield time_s, DecodedPicture(_upright(frame))
 
     @contextmanager
     def _opened(self) -> Iterator[InputContainer]:
@@ -124,7 +125,15 @@ def _if_due(frame: av.VideoFrame, feed: Feed) -> DecodedPicture | None:
     if feed.wait_s() > 0:
         return None
     feed.schedule()
-    return DecodedPicture(frame)
+    return DecodedPicture(_upright(frame))
+
+
+def _upright(frame: av.VideoFrame) -> av.VideoFrame:
+    """A phone stores its video as the sensor saw it, with the angle to turn it by."""
+    if not (turns := round(frame.rotation / 90) % 4):
+        return frame
+    turned = np.rot90(frame.to_ndarray(format="rgb24"), turns)
+    return av.VideoFrame.from_ndarray(np.ascontiguousarray(turned, np.uint8), "rgb24")
 
 
 def _name(stream: av.VideoStream) -> str:

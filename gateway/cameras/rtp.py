@@ -24,10 +24,11 @@ class Codec(NamedTuple):
     leading: Container[int]  # they come before a frame's first slice
     entries: Container[int]  # decoding can begin at a frame that has one of these
     resets: Container[int]  # no later frame refers to one before this
+    needed: Container[int]  # the others hold a maker's own data, which is often malformed
 
 
-H264 = Codec("H.264", "h264", 1, 0, 0x1F, 24, 28, range(1, 6), range(6, 10), (5, 7), (5,))
-H265 = Codec("H.265", "hevc", 2, 1, 0x3F, 48, 49, range(22), (*range(32, 36), 39), range(16, 22), (19, 20))
+H264 = Codec("H.264", "h264", 1, 0, 0x1F, 24, 28, range(1, 6), range(6, 10), (5, 7), (5,), range(1, 12))
+H265 = Codec("H.265", "hevc", 2, 1, 0x3F, 48, 49, range(22), (*range(32, 36), 39), range(16, 22), (19, 20), range(38))
 RECOVERY_POINT = b"\x06\x06"  # the start of an H.264 SEI unit that marks an entry
 
 
@@ -91,7 +92,8 @@ class Assembler:
                 first = (
                     payload[0] & ~(codec.type_mask << codec.type_shift) | (flags & codec.type_mask) << codec.type_shift
                 )
-                self._begin(bytes([first]) + payload[1:at] + payload[at + 1 :])
+                if not self._begin(bytes([first]) + payload[1:at] + payload[at + 1 :]):
+                    return
             elif self._in_fragment:
                 self._parts.append(payload[at + 1 :])
             else:
@@ -104,7 +106,8 @@ class Assembler:
         else:
             self._begin(payload)
 
-    def _begin(self, unit: bytes) -> None:
+    def _begin(self, unit: bytes) -> bool:
+        """Returns whether the unit is kept."""
         codec = self._codec
         kind = unit[0] >> codec.type_shift & codec.type_mask
         is_slice = kind in codec.slices
@@ -115,12 +118,15 @@ class Assembler:
             if self._just_marked:  # this camera marks the end of each slice, not of each frame
                 self._trusts_marker = False
             self._lose()
-            return
+            return False
+        if kind not in codec.needed:
+            return False
         self._parts += START_CODE, unit
         self._has_slice |= is_slice
         self._is_entry |= kind in codec.entries or (codec is H264 and unit.startswith(RECOVERY_POINT))
         self._is_reset |= kind in codec.resets
         self._in_fragment = self._just_marked = False
+        return True
 
     def _finish(self) -> None:
         self._frames.append(CodedFrame(b"".join(self._parts), self._is_entry, self._is_reset, self._lost))

@@ -29,6 +29,7 @@ WAKE_AT_BYTES = 200_000  # with less, the stream waits in the kernel until a pic
 UDP_BUFFER_BYTES = 2_000_000
 LONGEST_WAIT_S = 0.5
 RETRY_S = 0.04  # when a picture is due and no frame has come yet
+KEY_FRAME_AWAITED_S = 0.21  # if one is this near, the frames before it are never decoded
 INTERLEAVED = ord("$")
 NOT_RTSP = "does not answer in RTSP; check the scheme and the port in its url"
 
@@ -45,12 +46,17 @@ def rtsp_pictures(settings: CameraSettings, feed: Feed) -> Pictures:
         feed.codec, decoder = track.codec.name, Decoder(track.codec, track.parameter_sets, feed)
         available = 0
         while True:
-            session.receive(min(max(feed.wait_s(), 0 if available else RETRY_S), LONGEST_WAIT_S))
+            wait_s = feed.wait_s()
+            session.receive(min(wait_s, LONGEST_WAIT_S) if wait_s > 0 else RETRY_S)
             for coded in assembler.take():
                 decoder.add(coded)
                 feed.received, available = feed.received + 1, available + 1
             feed.broken, assembler.losses = feed.broken + assembler.losses, 0
             frame = None
+            if feed.wait_s() <= 0 and available > 1:
+                key_frame_in_s = decoder.frames_to_reset / available / feed.fps
+                if 0 < key_frame_in_s <= KEY_FRAME_AWAITED_S:
+                    feed.due_s = time.monotonic() + key_frame_in_s
             if feed.wait_s() <= 0 or decoder.is_full:
                 if frame := decoder.newest():
                     feed.schedule(1 if feed.key_frames_only else available)

@@ -54,7 +54,7 @@ class Feed:
         return self.due_s - time.monotonic()
 
     def schedule(self, available: int = 1) -> None:
-        """A picture has been chosen, out of this many that had come."""
+        """A picture has been chosen, out of this many that had come since the last."""
         period_s = max(1 / self.fps, KEY_FRAME_EVERY_S if self.key_frames_only and self.codec == "JPEG" else 0)
         late_s = -self.wait_s()
         if self.due_s:

@@ -17,6 +17,7 @@ from gateway.settings.image import Region
 GRID_PIXELS = 320 * 180
 CELL_RANGE = (2, 6)  # pixels of the frame along one of the grid; at 6, a person 30 pixels tall still makes a blob
 NEW_SCENE_EXTENT, NEW_SCENE_SPREAD = 0.85, 0.5  # shares of the picture
+RESTART_AT_MOST_EVERY_S = 1.5  # a picture that keeps changing everywhere, as in heavy rain, must be learnt instead
 SETTLED_AFTER_S = 300  # a thing that has not moved for this long is part of the scene, as a parked car is
 GHOST_AFTER_S = 1.0
 MOST_LOOKS_AT_ONCE = 3
@@ -40,7 +41,7 @@ class Motion:
         self._attention: dict[int, Attention] = {}
         self._background: Background | None = None
         self._grid: Size = (0, 0)
-        self._time_s = 0.0
+        self._time_s, self._restarted_s = 0.0, -math.inf
 
     def see(self, picture: Picture, grey: Pixels, time_s: float) -> list[Look | Gone]:
         """`grey` is the picture's region at the size of the grid."""
@@ -54,6 +55,7 @@ class Motion:
         foreground = background.foreground(grey, [track.reach for track in self._tracks.active if track.travelled])
         blobs = [] if foreground is None else blobs_in(foreground)
         if blobs and foreground is not None and self._is_new_scene(blobs, foreground):
+            self._restarted_s = time_s
             background.restart([track.box for track in self._tracks.active if self._is_named(track)])
             return []
         found = [each for track in self._tracks.update(blobs, time_s) for each in self._ended(track)]
@@ -87,6 +89,8 @@ class Motion:
 
     def _is_new_scene(self, blobs: list[Box], foreground: Pixels) -> bool:
         grid_area = foreground.size
+        if self._time_s - self._restarted_s < RESTART_AT_MOST_EVERY_S:
+            return False
         if reduce(Box.joined, blobs).area < NEW_SCENE_EXTENT * grid_area:
             return False
         grew_to_this = any(track.box.area > 0.25 * grid_area for track in self._tracks.active)
@@ -147,23 +151,9 @@ class Motion:
 
     def _look(self, picture: Picture, track: Track, frame_gap_s: float) -> Look:
         attention = self._attention.setdefault(track.id, Attention())
-        region, shares = self._area.box(picture.size), self._in_shares(track.box, picture.size)
-        left, top, right, bottom = self._in_frame(track.box, picture.size)
-        side = max(CROP_MARGIN * max(right - left, bottom - top), SMALLEST_CROP)
-        x0, x1 = _span((left + right) / 2, side, region.left, region.right)
-        y0, y1 = _span(
-            (top + bottom) / 2,
-            max(CROP_MARGIN * (bottom - top), side / WIDEST_CROP, SMALLEST_CROP),
-            region.top,
-            region.bottom,
-        )
-        look = Look(
-            track.id,
-            self._area.crop(picture, Box(x0, y0, x1, y1), CROP_SIDE),
-            shares,
-            track.seen_s,
-            attention.may_ask(frame_gap_s),
-        )
+        crop = _crop_around(self._in_frame(track.box, picture.size), self._area.box(picture.size))
+        pixels, shares = self._area.crop(picture, crop, CROP_SIDE), self._in_shares(track.box, picture.size)
+        look = Look(track.id, pixels, shares, track.seen_s, attention.may_ask(frame_gap_s))
         attention.record(look, track.box, self._is_whole(track.box))
         return look
 
@@ -184,6 +174,15 @@ class Motion:
         if attention.held and (track.travelled or track.frames >= 3):  # it left before it could have another look
             return [replace(attention.held, may_ask=True), end]
         return [end]
+
+
+def _crop_around(edges: list[float], region: Box) -> Box:
+    left, top, right, bottom = edges
+    width = max(CROP_MARGIN * max(right - left, bottom - top), SMALLEST_CROP)
+    height = max(CROP_MARGIN * (bottom - top), width / WIDEST_CROP, SMALLEST_CROP)
+    x0, x1 = _span((left + right) / 2, width, region.left, region.right)
+    y0, y1 = _span((top + bottom) / 2, height, region.top, region.bottom)
+    return Box(x0, y0, x1, y1)
 
 
 def _span(centre: float, length: float, lowest: int, highest: int) -> tuple[int, int]:

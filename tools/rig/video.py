@@ -88,10 +88,12 @@ class RtspServer(Process):
 class HttpCamera(ThreadingHTTPServer):
     """Serves `picture()` at /snapshot, and as MJPEG at /stream. `intercept(handler)` may answer in its place."""
 
-    def __init__(self, picture, intercept=lambda handler: False, lengths=True):
+    def __init__(self, picture, intercept=lambda handler: False, lengths=True, tls=None):
         self.picture, self.intercept, self.lengths, self.requests = picture, intercept, lengths, []
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.is_on = f"http://127.0.0.1:{self.server_port}", True
+        self.url, self.is_on = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}", True
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def server_close(self):

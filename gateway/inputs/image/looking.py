@@ -41,6 +41,7 @@ class Topic:
     lock: threading.Lock = field(default_factory=threading.Lock)
     clock_s: float = 0.0  # the looker's, which runs ahead of the gateway's during a burst
     heard_s: float = 0.0
+    read_s: float = 0.0  # later than `heard_s` while the pipeline is behind
     due_s: float = 0.0
     skipped: int = 0
     latest: tuple[Sample, Message] | None = None  # kept for one more look, in case no frame follows it
@@ -82,7 +83,7 @@ class LookingReader(FrameReader):
         topic = self._topic(message)
         with topic.lock:
             topic.clock_s += max(message.running_s - topic.heard_s, SHORTEST_GAP_S)
-            topic.heard_s = message.running_s
+            topic.heard_s, topic.read_s = message.running_s, time.monotonic()
             frame, self._frames = self.frame_in(message), self._frames + 1
             if isinstance(frame, Refusal):
                 return self._refused(topic, frame)
@@ -99,13 +100,13 @@ class LookingReader(FrameReader):
         contents: list[Sample | Refusal | TrackEnd] = []
         for name, topic in list(self._topics.items()):
             with topic.lock:
-                if topic.latest and running_s - topic.heard_s >= SLOW_FRAMES_S:
+                if topic.latest and running_s - topic.read_s >= SLOW_FRAMES_S:
                     frame, message = topic.latest
                     if topic.skipped or topic.looker.is_undecided:
                         topic.clock_s, topic.skipped = topic.clock_s + SLOW_FRAMES_S, 0
                         contents += self._look_at(topic, frame, message)
                     topic.latest = None
-                if topic.publisher.cadence.is_lost(running_s):
+                if topic.publisher.cadence.is_lost(topic.heard_s + running_s - topic.read_s):
                     contents += _interrupted(name, topic)
                     if len(self._topics) >= MOST_TOPICS:
                         self._topics.pop(name, None)
@@ -145,7 +146,9 @@ class LookingReader(FrameReader):
                     raise BadSample(f"the pipeline already looks at {MOST_TOPICS} topics; give each camera one topic")
                 looker = Looker(self._look, self._area)
                 publisher.health = looker.health
-                self._topics[message.topic] = Topic(looker, publisher, heard_s=message.running_s)
+                self._topics[message.topic] = Topic(
+                    looker, publisher, heard_s=message.running_s, read_s=time.monotonic()
+                )
             return self._topics[message.topic]
 
     def _look_at(self, topic: Topic, frame: Sample, message: Message) -> list[Sample | Refusal | TrackEnd]:

@@ -2,7 +2,9 @@
 
 import random
 import socketserver
+import ssl
 import struct
+import subprocess
 import threading
 from contextlib import closing, contextmanager
 from itertools import islice
@@ -107,6 +109,20 @@ def test_snapshots_and_mjpeg_with_a_login(path, lengths):
         found, feed = first_pictures(f"{served.url}/{path}", 3, username="viewer", password="s3cret")
     assert_shows_the_box(found[-1])
     assert (feed.codec, feed.broken) == ("JPEG", 0)
+
+
+def test_a_certificate_is_verified_unless_that_is_turned_off(tmp_path):
+    command = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=camera"
+    subprocess.run(
+        [*command.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    with HttpCamera(lambda: jpeg(with_a_box(0)), tls=tls) as served:
+        with pytest.raises(CameraError, match="not trusted"):
+            first_pictures(f"{served.url}/snapshot")
+        for setting in ({"ca_file": tmp_path / "cert"}, {"verify_certificate": False}):
+            assert_shows_the_box(first_pictures(f"{served.url}/snapshot", 1, **setting)[0][0])
 
 
 @contextmanager
@@ -246,12 +262,36 @@ def test_a_late_start_and_a_lost_packet_cost_the_frames_until_the_next_key_frame
     assert all(np.array_equal(pixels, whole[n]) for n, pixels in found.items())
 
 
+def test_damage_inside_a_frame_is_not_shown_and_a_malformed_extra_unit_is_harmless(moving):
+    frames = rtp_frames(moving)
+    frames[12][0] = frames[12][0][:20] + bytes(range(1, 40))
+    assembler, decoder, shown = Assembler(H264, 96), Decoder(H264, b"", Feed(10)), []
+    for n, packets in enumerate(frames[:25]):
+        for packet in packets:
+            assembler.add(packet)
+        for coded in assembler.take():
+            decoder.add(coded._replace(data=b"\0\0\1\x06\x05\xf0cut short" + coded.data))
+        shown += [n] * bool(decoder.newest())
+    assert shown == [*range(12), *range(20, 25)]
+
+
 def test_a_camera_that_marks_every_slice_is_understood(moving):
     assert len(decode_each(rtp_frames(moving, mark_slices=True), Feed(10))) >= 29
 
 
 def test_key_frames_alone_can_be_decoded(moving):
     assert list(decode_each(rtp_frames(moving), Feed(10, key_frames_only=True))) == [0, 10, 20, 30]
+
+
+def test_a_large_stream_is_decoded_almost_exactly_without_its_deblocking_filter(tmp_path):
+    size = (1280, 720)
+    path = write_video(
+        tmp_path / "large.h264", lambda t: yard(t, size=size), 0.9, key_every=3, preset="superfast", bf="0", crf="20"
+    )
+    found = decode_each(rtp_frames(path), Feed(10))
+    exact = [DecodedPicture(frame).grey(WHOLE, size) for _, frame in VideoFile(path).frames()]
+    errors = [gap(found[n], pixels) for n, pixels in enumerate(exact)]
+    assert errors[:4] == [0] * 4 and 0 < max(errors) < 1
 
 
 def test_a_new_resolution_is_followed(moving, tmp_path):

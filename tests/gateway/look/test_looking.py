@@ -163,6 +163,15 @@ def test_what_is_not_a_thing_gets_no_look(name):
     assert Watched(NO_NEWS[name], 12, answer=unsure).times == []
 
 
+def test_a_thing_is_seen_in_heavy_noise_that_begins_at_once():
+    def draw(t):
+        noise = np.random.default_rng(round(t * 10)).normal(0, 10 * (t > 3), (90, 160, 1)).repeat(2, 0).repeat(2, 1)
+        return np.clip(yard(t, crossing(t, 20, 25, BLUE)) + noise, 0, 255).astype(np.uint8)
+
+    seen = Watched(draw, 24)
+    assert 1 <= len(seen.times) <= 6 and any(20 < t < 22 for t in seen.times)
+
+
 def test_a_thing_is_seen_after_the_switch_to_infrared():
     seen = Watched(lambda t: infrared(t, crossing(t, 10, 15, BLUE)), 15)
     assert seen.times and seen.times[0] < 11.5
