@@ -13,7 +13,7 @@ _SIGNATURE = re.compile(
     rb"|(?P<Heic>....ftyp(?:he[iv][cxms]|m[is]f1))",
     re.DOTALL,
 )
-_ADVICE = "use JPEG, PNG, WebP, AVIF, TIFF, GIF or BMP"
+FORMAT_NAMES = "JPEG, PNG, WebP, AVIF, TIFF, GIF or BMP"
 
 
 def is_image(data: bytes) -> bool:
@@ -26,11 +26,11 @@ def format_of(data: bytes) -> str:
     if not (signature := _SIGNATURE.match(data)):
         raise not_an_image(data)
     if signature.lastgroup == "Heic":
-        raise BrokenInput(f"the image is HEIC, which Offramp does not read; {_ADVICE}")
+        raise BrokenInput(f"the image is HEIC, which Offramp does not read; use {FORMAT_NAMES}")
     return str(signature.lastgroup)
 
 
 def not_an_image(data: bytes) -> BrokenInput:
     if not data:
         return BrokenInput("not an image: it is empty")
-    return BrokenInput(f"not an image: it starts with {ascii(data[:12])[1:]}; {_ADVICE}")
+    return BrokenInput(f"not an image: it starts with {ascii(data[:12])[1:]}; use {FORMAT_NAMES}")

@@ -46,7 +46,7 @@ def learnt(path, window=4, **wanted):
             ("seen", lambda n, form=form: minute(n, form), 1 / 60)
             for form in (
                 *("%Y-%m-%d %H:%M:%S", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d-%b-%y %H:%M:%S"),
-                *("%a %b %d %H:%M:%S CET %Y", "%Y%m%d%H%M%S", "%H:%M:%S", "%d/%m/%Y %H:%M:%S +0100"),
+                *("%a %b %d %H:%M:%S CET %Y", "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%H:%M:%S", "%d/%m/%Y %H:%M:%S +0100"),
             )
         ),
         ("Date,Time", lambda n: minute(n, "%d/%m/%Y,%H:%M:%S"), 1 / 60),
@@ -62,11 +62,17 @@ def learnt(path, window=4, **wanted):
         ("time", lambda n: 60 * n, 1 / 60),
         ("timestamp,seconds_elapsed", lambda n: f"{20 * n},{n / 50}", 50),
         ("time,received", lambda n: f"{n / 50},{1_800_000_000_000 + 20 * n}", 50),
+        ("year,month,day,hour,minute", lambda n: minute(n, "%Y,%-m,%-d,%-H,%-M"), 1 / 60),
+        ("day", lambda n: minute(1440 * n, "%Y%m%d"), 1 / 86400),
+        ("timestamp", lambda n: 1_800_000_000 + 21_600 * n, 1 / 21_600),
+        ("timestamp", lambda n: (1_800_000_000 + 60 * n) * 10**6, 1 / 60),
+        ("Time\n(V),,(ms)", lambda n: n / 2, 2000),
+        ("TIMESTAMP\nm/s2,,TS\nAvg,,", minute, 1 / 60),
         ("newest_first", lambda n: minute(-n), 1 / 60),
     ],
 )
 def test_the_time_is_found_whatever_its_name_and_form(tmp_path, heading, time, rate_hz):
-    file = saved(tmp_path / "a.csv", f"{heading},v,label", lambda n: f"{time(n)},{wave(n)},{state(n)}")
+    file = saved(tmp_path / "a.csv", f"v,label,{heading}", lambda n: f"{wave(n)},{state(n)},{time(n)}")
     spec, examples = learnt(file)
     assert (spec.channels, len(examples)) == (("v",), 38)
     assert spec.rate_hz == pytest.approx(rate_hz, rel=0.01)
@@ -79,6 +85,30 @@ def test_a_unit_that_cannot_be_known_is_asked_for_once(tmp_path):
     spec, examples = learnt(file, time_unit="ms")
     assert spec.rate_hz == 50
     assert [example.data() for example in read_recordings(file, spec)] == [example.data() for example in examples]
+
+
+@pytest.mark.parametrize(("start", "unit"), [(15 * 10**8, "us"), (21 * 10**11, "ns"), (21 * 10**14, "ns")])
+def test_a_count_since_boot_is_not_taken_for_a_date(tmp_path, start, unit):
+    step = {"us": 20_000, "ns": 20_000_000}[unit]
+    file = saved(tmp_path / "a.csv", "timestamp,v,label", lambda n: f"{start + step * n},{wave(n)},{state(n)}")
+    with pytest.raises(OfframpError, match="--time-unit"):
+        learnt(file)
+    spec, examples = learnt(file, time_unit=unit)
+    assert (spec.rate_hz, read_recordings(file, spec)) == (50, examples)
+
+
+def test_readings_under_a_name_like_an_id_are_channels(tmp_path):
+    def row(n):
+        return f"{300 + n * 37 % 101},{wave(n)},{n // 20}.0,{state(n)}"
+
+    assert learnt(saved(tmp_path / "a.csv", "sensor,Id,subject,label", row))[0].channels == ("sensor", "Id")
+
+
+def test_the_label_as_a_number_is_no_channel(tmp_path):
+    def row(n):
+        return f"{wave(n)},{19 + n % 3},{n // 40},{state(n)}"
+
+    assert learnt(saved(tmp_path / "a.csv", "v,target,activity_code,label", row))[0].channels == ("v", "target")
 
 
 def test_a_column_named_time_needs_no_unit_when_the_window_is_given(tmp_path):
@@ -109,8 +139,9 @@ def test_columns_that_were_named_in_training_are_read_so_later(tmp_path):
 
 
 @pytest.mark.parametrize("column", ["room", "device_id"])
-def test_devices_that_take_turns_in_a_file_never_share_a_window(tmp_path, column):
-    file = saved(tmp_path / "a.csv", f"time,{column},v", lambda n: f"{minute(n // 2)},{'pq'[n % 2]},{n % 2}")
+@pytest.mark.parametrize("at_once", [2, 1])
+def test_devices_that_take_turns_in_a_file_never_share_a_window(tmp_path, column, at_once):
+    file = saved(tmp_path / "a.csv", f"time,{column},v", lambda n: f"{minute(n // at_once)},{'pq'[n % 2]},{n % 2}")
     spec = SensorInput(("v",), 4)
     assert {(e.device, *spec.decode(e.data())[0]) for e in read_recording(file, spec)} == {
         ("p", 0, 0, 0, 0),
@@ -127,6 +158,8 @@ def test_devices_that_take_turns_in_a_file_never_share_a_window(tmp_path, column
             None,
         ),
         ("time,sensor,value,unit", "{time},{name},{value},{name}s"),
+        ("TagName,Timestamp,Value,Quality", "{name},{time},{value},192"),
+        ("index,time,series,value,latitude", "{value},{time},{name},{value},51.{at}"),
     ],
 )
 @pytest.mark.parametrize("place", [lambda n: divmod(n, 40), lambda n: divmod(n, 2)[::-1]], ids=["sorted", "in turn"])
@@ -139,6 +172,20 @@ def test_a_row_for_each_value_gives_a_channel_for_each_name(tmp_path, header, ro
     (block,) = read_rows(saved(tmp_path / "a.csv", header, line))
     assert (block.channels, set(block.groups)) == (("heat", "co2"), {""})
     assert block.readings.tolist() == [[step, 400 + step] for step in range(40)]
+
+
+def test_the_quantity_names_the_channel_and_the_sensor_names_the_device(tmp_path):
+    def row(n):
+        return f"{minute(n // 4)},{'pq'[n // 2 % 2]},{('heat', 'co2')[n % 2]},{400 * (n % 2)}"
+
+    (block,) = read_rows(saved(tmp_path / "a.csv", "time,sensor_id,type,value", row))
+    assert (block.channels, set(block.groups)) == (("heat", "co2"), {"p", "q"})
+    assert block.readings.tolist() == [[0, 400]] * 40
+
+
+def test_channels_may_be_named_by_numbers(tmp_path):
+    file = saved(tmp_path / "a.csv", "created_at,feed_id,value", lambda n: f"{minute(n)},{11 + n % 2},{wave(n)}")
+    assert next(read_rows(file)).channels == ("11", "12")
 
 
 def test_an_entity_keeps_its_state_until_it_changes_and_hosts_stay_apart(tmp_path):
@@ -160,10 +207,11 @@ def test_the_label_comes_from_the_path(tmp_path, place):
     }
 
 
-def test_folders_are_not_taken_for_labels_while_a_column_could_be(tmp_path):
+@pytest.mark.parametrize(("column", "classes"), [("gesture", "ab"), ("Activity", "01"), ("activity_id", "01")])
+def test_folders_are_not_taken_for_labels_while_a_column_could_be(tmp_path, column, classes):
     for person in ("anna", "ben"):
-        saved(tmp_path / person / "1.csv", "v,gesture", lambda n: f"{wave(n)},{state(n)}")
-    with pytest.raises(OfframpError, match='--label-column "gesture"'):
+        saved(tmp_path / person / "1.csv", f"v,{column}", lambda n: f"{wave(n)},{classes[n // 40]}")
+    with pytest.raises(OfframpError, match=f'--label-column "{column}"'):
         learnt(tmp_path)
     assert {example.label for example in learnt(tmp_path, names=ColumnNames(label=""))[1]} == {"anna", "ben"}
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from gateway.errors import OfframpError
-from gateway.inputs.image.formats import SIGNATURE_BYTES, is_image
+from gateway.inputs.image.formats import FORMAT_NAMES, SIGNATURE_BYTES, is_image
 from offramp.data.example import Example
 from offramp.data.files import SPLITS, files_under
 from offramp.data.spelling import label_key
@@ -48,7 +48,7 @@ def fault_of(file: Path) -> str | None:
         if not file.is_file():
             return "not a file"
         with file.open("rb") as stream:
-            return None if is_image(stream.read(SIGNATURE_BYTES)) else "not a JPEG, PNG, WebP, AVIF, GIF or BMP image"
+            return None if is_image(stream.read(SIGNATURE_BYTES)) else f"not a {FORMAT_NAMES} image"
     except (OSError, ValueError) as error:
         return getattr(error, "strerror", None) or str(error)
 

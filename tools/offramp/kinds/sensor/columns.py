@@ -31,6 +31,7 @@ SOURCE_NAMES = (
     "id",
 )
 ID_NAME = re.compile(rf"(?:{'|'.join(SOURCE_NAMES)})_?(?:id|name|no|number)?|.*_id")
+MOST_SENSORS = 16  # a column "sensor" with more different numbers than this holds readings
 FEWEST_RISES = 20  # a column that rises fewer times than this, and never falls, may still be a measurement
 
 
@@ -93,10 +94,18 @@ def holds(table: Table, name: str) -> str:
         return "empty"
     if PLAIN_TIME_NAME.fullmatch(plain_name(name)) or 2 * sum(bool(DATE.search(cell)) for cell in cells) > len(cells):
         return "times"
-    if ID_NAME.fullmatch(plain_name(name)):
+    if ID_NAME.fullmatch(plain_name(name)) and not _are_readings(name, cells):
         return "ids"
     numbers = sum(bool(NUMBER.fullmatch(cell)) or cell.lower() in STATES for cell in cells)
     return "numbers" if 2 * numbers >= len(cells) else "text"
+
+
+def _are_readings(name: str, cells: Sequence[str]) -> bool:
+    """For a column that is named like an id. `Id` is also a motor's current, and `sensor` an Arduino's only value."""
+    if not all(map(NUMBER.fullmatch, cells)) or any(cell.count(".") > 1 for cell in cells):
+        return False
+    has_fractions = any(re.search(r"[.,]\d*[1-9]", cell) for cell in cells)
+    return (has_fractions or plain_name(name) == "sensor") and len(set(cells)) > MOST_SENSORS
 
 
 def stream_names(table: Table, groups: Sequence[str]) -> list[str]:
@@ -121,6 +130,14 @@ def separates(table: Table, name: str, groups: Sequence[str], times: Times | Non
     return bool((before <= 0).any() and (after <= 0).sum() <= 0.6 * (before <= 0).sum())
 
 
+def _takes_turns(cells: Sequence[str]) -> bool:
+    """Whether a few values repeat in a fixed order, as when devices report one after another."""
+    values, count = np.array(cells), len(set(cells))
+    if not 1 < count <= len(cells) / 4:
+        return False
+    return bool(np.mean(values[1:] != values[:-1]) >= 0.8 and np.mean(values[count:] == values[:-count]) >= 0.5)
+
+
 def counts_up(steps: Times) -> bool:
     """Whether a column with these steps is a row number, a running total or a clock. It may start again, rarely."""
     return bool((steps > 0).sum() >= max(FEWEST_RISES, 50 * (steps < 0).sum()))
@@ -135,8 +152,11 @@ def _with_sources(table: Table, groups: list[str], columns: dict[str, str], time
         )
 
     for name in sorted((name for name, what in columns.items() if what in ("ids", "text")), key=rank):
-        repeats = 4 * len(set(table.text(name))) <= len(table)
-        if (columns[name] == "ids" and repeats and not groups) or separates(table, name, groups, times):
+        cells = table.text(name)
+        repeated_ids = columns[name] == "ids" and 4 * len(set(cells)) <= len(table)
+        adds_streams = len(set(stream_names(table, [*groups, name]))) > len(set(stream_names(table, groups)))
+        takes_turns = adds_streams and _takes_turns(cells)
+        if (repeated_ids and not groups) or takes_turns or separates(table, name, groups, times):
             groups = [*groups, name]
     return groups
 
@@ -145,8 +165,13 @@ def channels_in(table: Table, layout: Layout, count: int | None) -> tuple[str, .
     """The columns of numbers. `count` is how many a model takes, where it does not name them."""
     found = layout.numbers
     if not found:
-        raise OfframpError(f"{table.path}: no column of numbers; the first row must name the channels")
-    if all(NUMBER.fullmatch(name) for name in found) and found[0] != "0":
+        others = ", ".join(f"{name} ({what})" for name, what in layout.others.items())
+        raise OfframpError(
+            f"{table.path}: no column of numbers{f', only {others:.200}' if others else ''}; the first row must name "
+            "the channels, and the cells below it must hold plain numbers, with no units"
+        )
+    has_header = layout.label or (layout.clock and not layout.clock.columns[0][0].isdecimal())
+    if all(NUMBER.fullmatch(name) for name in found) and found[0] != "0" and not has_header:
         raise OfframpError(f"{table.path}: no header; add a first row that names the columns")
     if count and len(found) > count:
         streams = stream_names(table, layout.groups)

@@ -19,7 +19,7 @@ DAY_S = 86_400
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = re.compile(
     rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\d[-/ .]+{_MONTH}[-/ .,]+\d|{_MONTH}\.? +\d"
-    r"|^(?:19|20)\d\d[01]\d[0-3]\dT?\d{6}",
+    r"|^(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:T?\d{6}|(?:[0-2]\d[0-5]\d)?$)",  # 20270131 and longer
     re.IGNORECASE,
 )
 TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d)(?::(\d\d))?(?:[.,:](\d+))?(?:\s*([ap])\.?m\b\.?)?", re.IGNORECASE)

@@ -5,26 +5,35 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from gateway.errors import OfframpError
 from gateway.inputs.fields import plain_name
 from gateway.inputs.sensor.channels import ABSENT
 from gateway.inputs.sensor.rounds import Round
+from gateway.inputs.sensor.values import STATES
 from offramp.data.table import Table
-from offramp.kinds.sensor.columns import Layout, Wanted, separates, stream_names
+from offramp.kinds.sensor.columns import Layout, Wanted, counts_up, separates, steps_within, stream_names
 
 VALUE_NAMES = ("_value", "state", "value", "reading", "val")
 EXPORT_NAMES = ("entity_id", "_field")  # these always name a channel
+# Those that name a quantity come before those that may also name a device.
+_CHANNEL_WORDS = (
+    *("measurement", "metric", "field", "variable", "parameter", "quantity", "property", "attribute", "pollutant"),
+    *("channel", "signal", "series", "type", "sensor_type", "sensor", "name", "key", "tag", "topic", "feed", "item"),
+)
 CHANNEL_NAMES = (
     *EXPORT_NAMES,
-    *("_measurement", "measurement", "metric", "field", "variable", "parameter", "channel"),
-    *("sensor", "sensor_name", "sensor_id", "name", "key", "type", "tag", "topic"),
+    "_measurement",
+    *(word + ending for word in _CHANNEL_WORDS for ending in ("", "_name", "name", "_id", "id")),
 )
 MOST_CHANNELS = 256
 
 
 def may_be_long_form(table: Table) -> bool:
     """By its headings alone: the first rows of a file that is sorted by channel hold only one channel."""
-    return any(name in table for name in VALUE_NAMES) and any(name in table for name in CHANNEL_NAMES)
+    headings = set(map(plain_name, table.names))
+    return not headings.isdisjoint(VALUE_NAMES) and not headings.isdisjoint(CHANNEL_NAMES)
 
 
 def long_form_columns(table: Table, layout: Layout, wanted: Wanted) -> tuple[str, str] | None:
@@ -35,13 +44,25 @@ def long_form_columns(table: Table, layout: Layout, wanted: Wanted) -> tuple[str
     taken = {plain_name(name or "") for name in (wanted.names.group, layout.label)}
     known = [name for name in CHANNEL_NAMES if name in table and name not in taken]
     exported = [name for name in known if name in EXPORT_NAMES]
-    if not exported and any(plain_name(name) not in (value, *known) for name in layout.numbers):
-        return None
     varying = [name for name in known if len(set(table.text(name))) > 1]
+    varying = [name for name in varying if not any(_is_finer(table, other, name) for other in varying)]
     listed = [name for name in known if plain_name(table.text(name)[0]) in map(plain_name, wanted.channels or ())]
-    if names := listed or varying or exported:
-        return names[0], value
-    return None
+    if not (names := listed or varying or exported):
+        return None
+    others = [name for name in layout.numbers if plain_name(name) not in (value, *known)]
+    return None if not exported and any(_is_measured(table, name, names[0]) for name in others) else (names[0], value)
+
+
+def _is_finer(table: Table, column: str, other: str) -> bool:
+    """Whether `column` tells apart all the rows that `other` does, and more, as a sensor's name beside its type."""
+    cells, other_cells = table.text(column), table.text(other)
+    return len(set(zip(cells, other_cells, strict=True))) == len(set(cells)) > len(set(other_cells))
+
+
+def _is_measured(table: Table, column: str, name_column: str) -> bool:
+    """False for numbers that only describe a row, such as its number, a quality code or a latitude."""
+    steps = steps_within(table.numbers(column, STATES), table.text(name_column))
+    return not counts_up(steps) and (np.abs(steps) > 0).sum() > 0.05 * len(steps)
 
 
 def widened(table: Table, layout: Layout, name_column: str, value_column: str) -> tuple[Table, tuple[str, ...]]:

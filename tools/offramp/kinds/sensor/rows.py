@@ -1,8 +1,9 @@
 """One CSV file's rows, as blocks of readings with their times, labels and groups."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,12 @@ from gateway.errors import OfframpError
 from gateway.inputs.fields import plain_name
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.inputs.sensor.values import STATES
-from offramp.data.table import Table, read_blocks, read_table
+from offramp.data.table import Table, read_blocks
 from offramp.kinds.sensor.columns import WEIGHT_COLUMN, Layout, Wanted, channels_in, find_layout, holds, stream_names
 from offramp.kinds.sensor.long_form import long_form_columns, may_be_long_form, widened
-from offramp.kinds.sensor.times import FIRST_ROWS
+from offramp.kinds.sensor.times import FIRST_ROWS, PLAIN_TIME_NAME, UNIT_WORDS
+
+MOST_UNIT_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -60,21 +63,45 @@ def read_columns(file: Path, wanted: Wanted, count: int | None = None) -> Iterat
 
 def _open(file: Path, wanted: Wanted) -> tuple[Table, Iterable[Table], Layout]:
     """The first block of rows, the others, and their layout. A file that must be reordered is read whole."""
-    blocks = read_blocks(file, wanted.headings())
+    blocks = _without_unit_rows(read_blocks(file, wanted.headings()))
     first = next(blocks)
     if not len(first):
         raise OfframpError(f"{file}: it has a header and no rows")
     if may_be_long_form(first):
-        whole = read_table(file, wanted.headings())
-        layout = find_layout(whole, wanted)
-        if columns := long_form_columns(whole, layout, wanted):
-            return _from_long_form(whole, layout, *columns)
+        first = _joined(first, blocks)
     layout = find_layout(first, wanted)
+    if may_be_long_form(first) and (columns := long_form_columns(first, layout, wanted)):
+        return _from_long_form(first, layout, *columns)
     if layout.clock:
         steps = np.diff(layout.clock.read(first.part(FIRST_ROWS)))
         if (steps < 0).sum() > max(4 * (steps > 0).sum(), 2):  # the newest row is first
-            return read_table(file, wanted.headings()).part(slice(None, None, -1)), (), layout
+            return _joined(first, blocks).part(slice(None, None, -1)), (), layout
     return first, blocks, layout
+
+
+def _joined(first: Table, others: Iterable[Table]) -> Table:
+    for table in others:
+        first.rows.extend(table.rows)
+        first.lines.extend(table.lines)
+    return first
+
+
+def _without_unit_rows(blocks: Iterator[Table]) -> Iterator[Table]:
+    """Loggers and oscilloscopes write rows of units below the header. The time's unit is added to its heading."""
+    first = next(blocks)
+    top = first.rows[: MOST_UNIT_ROWS + 1]
+    units = list(takewhile(lambda row: not any(re.match(r"[-+.\s]*\d", cell) for cell in row), top))
+    if not units or len(units) == len(top):
+        yield from chain([first], blocks)
+        return
+
+    def with_unit(name: str, cell: str) -> str:
+        unit = plain_name(cell).strip("()[]")
+        return f"{name} ({unit})" if PLAIN_TIME_NAME.fullmatch(plain_name(name)) and unit in UNIT_WORDS else name
+
+    names = tuple(map(with_unit, first.names, units[0]))
+    for table in chain([first.part(slice(len(units), None))], blocks):
+        yield replace(table, names=names)
 
 
 def _from_long_form(table: Table, layout: Layout, name: str, value: str) -> tuple[Table, Iterable[Table], Layout]:

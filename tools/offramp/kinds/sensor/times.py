@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -33,6 +34,7 @@ TIME_WORDS |= {"seconds", "ms", "millis", "milliseconds", "micros", "microsecond
 # A column with such a name is the time whatever it holds. With any other name, its values must show that.
 PLAIN_TIME_NAME = re.compile(r"(?:time|timestamp|ts)_?[(\[]?(s|ms|us|ns)?[)\]]?")
 FIRST_EPOCH_S, LAST_EPOCH_S = 1e9, 4.1e9  # 2001 to 2100
+DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 EXCEL_1970, EXCEL_2100 = 25_569, 73_051  # Excel counts days from 1900
 CELLS_LOOKED_AT = 200
 FIRST_ROWS = slice(3000)  # enough to tell what kind of clock a column is
@@ -42,7 +44,7 @@ FIRST_ROWS = slice(3000)  # enough to tell what kind of clock a column is
 class Clock:
     """How a table's times are read."""
 
-    columns: tuple[str, ...]  # one, or a date and a time of day
+    columns: tuple[str, ...]  # one; or a date and a time of day; or three or more of `DATE_PARTS`
     dates: bool = False  # text, and not numbers
     unit_s: float | None = 1.0  # None: not known, and the numbers are left as they are
     start: float = 0.0  # the number that means 1970
@@ -55,7 +57,10 @@ class Clock:
         cells = table.text(name)
         if _is_dotted_time(name, cells[:1]):
             cells = [cell.replace(".", ":") for cell in cells]
-        if len(self.columns) > 1:
+        if len(self.columns) > 2:
+            rows = zip(*map(table.text, self.columns), strict=True)
+            cells = ["{}-{:0>2}-{:0>2} {:0>2}:{:0>2}:{:0>2}".format(*parts, 0, 0, 0) for parts in rows]
+        elif len(self.columns) == 2:
             cells = [
                 f"{day} {cell}" if cell else "" for day, cell in zip(table.text(self.columns[0]), cells, strict=True)
             ]
@@ -84,6 +89,7 @@ def find_clock(
     days = [name for name, cells in text.items() if name not in hours and not TIME_OF_DAY.search(cells[0])]
     if days and hours:
         clocks.insert(0, Clock((days[0], hours[0]), dates=True))
+    clocks += _date_in_parts(table, names)
 
     def merit(clock: Clock) -> tuple[bool, int, bool]:
         distinct = len(set(zip(*map(table.text, clock.columns), strict=True)))
@@ -108,6 +114,15 @@ def is_regular(steps: Times) -> bool:
     """Whether most of these steps, which are all above zero, are about the same."""
     usual = np.median(steps)
     return bool(np.mean((steps > usual / 2.5) & (steps < usual * 2.5)) >= 0.8)
+
+
+def _date_in_parts(table: Table, names: Sequence[str]) -> list[Clock]:
+    """The clock that columns such as year, month, day and hour make together, if they do."""
+    headings = {plain_name(name): name for name in names}
+    parts = tuple(headings[part] for part in takewhile(headings.__contains__, DATE_PARTS))
+    if len(parts) >= 3 and all(cell.isdecimal() for part in parts for cell in table.text(part)):
+        return [Clock(parts, dates=True)]
+    return []
 
 
 def _is_dotted_time(name: str, cells: Sequence[str]) -> bool:
@@ -149,10 +164,27 @@ def _clock_in(table: Table, name: str, chosen: bool, unit: str | None, rate_hz: 
         return Clock((name,), unit_s=stated_s)
     for tick_s in TICKS_S:
         if FIRST_EPOCH_S <= usual * tick_s < LAST_EPOCH_S and (named or step * tick_s <= DAY_S):
+            doubted = named and len(rises) and is_regular(rises) and _may_count_from_boot(step * tick_s, tick_s)
+            if doubted and not _gives_rate(step * tick_s, rate_hz):
+                break
             return Clock((name,), unit_s=tick_s)
     if EXCEL_1970 < usual < EXCEL_2100 and _counts_days(words, step):
         return Clock((name,), unit_s=DAY_S, start=EXCEL_1970)
     return Clock((name,), unit_s=_unit_of_count(name, step, rate_hz)) if named else None
+
+
+def _may_count_from_boot(step_s: float, tick_s: float) -> bool:
+    """Whether numbers that look like a date, with steps this long, could be a much finer count since a boot.
+
+    Phones count nanoseconds, and after 12 days these look like microseconds since 1970, 20 s apart in place of 20 ms.
+    """
+    if tick_s == 1e-6:
+        return 1.5 < step_s < 100 and abs(math.remainder(step_s, 30)) > 1
+    return step_s > 3600 and abs(math.remainder(step_s, 1800)) > 60
+
+
+def _gives_rate(step_s: float, rate_hz: float | None) -> bool:
+    return 1 / RATE_TOLERANCE <= step_s * (rate_hz or 0) <= RATE_TOLERANCE
 
 
 def _counts_days(words: Sequence[str], step: float) -> bool:
@@ -164,8 +196,8 @@ def _counts_days(words: Sequence[str], step: float) -> bool:
 
 def _unit_of_count(name: str, step: float, rate_hz: float | None) -> float | None:
     """The unit of a clock that starts anywhere. A step of 20 may be seconds or milliseconds, and is not guessed."""
-    for tick_s in TICKS_S if rate_hz else ():
-        if 1 / RATE_TOLERANCE <= step * tick_s * (rate_hz or 0) <= RATE_TOLERANCE:
+    for tick_s in TICKS_S:
+        if _gives_rate(step * tick_s, rate_hz):
             return tick_s
     if not step >= 1 or rate_hz:
         return 1.0

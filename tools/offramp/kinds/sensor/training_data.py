@@ -1,5 +1,6 @@
 """Reads sensor DATA for `train`, which has no bundle yet to say what the channels, the rate and the window are."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,9 @@ from offramp.kinds.sensor.dates import Times
 from offramp.kinds.sensor.measure import rate_hz, usual_window, with_units
 from offramp.kinds.sensor.rows import Block, read_columns
 
+LABEL_WORD = re.compile("label|class|activity|target")
+MOST_CLASS_CODES = 100
+
 
 def read_for_training(
     data: Path, wanted: Wanted, window: int | None, teacher: SensorInput | None
@@ -29,9 +33,9 @@ def read_for_training(
     files = [list(read_columns(first, wanted, len(teacher.channels) if teacher else None))]
     found = files[0][0].channels
     files += [list(read_columns(file, replace(wanted, channels=found))) for file in others]
-    counters = [] if wanted.channels or teacher else _counters([block for blocks in files for block in blocks])
-    files = [[_without(block, counters) for block in blocks] for blocks in files]
-    _describe(files[0][0], counters)
+    unfit = {} if wanted.channels or teacher else _unfit_channels([block for blocks in files for block in blocks])
+    files = [[_without(block, unfit) for block in blocks] for blocks in files]
+    _describe(files[0][0], unfit)
 
     all_blocks = [block for blocks in files for block in blocks]
     rate = _rate(all_blocks, window)
@@ -43,7 +47,7 @@ def read_for_training(
     spec = SensorInput(files[0][0].channels, length if length > 1 else None, rate_hz=rate, columns=wanted.names)
     examples = labelled_windows(files, spec, data)
     if not teacher and not any(blocks[0].layout.label for blocks in files):
-        _check_labels_from_paths(files[0][0], examples[0], wanted)
+        _check_labels_from_paths(all_blocks, examples[0], wanted)
     return with_units(spec, examples), examples
 
 
@@ -68,7 +72,9 @@ def _check_named_columns(file: Path, wanted: Wanted, teacher: SensorInput | None
             raise UsageError(f'--{option}-column: {file} has no "{name}" column; it has {columns}')
 
 
-def _counters(blocks: list[Block]) -> list[str]:
+def _unfit_channels(blocks: list[Block]) -> dict[str, str]:
+    """The columns of numbers that a model must not learn from, each with the reason."""
+
     def steps(at: int) -> Times:
         return np.concatenate([steps_within(block.readings[:, at], block.groups) for block in blocks])
 
@@ -76,19 +82,35 @@ def _counters(blocks: list[Block]) -> list[str]:
     counters = [name for at, name in enumerate(channels) if counts_up(steps(at))]
     if len(counters) == len(channels):
         raise UsageError(f"{blocks[0].file}: {', '.join(counters)} only count up; to train on them, give --channels")
-    return counters
+    unfit = dict.fromkeys(counters, "only counts up")
+    labels = [label for block in blocks for label in block.labels or [""] * len(block.groups)]
+    for name, codes in _class_codes(blocks).items():
+        pairs = {(label, code) for label, code in zip(labels, codes, strict=True) if label}
+        is_label = len(pairs) == len({label for label, _ in pairs}) == len({code for _, code in pairs}) > 1
+        if is_label and len(unfit) + 1 < len(channels):
+            unfit[name] = "the label as a number"
+    return unfit
 
 
-def _without(block: Block, channels: list[str]) -> Block:
+def _class_codes(blocks: list[Block]) -> dict[str, list[float]]:
+    """The channels that are named like a label and hold a few whole numbers, with their values."""
+    found = {}
+    for at, name in enumerate(blocks[0].channels):
+        if LABEL_WORD.search(plain_name(name)):
+            values = np.nan_to_num(np.concatenate([block.readings[:, at] for block in blocks]))
+            if (values == values.round()).all() and len(np.unique(values)) <= MOST_CLASS_CODES:
+                found[name] = values.tolist()
+    return found
+
+
+def _without(block: Block, channels: dict[str, str]) -> Block:
     kept = [at for at, name in enumerate(block.channels) if name not in channels]
     return replace(block, channels=tuple(block.channels[at] for at in kept), readings=block.readings[:, kept])
 
 
-def _describe(block: Block, counters: list[str]) -> None:
+def _describe(block: Block, unfit: dict[str, str]) -> None:
     layout, used = block.layout, set(map(plain_name, block.channels))
-    left_out = (
-        dict.fromkeys(layout.numbers, "not asked for") | dict.fromkeys(counters, "only counts up") | layout.others
-    )
+    left_out = dict.fromkeys(layout.numbers, "not asked for") | unfit | layout.others
     parts = {
         "channels": ", ".join(block.channels),
         "time": str(layout.clock or "none"),
@@ -117,17 +139,20 @@ def _rate(blocks: list[Block], window: int | None) -> float | None:
     return None
 
 
-def _check_labels_from_paths(block: Block, example: Example, wanted: Wanted) -> None:
+def _check_labels_from_paths(blocks: list[Block], example: Example, wanted: Wanted) -> None:
     """Folders may name people or days while a column names the class, so that case is not guessed."""
-    text = [name for name, what in block.layout.others.items() if what == "text"]
+    block, layout = blocks[0], blocks[0].layout
+    columns = [name for name in (*layout.groups, *layout.others) if LABEL_WORD.search(plain_name(name))]
+    columns += [] if wanted.channels else _class_codes(blocks)
+    columns += [name for name, what in layout.others.items() if what == "text"]
     if example.label is None:
         raise UsageError(
             f'{block.file}: no "label" column; name the column with --label-column, put each class in its own '
             "folder, name the files as walk.1.csv, or give --teacher"
         )
-    if text and wanted.names.label != "":
+    if columns and wanted.names.label != "":
         raise UsageError(
-            f'{block.file}: is the label in the column "{text[0]}", or is it "{example.label}", from the path? '
-            f'Give --label-column "{text[0]}", or --label-column "" for the path'
+            f'{block.file}: is the label in the column "{columns[0]}", or is it "{example.label}", from the path? '
+            f'Give --label-column "{columns[0]}", or --label-column "" for the path'
         )
     note(f'Labels are taken from the paths: {example.file} is "{example.label}".')
