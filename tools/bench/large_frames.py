@@ -27,6 +27,8 @@ FRAMES: dict[str, tuple[tuple[int, int], str, float, dict[str, Any]]] = {
     "20mp-progressive-444.jpg": ((5000, 4000), "RGB", 0.44, PROGRESSIVE | {"subsampling": 0}),
     "9mp.webp": ((4096, 2160), "RGB", 0.1, {"method": 0}),
     "9mp-lossless.webp": ((4096, 2160), "RGBA", 0.21, {"lossless": True, "method": 0, "quality": 0}),
+    "13mp.webp": ((4160, 3120), "RGBA", 0.1, {"method": 0}),
+    "13mp-lossless.webp": ((4160, 3120), "RGBA", 0.145, {"lossless": True, "method": 0, "quality": 0}),
     "13mp.avif": ((4160, 3120), "RGBA", 0.1, {"speed": 10, "subsampling": "4:4:4"}),
     "4k.tiff": ((3840, 2250), "RGBA", 0.85, {"compression": "tiff_adobe_deflate", "strip_size": 2**30}),
     "64mp.gif": ((8000, 8000), "L", 0.33, {}),

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Iterator
 
+import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
 from gateway.errors import BrokenInput
@@ -22,8 +23,9 @@ LARGE_PIXELS = 9_000_000  # above a 4K frame's
 MAX_WHOLE_BYTES = 104_000_000  # of a picture that must be decoded whole
 MAX_BUFFERED_SAMPLES = 60_000_000  # of a progressive JPEG, at two bytes each
 MAX_PROGRESSIVE_BYTES = 16_000_000
-COSTLY_FORMATS = {"WebP": (15, LARGE_PIXELS), "Avif": (12, 13_000_000)}  # bytes for each pixel, and the most pixels
-MAX_COSTLY_BYTES = 8_000_000  # in a file of those formats
+COSTLY_FORMATS = {"WebP": 15, "Avif": 12}  # the bytes that Pillow takes for each pixel
+LARGE_WEBP_PIXEL_BYTES = 11  # OpenCV takes less, but cannot read an animation
+MAX_COSTLY_PIXELS, MAX_COSTLY_BYTES = 13_000_000, 8_000_000  # of those formats; above a 12-megapixel phone's
 
 OPEN_COPIES = 2  # of a file, that opening it can make
 KEPT_OPEN_BYTES = 2_000_000  # an open file keeps one of them, so a larger one is closed while it waits for its turn
@@ -94,12 +96,15 @@ class PillowDecoder(Decoder):
             self._source = source if len(data) <= KEPT_OPEN_BYTES else None
             self.size, self.orientation = source.size, orientation_in(source.info.get("exif"))
             mode, interlaced, copies = source.mode, source.info.get("interlace"), _whole_copies(source)
+            animated = format == "WebP" and getattr(source, "is_animated", False)
             del source
         self._large = math.prod(self.size) > LARGE_PIXELS
         self._streamed = format == "Png" and self._large and png.has_bands(data)
         self._pixel_bytes = 1 if mode in ("1", "L", "P") else 2 if mode.startswith("I;16") else 4
+        self._by_opencv = format == "WebP" and self._large and not animated
         if format in COSTLY_FORMATS:
-            (self._pixel_bytes, self.max_pixels), self.max_bytes = COSTLY_FORMATS[format], MAX_COSTLY_BYTES
+            self._pixel_bytes = LARGE_WEBP_PIXEL_BYTES if self._by_opencv else COSTLY_FORMATS[format]
+            self.max_pixels, self.max_bytes = LARGE_PIXELS if animated else MAX_COSTLY_PIXELS, MAX_COSTLY_BYTES
         elif self._streamed:
             self._pixel_bytes = 0
         else:
@@ -126,6 +131,8 @@ class PillowDecoder(Decoder):
     def _bands(self, rows: int) -> Iterator[Image.Image]:
         if self._streamed:
             return png.bands(self._data, rows)
+        if self._by_opencv:
+            return _webp_bands(self._data, rows)
         source, (width, height) = self._take_source(), self.size
         return (source.crop((0, top, width, min(top + rows, height))) for top in range(0, height, rows))
 
@@ -144,6 +151,15 @@ def _opened(format: str, data: bytes) -> ImageFile.ImageFile:
     image: ImageFile.ImageFile = getattr(plugin, f"{format}ImageFile")(io.BytesIO(data))
     image.decodermaxblock = READ_AT_ONCE_BYTES
     return image
+
+
+def _webp_bands(data: bytes, rows: int) -> Iterator[Image.Image]:
+    import cv2  # only here, since most gateways never need its memory
+
+    bgr = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    if bgr is None:
+        raise ValueError("it holds no whole picture")
+    return (Image.fromarray(bgr[top : top + rows, :, ::-1]) for top in range(0, len(bgr), rows))
 
 
 def _whole_copies(source: Image.Image) -> int:

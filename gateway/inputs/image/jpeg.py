@@ -20,7 +20,9 @@ PROGRESSIVE_FRAMES = frozenset({0xC2, 0xC6, 0xCA, 0xCE})
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # restart markers belong to a scan's data
 # libjpeg's warnings that mean lost data. Its others, such as "extraneous bytes", come with every frame of some webcams.
-_DATA_LOST = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST|Inconsistent progression", re.I)
+_DATA_LOST = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST|Inconsistent prog|two SOI", re.I)
+# Some encoders leave out the last bits of every frame. This is enough for those, and too little for 16x16 pixels.
+_LAST_BYTES = bytes(8)
 
 
 class Segment(NamedTuple):
@@ -76,12 +78,19 @@ def decode(data: bytes, header: Header, grey: bool, shrunk: int) -> Tensor | Non
     if header.components not in (1, 3) or header.size[0] < NARROWEST or not header.has_end:
         return None
     colours, width = "GRAY" if grey else "RGB", math.ceil(header.size[0] / shrunk)
-    for strict in (True, False):
+
+    def decoded(file: bytes, strict: bool) -> Tensor | None:
         try:
-            pixels: Tensor = simplejpeg.decode_jpeg(data, colours, min_width=width, strict=strict)
+            pixels: Tensor = simplejpeg.decode_jpeg(file, colours, min_width=width, strict=strict)
         except ValueError as error:
             if _DATA_LOST.search(str(error)):
                 raise
-        else:
-            return pixels[..., 0] if grey else pixels
-    return None
+            return None
+        return pixels[..., 0] if grey else pixels
+
+    try:
+        pixels = decoded(data, strict=True)
+    except ValueError:
+        end = data.rfind(b"\xff\xd9")
+        pixels = decoded(data[:end] + _LAST_BYTES + data[end:], strict=True)
+    return decoded(data, strict=False) if pixels is None else pixels

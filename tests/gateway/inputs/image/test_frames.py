@@ -64,6 +64,24 @@ def test_a_jpeg_with_stray_bytes_as_some_webcams_send_is_read():
     assert gap(SQUASH.decode(odd), SQUASH.decode(data)) == 0
 
 
+@pytest.mark.parametrize("missing", [1, 3])
+def test_a_jpeg_that_lacks_only_its_last_bits_is_read(missing):
+    data = saved(scene())
+    assert gap(SQUASH.decode(data[: -2 - missing] + data[-2:]), SQUASH.decode(data)) < 1
+
+
+def test_a_cut_off_jpeg_that_runs_into_the_next_frame_is_refused():
+    data = saved(scene())
+    with pytest.raises(BadSample, match="cut off or damaged"):
+        SQUASH.decode(data[: len(data) // 2] + data)
+
+
+def test_a_phones_photo_in_webp_is_read_upright():
+    photo = scene().resize((4032, 3024), Image.Resampling.NEAREST)
+    as_webp, as_jpeg = saved(photo, "WEBP", method=0, exif=exif(6)), saved(photo, exif=exif(6))
+    assert gap(SQUASH.decode(as_webp), SQUASH.decode(as_jpeg)) < 3
+
+
 def test_an_image_of_the_models_size_is_passed_as_it_is():
     assert gap(ImageInput(48, 36, 1).decode(saved(SMALL.convert("L"), "PNG"))[..., 0], SMALL.convert("L")) == 0
 

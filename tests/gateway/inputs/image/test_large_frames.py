@@ -73,7 +73,7 @@ def claiming(data, marker, width, height):
         (raw_png(8000, 8000, 16, 0), "its limit is 52,000,000 pixels"),
         (raw_png(8000, 8000, 8, 2, bytes(10**6)), "cut off or damaged: its last rows are missing"),
         (claiming(saved(scene(), progressive=True), b"\xff\xc2", 8000, 6000), "its limit is 40,000,000 pixels"),
-        (saved(Image.new("L", (4000, 2300)), "WEBP", method=0), "WEBP image is 4000x2300; its limit is 9,000,000"),
+        (saved(Image.new("L", (4000, 3300)), "WEBP", method=0), "WEBP image is 4000x3300; its limit is 13,000,000"),
         (saved(scene(), "WEBP") + bytes(8_000_000), "bytes; its limit is 8,000,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

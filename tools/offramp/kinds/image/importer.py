@@ -69,7 +69,9 @@ class ImageImporter(Importer):
         return f"{spec.width}x{spec.height}, {describe_fit(spec)}, {spec.interpolation}"
 
     def advice(self, spec: ImageInput) -> str | None:
-        if spec.fit == "crop" and not spec.whole_if_wide:
+        if spec.whole_if_wide:
+            return "Wide frames are seen whole. If your subjects are always at the centre, --fit crop is more accurate."
+        if spec.fit == "crop":
             return "A centre crop drops the sides of a wide scene; --fit squash keeps the whole frame."
         return None
 
