@@ -9,6 +9,7 @@ from gateway.inputs.fields import MAX_ID_CHARACTERS, field_at
 # Fields that name a message's sender. rtl_433 names it by "model" and "id" together.
 SENDER_FIELDS = frozenset(
     {"bn", "name", "sensor", "sensor_id", "sensorId", "device", "device_id", "deviceId", "entity_id", "mac", "model"}
+    | {"sensor_name", "device_name", "deviceName", "dev_id", "dev_eui", "devEUI", "node", "node_id", "serial", "src"}
 )
 # Among the rows of one message, these name a sensor too.
 ROW_FIELDS = SENDER_FIELDS | {"type", "channel", "relay", "phase", "address"}

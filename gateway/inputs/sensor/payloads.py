@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from itertools import chain, pairwise
+from statistics import median
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from gateway.inputs.sensor.values import numbers
 
 MAX_JSON_BYTES = 2**23  # a million values; parsed, they take ten times the room
 MAX_BARE_BYTES = 64
+STEPS_FOR_A_RATE = 8  # between the relative times of one SenML pack
 TIME_NAMES = ("time", "Time", "timestamp", "ts")
 RATE_NAMES = ("rate_hz", "sample_rate")
 
@@ -86,6 +88,13 @@ class Payloads:
 
     def pieces(self, topic: str, document: Any, now_s: float) -> Sequence[Piece]:
         """`now_s` is when the message arrived, in seconds since 1970. Raises `BadSample`."""
+        pieces = self._pieces(topic, document, now_s)
+        if self._field and type(document) is dict and (sender := sender_of(document, self._sender_fields)):
+            for piece in pieces:  # the sender is named beside `field`, and not in it
+                piece.sender = sender | (piece.sender or {})
+        return pieces
+
+    def _pieces(self, topic: str, document: Any, now_s: float) -> Sequence[Piece]:
         channels, body = self.channels, document
         if self._only and not self._chosen(document):
             return ()
@@ -185,10 +194,12 @@ class Payloads:
         times = sorted({at for at, _ in rows})
         usual_s = (times[-1] - times[0]) / max(len(times) - 1, 1)
         steps_s = {later: later - earlier for earlier, later in pairwise(times)}
+        rate_hz = 1 / median(steps_s.values()) if len(steps_s) >= STEPS_FOR_A_RATE else None
         for piece in pieces:
             at, piece.at, piece.times = piece.at or 0, None, None
             if piece.burst is None:
                 piece.age_s, piece.step_s = newest_s - at, steps_s.get(at, usual_s)
+                piece.rate_hz = rate_hz
             elif usual_s:
                 piece.rate_hz = 1 / usual_s
         return pieces

@@ -143,8 +143,10 @@ class SensorReader(Reader):
             now_s = device.relative_s = max(now_s - piece.age_s, device.relative_s + piece.step_s)
         if id is not None and self._length == 1:  # the sender waits for this sample's result, even if it is a repeat
             windows = device.stream.add(data, None)
+        elif piece.at is None:
+            windows = device.stream.add(data, now_s, False, piece.rate_hz)
         else:
-            windows = device.stream.add(data, now_s, False) if piece.at is None else device.stream.add(data, piece.at)
+            windows = device.stream.add(data, piece.at)
         return self._outcomes(windows, device, piece, topic, id) if windows else ()
 
     def _check_sender(self, device: Sensor, sender: Sender) -> None:

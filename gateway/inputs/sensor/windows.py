@@ -87,7 +87,7 @@ class Stream:
         if count == 1 and at is not None:
             if self._bunches is not None:
                 if not released:
-                    return self._add_to_bunch(self._bunches, data, at, stamped)
+                    return self._add_to_bunch(self._bunches, data, at, stamped, rate_hz)
             elif stamped:
                 if at != self._at:
                     self._at, self._step_s = at, at - self._at
@@ -105,11 +105,15 @@ class Stream:
             return [Window(b"", self._starved(gap_s))]
         return ()
 
-    def _add_to_bunch(self, bunches: Bunches, data: bytes, at: float, stamped: bool) -> list[Window]:
+    def _add_to_bunch(
+        self, bunches: Bunches, data: bytes, at: float, stamped: bool, rate_hz: float | None
+    ) -> list[Window]:
         newer, readings = bunches.add(data, at, stamped, self.pace.tick_s)
         if newer and self._held:
             self._held[-len(newer) :] = newer
-        return [window for values, time in readings for window in self.add(values, time, stamped, released=True)]
+        return [
+            window for values, time in readings for window in self.add(values, time, stamped, rate_hz, released=True)
+        ]
 
     def restart(self) -> None:
         """Readings were lost, so the next ones begin a new window."""

@@ -428,6 +428,25 @@ def test_devices_that_share_a_topic_never_share_a_window():
     assert (chosen.starts, chosen.errors) == ([9], [])
 
 
+@pytest.mark.parametrize(("rate_hz", "step_s"), [(50, 0.002), (1 / 60, 1)])
+def test_relative_senml_times_show_another_rate(rate_hz, step_s):
+    def pack(step_s):
+        return [{"n": name, "v": n, "t": (n - 19) * step_s} for n in range(20) for name in "ab"]
+
+    spec = SensorInput(("a", "b"), 4, rate_hz=rate_hz)
+    assert len(Feed(spec).send(pack(1 / rate_hz)).samples) == 9
+    fast = Feed(spec).send(pack(step_s))
+    assert (fast.samples, "the sample rate is" in fast.errors[0]) == ([], True)
+
+
+@pytest.mark.parametrize("name", ["deviceId", "src"])
+def test_a_sender_that_is_named_beside_the_field_of_readings_counts_too(name):
+    reports = [{name: sender, "data": row} for row in counting(range(4)) for sender in "pq"]
+    mixed = Feed(FOUR, field="data").send(*reports)
+    assert (mixed.samples, f'device_field = "{name}"' in mixed.errors[0]) == ([], True)
+    assert Feed(FOUR, field="data", device_field=name).send(*reports).starts == [0, 0]
+
+
 @pytest.mark.parametrize("rate_hz", [None, 0.1])
 def test_an_array_with_a_value_for_each_relay_is_not_a_burst(rate_hz):
     spec, message = SensorInput(("power",), rate_hz=rate_hz), {"ENERGY": {"Power": [5, 900]}}
