@@ -10,16 +10,17 @@ import numpy as np
 from gateway.learn.memory import EMPTY, Memory
 from gateway.learn.observation import Observation
 from gateway.learn.risk import Risk, losses, signs_of
-from gateway.model.head import KERNEL_WIDTH, Head, as_targets, certain_targets, gain_for
+from gateway.model.head import Head, as_targets, certain_targets, gain_for
 from gateway.model.ladder import Logits, Rule, softmax
 from gateway.model.matrix import Floats, Matrix, matrix, squared_distances
 from gateway.model.runner import Answer
 
 ANSWER_RIDGE = 0.15  # the noise allowed for in a cloud answer; more than in an example, since the cloud can be wrong
 FEWEST_ANSWERS = 8  # with fewer, and no examples, the head knows too little to judge what is near
-# Two embeddings are near if their squared distance is under the variance of all that the head knows. Where it knows
-# little but one still view, that variance is only noise. Then the usual gap between neighbours counts, up to a limit.
-NEAR_TIMES_GAP, LARGEST_GAP = 2.0, 0.04
+# Two embeddings are near within this multiple of the usual squared distance between known neighbours. That follows the
+# scene: crops of passing cars differ far more than a still view does with and without a small animal in it.
+NEAR_TIMES_GAP = 1.6
+NEAR_AT_LEAST, NEAR_AT_MOST = 0.002, 0.18  # between embeddings of length 1
 FEWEST_NEAR = 2  # answers; so one wrong answer is never repeated without asking again
 MOST_RECORDS = 500
 RECENT_SAMPLES = 500
@@ -55,7 +56,7 @@ class FittedHead:
             self._points = self._gain * known.embeddings
             distances = squared_distances(self._points, self._points)
             gap = np.median(np.where(np.eye(len(known)), np.inf, distances).min(axis=1))
-            self._near = max(1 / KERNEL_WIDTH, NEAR_TIMES_GAP * min(gap, LARGEST_GAP * self._gain**2))
+            self._near = np.clip(NEAR_TIMES_GAP * gap, NEAR_AT_LEAST * self._gain**2, NEAR_AT_MOST * self._gain**2)
             kernel = np.exp(-distances)
             self._inverse = np.linalg.inv(kernel + np.diag(noise.astype(np.float64))).astype(np.float32)
             self._coefficients = self._inverse @ known.targets
