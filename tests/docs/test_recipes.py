@@ -2,8 +2,8 @@
 
 import base64
 import json
-import re
 
+from rig.manual import blocks
 from rig.models import DOOR, GREY, colour_bundle, frame, meter_bundle
 from rig.site import ROOT, wait_for
 from rig.standins import ScriptedWorker
@@ -12,8 +12,7 @@ PAGE = (ROOT / "docs/recipes.md").read_text()
 
 
 def block(heading, language):
-    blocks = re.findall(r"^```(\w*)\n(.*?)^```", PAGE.partition(f"## {heading}\n")[2], re.DOTALL | re.MULTILINE)
-    return next(text for kind, text in blocks if kind == language)
+    return next(text for kind, text in blocks(PAGE.partition(f"## {heading}\n")[2]) if kind == language)
 
 
 def test_frigate_an_esp32_and_zigbee2mqtt_get_results_and_their_other_topics_none(site, broker, probe):
