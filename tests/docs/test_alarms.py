@@ -15,7 +15,7 @@ NAMED_BY_TOPIC = "gateway/offload/results.py"
 def names_in(source):
     """Each alarm's name, with * for a part that is known only at run time."""
     tree = ast.parse(source)
-    constants = {ast.unparse(node.targets[0]): node.value for node in tree.body if isinstance(node, ast.Assign)}
+    constants = dict(strings_assigned_in(tree))
 
     def pattern(node):
         node = constants.get(ast.unparse(node), node)
@@ -32,6 +32,15 @@ def names_in(source):
                     yield pattern(name)
         elif isinstance(node, ast.FunctionDef) and node.name == "problems":
             yield from {pattern(key) for key in keys_in(node) if key} - {"*"}
+
+
+def strings_assigned_in(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign):
+            targets, values = (getattr(side, "elts", [side]) for side in (node.targets[0], node.value))
+            for target, value in zip(targets, values, strict=False):
+                if isinstance(target, ast.Name) and isinstance(value, ast.Constant | ast.JoinedStr):
+                    yield target.id, value
 
 
 def keys_in(function):
