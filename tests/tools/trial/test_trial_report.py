@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gateway.errors import UsageError
 from gateway.model.bundle import Bundle
+from gateway.mqtt.messages import Event
 from offramp.commands.trial import command
 from offramp.trial.alternatives import other_plans
 from offramp.trial.history import histories
@@ -19,7 +20,7 @@ from offramp.trial.report import report_of
 from offramp.trial.totals import totals_of
 from offramp.trial.truth import Truth
 from rig.models import GREY, frame, planned_bundle
-from rig.pages import PHONE, coloured_share, opened, printed_alone, unreadable
+from rig.pages import PHONE, SMALLEST_TEXT_PX, UNREADABLE, coloured_share, opened, printed_alone, unreadable
 from rig.site import temporary_site, wait_for, wall_clock_from
 from rig.standins import ScriptedWorker, reply
 from rig.web import chromium
@@ -169,6 +170,23 @@ def test_a_trial_of_only_the_samples_that_were_sent_claims_nothing_about_the_oth
     page = report_of(trial, Truth(), totals_of([stream], Truth()))
     assert "Answered by the cloud" in page
     assert not any(text in page for text in ("Offloaded", "sending all", "Latency", "other plans", "was unsure"))
+
+
+def test_events_are_counted_for_each_label_and_source(folder, browser, tmp_path):
+    trial = read_trial([folder / "before"])
+    stream, common = trial.streams["gw", "door"], {"gateway": "gw", "source": "gate", "confidence": 0.9, "box": None}
+    for id, label, decided_by, end in (
+        ("a", LABELS[0], "cloud", "2027-01-05T08:30:10.000Z"),
+        ("b", LABELS[0], "edge", "2027-01-05T08:30:20.000Z"),
+        ("c", LABELS[2], "edge", None),
+    ):
+        times = {"phase": "end" if end else "start", "start": "2027-01-05T08:30:00.000Z", "end": end}
+        stream.events[id] = Event(id=id, label=label, decided_by=decided_by, **times, **common)
+    (tmp_path / "events.html").write_text(report_of(trial, Truth(), totals_of([stream], Truth())), "utf-8")
+    page = opened(browser, tmp_path / "events.html", PHONE)
+    cells = page.locator("figure", has_text="Events: 3 in all").locator("td").all_inner_texts()
+    assert cells == [LABELS[0], "gate", "2", "50%", "15 s", LABELS[2], "gate", "1", "0%", "not ended"]
+    assert page.evaluate(UNREADABLE, SMALLEST_TEXT_PX) == []
 
 
 def test_a_record_of_the_first_release_is_not_said_to_have_crashed(tmp_path):

@@ -65,7 +65,7 @@ class History:
         """Outages count as time: a broker keeps what is sent during one, and delivers it afterwards."""
         return amount * DAY_S / max(self.observed_s, 1)
 
-    def events(self) -> Iterator[tuple[float, str]]:
+    def changes(self) -> Iterator[tuple[float, str]]:
         for run in self.runs:
             yield from [(run.start_s, "started")] if run.header.first else []
             yield from _model_changes(run)

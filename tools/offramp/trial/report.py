@@ -10,6 +10,7 @@ from offramp.report.charts import Axis, Series, chart, round_ticks, stacked_bars
 from offramp.report.page import Html, Tile, card, finding, notes, page, remark, section, table, tiles
 from offramp.report.words import counted, duration, percent, size
 from offramp.trial.alternatives import other_budgets, other_plans
+from offramp.trial.events import event_cards
 from offramp.trial.findings import findings_of
 from offramp.trial.history import History, histories
 from offramp.trial.mistakes import mistake_cards
@@ -138,7 +139,7 @@ def _pipeline(trial: Trial, history: History, stream: Stream, totals: Totals, tr
         return section(title, "It classified no sample.", _errors(stream))
     kept_local = "".join(f" {count:,} ended early ({reason})." for reason, count in totals.reasons.items())
     labels = [(label, f"{count:,}", percent(count / totals.samples)) for label, count in totals.labels.items()]
-    cards = list(mistake_cards(samples, totals, truth, len(trial.streams)))
+    cards = [*event_cards(stream.events.values()), *mistake_cards(samples, totals, truth, len(trial.streams))]
     if len(rows := _shares(samples, totals)) > 1:
         cards.append(card("Agreement and accuracy", table(rows), wide=True))
     cards.append(card("Commonest results", table([("label", "samples", "share"), *labels[:SHOWN_ROWS]])))

@@ -16,7 +16,7 @@ from offramp.trial.record import Trial
 BUCKETS = 90
 STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800)
 MOST_TICKS = 7
-SHOWN_EVENTS = 100
+SHOWN_CHANGES = 100
 
 
 def moment(epoch_s: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -45,11 +45,13 @@ def timeline(trial: Trial, histories: Sequence[History]) -> Iterator[Html]:
 
 
 def history_card(histories: Sequence[History]) -> Html:
-    events = sorted(((*event, each.gateway) for each in histories for event in each.events()), key=lambda e: e[0])
+    changes = sorted(((*change, each.gateway) for each in histories for change in each.changes()), key=lambda e: e[0])
     several = len(histories) > 1
-    rows = [(moment(at_s), f"{gateway}: {what}" if several else what) for at_s, what, gateway in events[-SHOWN_EVENTS:]]
+    rows = [
+        (moment(at_s), f"{gateway}: {what}" if several else what) for at_s, what, gateway in changes[-SHOWN_CHANGES:]
+    ]
     title = "Starts, stops, plans and alarms"
-    title += f": the last {SHOWN_EVENTS} of {len(events):,}" if len(events) > SHOWN_EVENTS else ""
+    title += f": the last {SHOWN_CHANGES} of {len(changes):,}" if len(changes) > SHOWN_CHANGES else ""
     return card(title, table([("time", "what happened"), *rows], 2), wide=True)
 
 
