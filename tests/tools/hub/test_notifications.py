@@ -32,7 +32,7 @@ def test_a_storm_becomes_one_summary_and_is_retried_through_a_restart(site, brok
     phone.takes = lambda _: False
     hub = start_hub(site, broker, phone.table() + other.table("labels = 'fox'", "other"))
     for n in range(300):
-        probe.send(*alert(n, "flood" if n < 250 else f"gw-{n}", source=str(n % 125)))
+        probe.send(*alert(n, "flood" if n < 250 else f"gw-{n}", source=str(n // 2)))
     probe.send(*alert("last", label="fox"))
     other.message("fox")  # a failing service delays no other
     wait_for(lambda: "does not take notifications" in hub.text())

@@ -168,7 +168,7 @@ def test_a_trial_of_only_the_samples_that_were_sent_claims_nothing_about_the_oth
     stream = trial.streams["gw", "door"]
     stream.samples = [replace(seen, local_s=None, cloud_s=None) for seen in stream.samples if seen.offloaded]
     page = report_of(trial, Truth(), totals_of([stream], Truth()))
-    assert "Answered by the cloud" in page
+    assert "Answered by the cloud" not in page  # such a record has only the samples that were answered
     assert not any(text in page for text in ("Offloaded", "sending all", "Latency", "other plans", "was unsure"))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from gateway.errors import OfframpError, UsageError
-from offramp.options import config_option
+from offramp.options import Finite, config_option
 
 HUB_FILE = "The hub's TOML file."
 
@@ -47,3 +47,35 @@ def notify_command(config: Path) -> None:
         failed += [] if reasons is None else [destination.name]
     if failed:
         raise OfframpError(f"not sent to {', '.join(failed)}")
+
+
+@command.command("export")
+@config_option(HUB_FILE)
+@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", required=True, help="A new folder.")
+@click.option("--model", metavar="NAME", help="The cloud model whose samples to take, where there are several.")
+@click.option(
+    "--with",
+    "earlier",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="DATA",
+    help="Add the examples that the old model learnt from.",
+)
+@click.option("--unchecked", is_flag=True, help="Add the samples that nobody has checked, with the cloud's labels.")
+@click.option(
+    "--hold-out",
+    type=Finite(0, 0.5),
+    default=0.25,
+    show_default=True,
+    metavar="SHARE",
+    help="How much is kept back, to compare the new model with the old.",
+)
+def export_command(
+    config: Path, output: Path, model: str | None, earlier: Path | None, unchecked: bool, hold_out: float
+) -> None:
+    """Write the samples that people have checked as DATA for `teach --examples` or `train`."""
+    from gateway.settings.load import load_settings
+    from offramp.hub.corrections import export_corrections
+    from offramp.hub.settings import HubSettings
+
+    folder = load_settings(config, HubSettings).state_dir
+    click.echo("\n".join(export_corrections(folder, output, model, hold_out, unchecked, earlier)))

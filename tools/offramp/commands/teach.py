@@ -41,6 +41,7 @@ def command(
     if not classes and not examples:
         raise UsageError("say what to look for, such as: offramp teach person vehicle animal -o yard.bundle")
 
+    from offramp.hub.held_out import compare_with_old
     from offramp.teach.bundles import Request, teach
     from offramp.teach.pictures import read_pictures
     from offramp.teach.summary import summary_lines
@@ -54,3 +55,5 @@ def command(
     pair.gateway.save(output)
     click.echo("\n".join(summary_lines(pair)))
     click.echo(f"\nWrote {output} for the gateway, and {cloud_output} for the worker.")
+    for line in compare_with_old(examples, pair.cloud, "cloud") if examples else ():
+        click.echo(line)

@@ -57,6 +57,7 @@ def command(
     from offramp.calibration.calibrate import calibrate
     from offramp.calibration.goal import Goal
     from offramp.calibration.summary import print_summary
+    from offramp.hub.held_out import compare_with_old
     from offramp.train.recipe import Options
     from offramp.train.run import train
 
@@ -65,3 +66,5 @@ def command(
     done.bundle.save(output)
     print_summary(done)
     click.echo(f"\nWrote {output}.")
+    for line in compare_with_old(chosen["data"], done.bundle, "gateway" if chosen["exits"] else "cloud"):
+        click.echo(line)

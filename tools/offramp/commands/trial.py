@@ -5,15 +5,17 @@ from pathlib import Path
 import click
 import msgspec
 
+from gateway.errors import UsageError
 from offramp.calibration.progress import note
+from offramp.hub.record import is_a_hub, read_hub
 from offramp.outputs import PAGE, check_outputs
 from offramp.trial.export import export
 from offramp.trial.findings import findings_of
 from offramp.trial.history import histories
-from offramp.trial.record import read_trial
+from offramp.trial.record import Trial, read_trial
 from offramp.trial.report import caveats, report_of, sent_in_a_day
 from offramp.trial.totals import totals_of
-from offramp.trial.truth import read_truth
+from offramp.trial.truth import Truth, read_truth
 from offramp.watch import printable
 
 PATH = click.Path(path_type=Path)
@@ -26,7 +28,7 @@ labels_option = click.option("--labels", type=PATH, metavar="FILE.csv", help="Tr
 def command() -> None:
     """Report on a field trial, or turn its samples into DATA.
 
-    A RECORD is the folder that a gateway's [trial] writes, or any folder that holds such folders.
+    A RECORD is the folder that a gateway's [trial] writes, any folder that holds such folders, or a hub's folder.
     """
 
 
@@ -39,8 +41,7 @@ def report_command(records: tuple[Path, ...], output: Path | None, labels: Path 
     """Write one self-contained page on one gateway's record, or on several."""
     output = output or (None if in_json else Path("trial.html"))
     check_outputs([("-o", output, PAGE)], [labels])
-    trial = read_trial(records)
-    truth = read_truth(labels, trial)
+    trial, truth = _read(records, labels)
     totals = totals_of(list(trial.streams.values()), truth)
     for line in caveats(trial, truth):
         note(line)
@@ -59,6 +60,8 @@ def report_command(records: tuple[Path, ...], output: Path | None, labels: Path 
             "downtime_s": round(sum(history.down_s for history in past.values()), 3),
             "most_waiting": max(history.most_waiting for history in past.values()),
         }
+        if trial.only_sent:
+            overall |= dict.fromkeys(("restarts", "crashes", "downtime_s"))
         click.echo(msgspec.json.encode({**vars(totals), **overall, "pipelines": each}))
     else:
         for finding in found:
@@ -75,9 +78,20 @@ def report_command(records: tuple[Path, ...], output: Path | None, labels: Path 
 @labels_option
 def export_command(records: tuple[Path, ...], output: Path, pipeline: str | None, labels: Path | None) -> None:
     """Write the samples as DATA for `train` and `calibrate`, and every decision as a CSV file."""
-    trial = read_trial(records)
-    truth = read_truth(labels, trial)
+    trial, truth = _read(records, labels)
     lines = export(trial, truth, output, pipeline)
     for line in (*trial.notes, *truth.notes):
         note(line)
     click.echo("\n".join(lines))
+
+
+def _read(records: tuple[Path, ...], labels: Path | None) -> tuple[Trial, Truth]:
+    if not any(map(is_a_hub, records)):
+        trial = read_trial(records)
+        return trial, read_truth(labels, trial)
+    if len(records) > 1:
+        raise UsageError("give a hub's folder alone: the gateways' own records have the same samples")
+    trial, reviewed = read_hub(records[0])
+    given = read_truth(labels, trial)
+    sources = {sample: source for sample, source in reviewed.sources.items() if sample not in given.labels}
+    return trial, Truth(reviewed.labels | given.labels, sources, given.notes)

@@ -13,6 +13,7 @@ from offramp.hub.fleet import SILENT, Fleet, Peer
 from offramp.hub.settings import NotifySettings
 
 SUMMARY_LINES = 12
+MOST_SUBJECTS = 100  # of one sender; any more share one row
 LONGEST_TITLE = 150
 LONGEST_BODY = 400
 
@@ -96,15 +97,14 @@ def _raised(peer: Peer, name: str, text: str) -> Notice:
 def queue(db: sqlite3.Connection, notice: Notice, destinations: dict[str, NotifySettings]) -> None:
     """A subject has one row, so an outage of any length needs little space."""
     text = _one_line(notice.title, LONGEST_TITLE), _one_line(notice.body, LONGEST_BODY)
-    db.executemany(
-        "INSERT INTO notices VALUES (?, ?, ?, ?, ?, ?, 1, 0) ON CONFLICT (destination, subject) DO UPDATE "
-        "SET title = excluded.title, body = excluded.body, alert = excluded.alert, waiting = waiting + 1",
-        [
-            (destination, notice.subject, notice.sender, *text, notice.alert)
-            for destination, settings in destinations.items()
-            if notice.is_for(settings)
-        ],
-    )
+    held = "SELECT count(*) FROM notices WHERE destination = ? AND sender = ? AND subject != ?"
+    for destination in (name for name, settings in destinations.items() if notice.is_for(settings)):
+        has_room = db.execute(held, (destination, notice.sender, notice.subject)).fetchone()[0] < MOST_SUBJECTS
+        db.execute(
+            "INSERT INTO notices VALUES (?, ?, ?, ?, ?, ?, 1, 0) ON CONFLICT (destination, subject) DO UPDATE "
+            "SET title = excluded.title, body = excluded.body, alert = excluded.alert, waiting = waiting + 1",
+            (destination, notice.subject if has_room else notice.sender, notice.sender, *text, notice.alert),
+        )
 
 
 def due(db: sqlite3.Connection, destination: str, cooldown_s: float, now_s: float, most: int) -> list[sqlite3.Row]:

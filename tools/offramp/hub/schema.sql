@@ -48,6 +48,7 @@ CREATE TABLE notices (
     alert INTEGER, waiting INTEGER NOT NULL, sent_s REAL NOT NULL DEFAULT 0,
     PRIMARY KEY (destination, subject)
 );
+CREATE INDEX notices_by_sender ON notices (destination, sender);
 
 -- What each gateway holds in each table that has a limit. The triggers keep it true.
 CREATE TABLE usage (

@@ -65,7 +65,7 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
 def _labelled(seen: Seen, truth: Truth) -> Exported:
     """Never by the gateway's own answer: a model that is checked against itself is always right."""
     if label := truth.of(seen):
-        return Exported(seen, label, "given")
+        return Exported(seen, label, truth.sources.get(id(seen), "given"))
     cloud = seen.cloud or seen.audit
     if cloud is None or cloud.label not in seen.model.manifest.labels:  # it may have said "unknown"
         return Exported(seen, None, "")

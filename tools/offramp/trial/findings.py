@@ -50,7 +50,8 @@ def findings_of(trial: Trial, histories: Mapping[str, History], truth: Truth, to
     by_pipeline: dict[str, list[Stream]] = {}
     for stream in trial.streams.values():
         by_pipeline.setdefault(stream.pipeline, []).append(stream)
-    found = [] if totals.samples else [Finding("No sample was classified.", "Check each pipeline's input.")]
+    is_blind = not (totals.samples or trial.only_sent)
+    found = [Finding("No sample was classified.", "Check each pipeline's input.")] if is_blind else []
     for name, streams in by_pipeline.items():
         its = totals_of(streams, truth) if len(by_pipeline) > 1 else totals
         samples = [seen for stream in streams for seen in stream.samples]

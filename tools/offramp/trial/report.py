@@ -38,13 +38,14 @@ def report_of(trial: Trial, truth: Truth, totals: Totals) -> str:
     gateways = ", ".join(trial.gateways) if len(trial.gateways) <= 3 else f"{len(trial.gateways)} gateways"
     each = [totals_of([stream], truth) for stream in streams] if len(streams) > 1 else [totals] * len(streams)
     found = findings_of(trial, past, truth, totals)
+    uptime = [] if trial.only_sent else [_uptime(list(past.values()))]
     return page(
         f"Field trial: {gateways}",
         f"From {moment(start_s)} to {moment(end_s)} UTC. Intervals are at 95%.",
         [finding(one.what, [one.advice], "bad" if one.fault else "unsure") for one in found[:SHOWN_FINDINGS]]
         or finding("The record shows no fault.", ["No setting needs to change."], "good"),
         [remark(f"--json lists all {len(found)} findings.")] if len(found) > SHOWN_FINDINGS else [],
-        tiles([*_traffic(trial, totals, past), _uptime(list(past.values())), *_quality(trial, totals)]),
+        tiles([*_traffic(trial, totals, past), *uptime, *_quality(trial, totals)]),
         notes(list(caveats(trial, truth))),
         section(
             "Over time",
@@ -70,7 +71,7 @@ def caveats(trial: Trial, truth: Truth) -> Iterator[str]:
     for gateway in trial.gateways:
         runs = trial.runs_of(gateway)
         last = [run.readings[-1].status for run in runs if run.readings]
-        if not runs[0].header.first:
+        if not (runs[0].header.first or trial.only_sent):
             yield f"The record of {gateway} has lost its beginning, to stay under its cap."
         if missed := sum((status.get("trial") or {}).get("missed", 0) for status in last):
             yield f"The record of {gateway} lacks {missed:,} entries that its disk could not take."
@@ -88,12 +89,12 @@ def _traffic(trial: Trial, totals: Totals, past: Mapping[str, History]) -> Itera
     if not trial.only_sent:
         yield Tile("Samples", f"{totals.samples:,}", f"and {totals.errors:,} refused", bad=not totals.samples)
         yield Tile("Offloaded", percent(totals.offloaded / (totals.samples or 1)), counted(totals.offloaded, "sample"))
-    if totals.offloaded:
+    if totals.offloaded and not trial.only_sent:
         answered = totals.decided_by_cloud / totals.offloaded
         text = f"{totals.decided_by_cloud:,} of {counted(totals.offloaded, 'offload')}"
         yield Tile("Answered by the cloud", percent(answered), text, bad=answered < 1 - FEW_UNANSWERED)
     # Bytes are recorded with a sample's final result, so with none answered, "nothing sent" would look like a saving.
-    if totals.decided_by_cloud or not totals.offloaded:
+    if totals.decided_by_cloud or not (totals.offloaded or trial.only_sent):
         everything = "" if trial.only_sent else f"{size(totals.everything_bytes)} for sending all"
         yield Tile("Sent", size(totals.sent_bytes), everything)
         yield Tile("Sent a day", size(sent_in_a_day(trial, past)), "at this trial's rate")

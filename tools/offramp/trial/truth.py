@@ -16,6 +16,7 @@ MODEL_LABELLED = "model-labelled"
 @dataclass
 class Truth:
     labels: dict[int, str] = field(default_factory=dict)  # by the identity of a `Seen`
+    sources: dict[int, str] = field(default_factory=dict)  # who gave a label, where that is known
     notes: list[str] = field(default_factory=list)
 
     def of(self, seen: Seen) -> str | None:
