@@ -20,6 +20,7 @@ from offramp.calibration.summary import table
 from offramp.data.table import Table, read_table
 from offramp.evaluation.evaluate import Evaluation
 from offramp.evaluation.subjects import for_rungs
+from offramp.kinds.sensor.times import Clock, find_clock
 from offramp.report import page
 from offramp.report.charts import Axis, Series, Span, chart, round_ticks
 
@@ -64,16 +65,15 @@ def read_trace(path: Path) -> list[tuple[float, Readings]]:
 
 
 def _times_s(rows: Table) -> list[float]:
-    try:
-        numbers = rows.numbers("time")
-    except OfframpError:
-        numbers = np.full(len(rows), np.nan)  # dates
+    """As in a recording, except that a count with no known unit is in seconds."""
+    cells = rows.text("time")
+    times = (find_clock(rows, ["time"], chosen=True) or Clock(("time",))).read(rows)
     times_s = []
-    for row, (number, cell) in enumerate(zip(numbers.tolist(), rows.text("time"), strict=True)):
+    for row, time in enumerate(times.tolist()):
         try:
-            times_s.append(seconds_of(cell if math.isnan(number) else number))
+            times_s.append(seconds_of(time))
         except ValueError:
-            raise rows.fault(row, not_a_time("time", cell)) from None
+            raise rows.fault(row, not_a_time("time", cells[row])) from None
     return times_s
 
 

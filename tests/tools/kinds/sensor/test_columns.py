@@ -183,6 +183,11 @@ def test_the_quantity_names_the_channel_and_the_sensor_names_the_device(tmp_path
     assert block.readings.tolist() == [[0, 400]] * 40
 
 
+def test_readings_beside_a_value_column_name_no_channels(tmp_path):
+    file = saved(tmp_path / "a.csv", "time,signal,value", lambda n: f"{minute(n)},{-60 - n % 5},{wave(n)}")
+    assert next(read_rows(file)).channels == ("signal", "value")
+
+
 def test_channels_may_be_named_by_numbers(tmp_path):
     file = saved(tmp_path / "a.csv", "created_at,feed_id,value", lambda n: f"{minute(n)},{11 + n % 2},{wave(n)}")
     assert next(read_rows(file)).channels == ("11", "12")

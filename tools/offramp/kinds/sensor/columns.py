@@ -132,7 +132,8 @@ def separates(table: Table, name: str, groups: Sequence[str], times: Times | Non
 
 def _takes_turns(cells: Sequence[str]) -> bool:
     """Whether a few values repeat in a fixed order, as when devices report one after another."""
-    values, count = np.array(cells), len(set(cells))
+    _, values, rows = np.unique(cells, return_inverse=True, return_counts=True)
+    count = int((2 * rows >= rows.max()).sum())  # a device that is seldom heard does not change the order
     if not 1 < count <= len(cells) / 4:
         return False
     return bool(np.mean(values[1:] != values[:-1]) >= 0.8 and np.mean(values[count:] == values[:-count]) >= 0.5)

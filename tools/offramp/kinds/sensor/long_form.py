@@ -13,7 +13,7 @@ from gateway.inputs.sensor.channels import ABSENT
 from gateway.inputs.sensor.rounds import Round
 from gateway.inputs.sensor.values import STATES
 from offramp.data.table import Table
-from offramp.kinds.sensor.columns import Layout, Wanted, counts_up, separates, steps_within, stream_names
+from offramp.kinds.sensor.columns import MOST_SENSORS, Layout, Wanted, counts_up, separates, steps_within, stream_names
 
 VALUE_NAMES = ("_value", "state", "value", "reading", "val")
 EXPORT_NAMES = ("entity_id", "_field")  # these always name a channel
@@ -42,6 +42,7 @@ def long_form_columns(table: Table, layout: Layout, wanted: Wanted) -> tuple[str
     if wanted.channels and all(name in table for name in wanted.channels):
         return None
     taken = {plain_name(name or "") for name in (wanted.names.group, layout.label)}
+    taken |= {plain_name(name) for name in layout.numbers if not _could_number_channels(table.text(name))}
     known = [name for name in CHANNEL_NAMES if name in table and name not in taken]
     exported = [name for name in known if name in EXPORT_NAMES]
     varying = [name for name in known if len(set(table.text(name))) > 1]
@@ -51,6 +52,11 @@ def long_form_columns(table: Table, layout: Layout, wanted: Wanted) -> tuple[str
         return None
     others = [name for name in layout.numbers if plain_name(name) not in (value, *known)]
     return None if not exported and any(_is_measured(table, name, names[0]) for name in others) else (names[0], value)
+
+
+def _could_number_channels(cells: list[str]) -> bool:
+    """A column of numbers named `signal` or `channel` may hold readings itself."""
+    return len(set(cells)) <= MOST_SENSORS and all(map(str.isdecimal, cells))
 
 
 def _is_finer(table: Table, column: str, other: str) -> bool:
