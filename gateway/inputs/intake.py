@@ -5,8 +5,8 @@ import math
 import secrets
 import threading
 import time
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 from gateway.inputs.sample import Message
@@ -24,13 +24,24 @@ def new_key() -> str:
 class Job:
     """One message, from its arrival until all its results are safe. A source that acknowledges has a subclass."""
 
-    __slots__ = ("buffered", "droppable", "follows_loss", "late", "message", "number", "size_bytes", "unsettled")
+    __slots__ = (
+        "buffered",
+        "counted_bytes",
+        "droppable",
+        "follows_loss",
+        "late",
+        "message",
+        "number",
+        "size_bytes",
+        "unsettled",
+    )
 
     repeated = False  # it was delivered before, so it may be what ended an earlier process
 
     def __init__(self, message: Message, droppable: bool, late: bool = False) -> None:
         self.message, self.droppable, self.late = message, droppable, late
         self.size_bytes = len(message.payload) + len(message.topic) + len(message.id or "") + JOB_OVERHEAD_BYTES
+        self.counted_bytes = 0  # against the limit, if it is droppable
         self.number = 0  # its place in the order of arrival
         self.follows_loss = False
         self.buffered = False  # it is only a part of some sample, so it is acknowledged without waiting for a result
@@ -60,8 +71,8 @@ class Intake:
         self._work = threading.Condition(self._lock)
         self._room = threading.Condition(self._lock)
         self._waiting: OrderedDict[Job, None] = OrderedDict()
-        self._droppable: defaultdict[str, deque[Job]] = defaultdict(deque)  # by topic
-        self._topic_bytes: Counter[str] = Counter()  # of those
+        self._by_topic: _ByTopic | None = None
+        self._largest_bytes = max(1, int(LARGEST_SHARE * limit_bytes))
         self._being_read: set[str] = set()  # topics that a lane has to itself
         self._held_bytes = self._droppable_bytes = self._taken_bytes = 0
         self._last_put = self._last_taken = self._idle_lanes = self.shed = 0
@@ -161,45 +172,73 @@ class Intake:
 
     def _append(self, job: Job) -> None:
         job.number = self._last_put = self._last_put + 1
+        job.counted_bytes = job.size_bytes if job.size_bytes < self._largest_bytes else self._largest_bytes
         self._add(job)
 
     def _add(self, job: Job, first: bool = False) -> None:
         self._waiting[job] = None
         if first:
             self._waiting.move_to_end(job, last=False)
-        if job.droppable:
-            jobs = self._droppable[job.message.topic]
-            jobs.insert(0 if first else len(jobs), job)
-        self._count(job, 1)
+        if not job.droppable:
+            self._held_bytes += job.size_bytes
+            return
+        self._droppable_bytes += job.counted_bytes
+        if self._by_topic is not None:
+            self._by_topic.add(job, first)
 
     def _remove(self, job: Job) -> None:
         """It is the oldest of its topic."""
         del self._waiting[job]
-        self._count(job, -1)
-        if job.droppable:
-            topic = job.message.topic
-            self._droppable[topic].popleft()
-            if not self._droppable[topic]:
-                del self._droppable[topic], self._topic_bytes[topic]
-
-    def _count(self, job: Job, sign: int) -> None:
-        if job.droppable:
-            size_bytes = sign * min(job.size_bytes, int(LARGEST_SHARE * self._limit_bytes))
-            self._droppable_bytes += size_bytes
-            self._topic_bytes[job.message.topic] += size_bytes
-        else:
-            self._held_bytes += sign * job.size_bytes
+        if not job.droppable:
+            self._held_bytes -= job.size_bytes
+            return
+        self._droppable_bytes -= job.counted_bytes
+        if self._by_topic is not None:
+            self._by_topic.remove(job)
+            if not self._droppable_bytes:
+                self._by_topic = None
 
     def _shed(self) -> None:
         """The oldest messages of the topic that holds the most go first, so one greedy camera costs no other."""
+        if self._by_topic is None:
+            self._by_topic = _ByTopic(job for job in self._waiting if job.droppable)
+        for job in self._by_topic.in_order_of_shedding():
+            self._remove(job)
+            self.shed += 1
+            if self._droppable_bytes <= self._limit_bytes:
+                return
+
+
+class _ByTopic:
+    """The droppable jobs of each topic. It is kept only during an overload, because it costs time for each message."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._jobs: defaultdict[str, deque[Job]] = defaultdict(deque)
+        self._bytes: defaultdict[str, int] = defaultdict(int)
+        for job in jobs:
+            self.add(job)
+
+    def add(self, job: Job, first: bool = False) -> None:
+        jobs = self._jobs[job.message.topic]
+        jobs.insert(0 if first else len(jobs), job)
+        self._bytes[job.message.topic] += job.counted_bytes
+
+    def remove(self, job: Job) -> None:
+        topic = job.message.topic
+        self._jobs[topic].popleft()
+        self._bytes[topic] -= job.counted_bytes
+        if not self._jobs[topic]:
+            del self._jobs[topic], self._bytes[topic]
+
+    def in_order_of_shedding(self) -> Iterator[Job]:
+        """Each must be removed before the next is asked for."""
 
         def rank(topic: str) -> tuple[int, int, str]:
-            return -self._topic_bytes[topic], self._droppable[topic][0].number, topic
+            return -self._bytes[topic], self._jobs[topic][0].number, topic
 
-        largest = sorted(map(rank, self._droppable))
-        while self._droppable_bytes > self._limit_bytes:
+        largest = sorted(map(rank, self._jobs))
+        while largest:
             topic = heapq.heappop(largest)[2]
-            self._remove(self._droppable[topic][0])
-            self.shed += 1
-            if topic in self._droppable:
+            yield self._jobs[topic][0]
+            if topic in self._jobs:
                 heapq.heappush(largest, rank(topic))

@@ -66,6 +66,10 @@ class Splitter:
                     return
                 except OverflowError:
                     raise Malformed("a length has more than four bytes") from None
+                if (end := start + self._body_bytes) <= len(data) and self._body_bytes <= limit_bytes:  # the usual case
+                    yield Packet(data[at:start], data[start:end])
+                    at = end
+                    continue
                 self._keep_bytes = self._body_bytes if self._body_bytes <= limit_bytes + HEAD_BYTES else HEAD_BYTES
                 self._header, self._arrived_bytes, at = data[at:start], 0, start
             count = min(self._body_bytes - self._arrived_bytes, len(data) - at)
