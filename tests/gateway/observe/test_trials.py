@@ -160,7 +160,7 @@ def test_a_torn_log_is_read_as_far_as_it_is_whole(field, tmp_path, share, tail):
 def test_a_later_format_and_a_folder_with_no_record_are_named(tmp_path):
     with pytest.raises(UsageError, match="no trial's record"):
         totals(tmp_path)
-    (tmp_path / "00000001.jsonl.gz").write_bytes(gzip.compress(b'{"is": "header", "format": 2}\n'))
+    (tmp_path / "00000001.jsonl.gz").write_bytes(gzip.compress(b'{"is": "header", "format": 99}\n'))
     with pytest.raises(OfframpError, match="upgrade Offramp"):
         totals(tmp_path)
 
