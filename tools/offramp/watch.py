@@ -50,8 +50,11 @@ class Watcher:
                 raise OfframpError(refusals[0])
             for refusal in refusals:
                 click.echo(refusal, err=True)
-            async for message in client.messages:
-                self._show(message)
+            try:
+                async for message in client.messages:
+                    self._show(message)
+            except aiomqtt.MqttError:
+                raise OfframpError(f"{broker.address}: the connection was lost; start `offramp watch` again") from None
 
     def _show(self, message: aiomqtt.Message) -> None:
         topic = restore_dots(message.topic.value)

@@ -34,3 +34,12 @@ def test_watch_shows_forwarded_results_events_and_alerts_from_both_brokers(site,
         return all(text in watch.output() for text in expected)
 
     wait_for(is_shown)
+
+
+def test_watch_says_what_to_do_when_its_broker_goes(site, broker, probe):
+    probe.send("offramp/gateway/gw/status", '{"online": true}', retain=True)
+    watch = site.start("watch", f'[broker]\nurl = "{broker.url}"', "watch")
+    wait_for(lambda: "online" in watch.output())
+    broker.kill()
+    assert wait_for(watch.child.poll) == 1
+    assert "the connection was lost; start `offramp watch` again" in watch.output()
