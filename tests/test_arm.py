@@ -57,7 +57,7 @@ def test_frames(tmp_path):
     for number, data in enumerate(garments(24)):
         size, suffix = [(320, 240), (1280, 720)][number % 8 == 0], ["jpg", "png", "webp"][number % 3]
         Image.open(io.BytesIO(data)).convert("RGB").resize(size).save(tmp_path / f"{number}.{suffix}")
-    answers = same_answers(FASHION, tmp_path, tolerance=0.02)
+    answers = same_answers(FASHION, tmp_path)
     assert len(answers) == 24
     assert len(labels(answers)) > 5
     assert len({answer["exit"] for answer in answers}) > 1
