@@ -97,6 +97,7 @@ class Pipeline:
             return
         if classifier.reader is self.classifier.reader:
             classifier.reader.adopt(classifier.runner.input)
+            classifier.reader.keep_only(classifier.has_source)
         else:
             self.intake.mark_loss()
         # One statement, as in `_handle`, so that a lane never gets a mixture. `learnt` is set again if it suits.

@@ -94,14 +94,13 @@ class CameraSource(Source):
         running_s, now = time.monotonic(), time.time()
         try:
             contents = self._reader.see(name, picture, running_s, now)
+            self._refusals.pop(name, None)
         except BrokenInput:
             self._watched[name].camera.feed.broken += 1
-            self._reader.note_broken(name, running_s)
-            return
+            contents = self._reader.note_broken(name, running_s, now)
         except Exception as error:
             self._refusals[name] = f"gives frames that cannot be looked at: {as_bad_sample(error)}"
-            return
-        self._refusals.pop(name, None)
+            contents = self._reader.note_broken(name, running_s, now)
         for content in contents:
             job = Job(Message(name, b"", now, running_s, content=content), droppable=isinstance(content, Sample))
             if isinstance(content, Sample):

@@ -2,33 +2,29 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 
 from gateway.events.journal import Journal
 from gateway.events.machine import EventMachine
-from gateway.events.publisher import EventPicture, EventPublisher
+from gateway.events.pictures import EventPicture
+from gateway.events.publisher import EventPublisher
 from gateway.events.visits import Change, Sighting, sighting_of
 from gateway.inputs.fields import seconds_of, timestamp
-from gateway.inputs.sample import Sample
 from gateway.inputs.spec import InputSpec
 from gateway.model.classifier import Classifier, Running
 from gateway.model.decision import Completion, Decision, Ended, Listener
-from gateway.model.route import Route
 from gateway.mqtt.messages import Device, Event, Result
 from gateway.offload.dispatcher import Dispatcher
 from gateway.offload.results import Results
 from gateway.process.alarms import Alarms
-from gateway.process.faults import as_bad_sample
 from gateway.process.lifetime import spawn
 from gateway.process.state import StateFolder
 
 TICK_S = 0.2
 ENDS_SAVED_EVERY_S = 60  # so the end of an event that a crash cuts short is at most this early
-PICTURE_SIDE, PICTURE_QUALITY = 320, 70
 BETTER_PICTURE = 1.5  # times the quality of the start's, for the end to bring a picture of its own
 
 
@@ -55,7 +51,7 @@ class Events(Listener):
         self._journal = Journal(state)
         self._publisher = EventPublisher(pipelines, results, dispatcher.forwarder, self._journal, alarms)
         self._each: dict[str, _PipelineEvents] = {}
-        self._painter = ThreadPoolExecutor(1, "event pictures")
+        self._retained_keys: set[str] = set()  # of retained messages that wait for the cloud
         self._ticking = False
 
     def start(self) -> None:
@@ -79,6 +75,7 @@ class Events(Listener):
             look = "motion" if classifier.inventory else classifier.look
             machine = EventMachine(look, classifier.settings.background, classifier.settings.quiet_s, told)
             self._each[name] = _PipelineEvents(machine, _basis(classifier))
+        self._publisher.pictures.clear_outdated()
 
     def open_events(self, pipeline: str) -> dict[str, list[str]]:
         """Their labels, by source."""
@@ -91,7 +88,13 @@ class Events(Listener):
         if not (events := self._events_of_results(decision.pipeline)):
             return
         classifier, result = self._pipelines[decision.pipeline].classifier, decision.result
-        picture = self._picture(classifier.runner.input, decision.sample, classifier.forwarding)
+        if decision.retained:  # it does not show what is there now
+            if not result.final:
+                self._retained_keys.add(decision.key)
+            return
+        spec, picture = classifier.runner.input, None
+        if _has_pictures(spec):
+            picture = EventPicture(spec, decision.sample, classifier.masks, classifier.forwarding)
         sighting = sighting_of(result, _time_s(result), picture)
         if result.track is not None:
             events.clock_offsets_s[sighting.source] = sighting.time_s - decision.arrived_s
@@ -102,6 +105,9 @@ class Events(Listener):
         self._flush(decision.pipeline)
 
     def on_completion(self, completion: Completion) -> None:
+        if completion.key in self._retained_keys:
+            self._retained_keys.remove(completion.key)
+            return
         if not (events := self._events_of_results(completion.pipeline)):
             return
         result, picture = completion.result, None
@@ -109,7 +115,9 @@ class Events(Listener):
         if not events.machine.awaits(completion.key) and result.label not in background:
             row = self._outbox.rows[completion.key]  # its sample is read now, before the outbox lets it go
             route = self._outbox.routes[row.route]
-            picture = self._picture(route.input, asyncio.ensure_future(self._outbox.payload(row)), route)
+            if _has_pictures(route.input):
+                sample = asyncio.ensure_future(self._outbox.payload(row))
+                picture = EventPicture(route.input, sample, route.applied_masks, route)
         events.machine.complete(completion.key, sighting_of(result, _time_s(result), picture), time.monotonic())
         self._flush(completion.pipeline)
 
@@ -132,23 +140,6 @@ class Events(Listener):
     def _events_of_results(self, pipeline: str) -> _PipelineEvents | None:
         events = self._each.get(pipeline)
         return None if events is None or self._pipelines[pipeline].classifier.inventory else events
-
-    def _picture(
-        self, spec: InputSpec, sample: Sample | Awaitable[bytes | None], route: Route | None
-    ) -> EventPicture | None:
-        def paint(data: Callable[[], bytes]) -> bytes | None:
-            try:
-                preview = spec.preview(data(), PICTURE_SIDE, PICTURE_QUALITY)
-            except Exception as error:
-                as_bad_sample(error)  # which logs a fault; the event goes without a picture
-                return None
-            return preview.content if preview else None
-
-        async def make() -> bytes | None:
-            found = sample if isinstance(sample, Sample) else Sample(await sample or b"")
-            return await asyncio.get_running_loop().run_in_executor(self._painter, paint, lambda: found.data)
-
-        return EventPicture(make, route) if spec.has_pictures and not spec.private else None
 
     def _flush(self, pipeline: str) -> None:
         self._publish(pipeline, self._each[pipeline].machine.take_changes())
@@ -199,6 +190,10 @@ class Events(Listener):
 def _basis(classifier: Classifier) -> tuple[object, ...]:
     """A new reader follows new tracks, and will never end those of the old one."""
     return classifier.reader, classifier.look, classifier.settings.background, classifier.settings.quiet_s
+
+
+def _has_pictures(spec: InputSpec) -> bool:
+    return spec.has_pictures and not spec.private
 
 
 def _time_s(result: Result) -> float:

@@ -36,6 +36,7 @@ class EventMachine:
 
     def __init__(self, look: LookMode, background: Collection[str], quiet_s: float, told: Iterable[Span] = ()) -> None:
         self._look, self._background, self._quiet_s = look, background, quiet_s
+        self._longest_delay_s = CLOUD_PATIENCE_S + quiet_s  # a larger step back in time is a clock that was set
         self.told = deque(told, maxlen=REMEMBERED_EVENTS)  # so that a late answer does not tell a visit again
         self._tracks: OrderedDict[tuple[str, int], Track] = OrderedDict()  # the longest unheard first
         self._awaited: OrderedDict[str, tuple[Sighting, float]] = OrderedDict()  # by key, with when to stop waiting
@@ -57,13 +58,15 @@ class EventMachine:
     def expect(self, key: str, local: Sighting, now_s: float) -> None:
         """The gateway's own answer to a sample that the cloud is asked about."""
         self._awaited.setdefault(key, (local, now_s + CLOUD_PATIENCE_S))
+        track = self._track(local.source, local.track)
+        track.first_s = min(track.first_s, local.time_s)
 
     def complete(self, key: str, final: Sighting, now_s: float) -> None:
         """The final answer to such a sample, however late."""
         if awaited := self._awaited.pop(key, None):
             self.see(replace(final, picture=awaited[0].picture), now_s)
-        elif (track := self._tracks.get((final.source, final.track))) is None:
-            self._see_in_the_past(final, final.time_s, now_s)  # it is from before a restart
+        elif (track := self._tracks.get((final.source, final.track))) is None or final.time_s < track.first_s:
+            self._see_in_the_past(final, final.time_s, now_s)  # from before a restart; tracks are numbered afresh
         elif final.time_s >= track.time_s or (self._look == "motion" and track.ended_s is None):
             self.see(replace(final, late=True), now_s)
         else:
@@ -74,10 +77,10 @@ class EventMachine:
         track = self._track(sighting.source, sighting.track)
         if sighting.label is None:
             return
-        if self._look != "motion" and 0 < track.time_s - sighting.time_s < CLOUD_PATIENCE_S + self._quiet_s:
-            return  # a newer result has overtaken it; a larger step back is a clock that was set
-        if track.ended_s is not None and sighting.time_s > track.ended_s and not sighting.track:
-            track.ended_s = None  # the stream is back
+        if self._look != "motion" and 0 < track.time_s - sighting.time_s < self._longest_delay_s:
+            return  # a newer result has overtaken it
+        if track.ended_s is not None and not sighting.track and self._shows_stream_is_back(sighting, track.ended_s):
+            track.ended_s = None
         if track.ended_s is not None and sighting.late:
             self._see_in_the_past(sighting, track.ended_s, now_s)
             return
@@ -143,6 +146,10 @@ class EventMachine:
         """The end that an open event would have if it were closed now."""
         tracks = (self._tracks.get((visit.best.source, number)) for number in visit.tracks)
         return max([visit.last_s, *(self._present_s(track, now_s) for track in tracks if track)])
+
+    def _shows_stream_is_back(self, sighting: Sighting, ended_s: float) -> bool:
+        """A camera that has restarted may have lost its clock."""
+        return sighting.time_s > ended_s or (not sighting.late and ended_s - sighting.time_s > self._longest_delay_s)
 
     def _present_s(self, track: Track, now_s: float) -> float:
         """A thing or a state is there until it is known to have gone. A stream's label lasts to its last result."""

@@ -2,16 +2,16 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 import msgspec
 
 from gateway.events.journal import Journal, Unfinished
+from gateway.events.pictures import EventPicture, Pictures
+from gateway.inputs.fields import seconds_of
 from gateway.model.classifier import Running
 from gateway.model.decision import Announcement
-from gateway.model.route import Route
 from gateway.mqtt.client import Receipt
 from gateway.mqtt.messages import Event
 from gateway.offload.forwarder import Forwarder
@@ -23,14 +23,6 @@ SAVED_WITHIN_S = 1  # an end that is not saved by a crash is only published twic
 MOST_UNCONFIRMED = 10_000  # while the broker is away; past this, the oldest messages are dropped
 
 
-@dataclass(frozen=True, slots=True)
-class EventPicture:
-    """How to get a sample's picture, which is made only if an event needs it."""
-
-    make: Callable[[], Awaitable[bytes | None]]
-    route: Route | None  # which says what the picture may show; None: the pipeline had no alerts
-
-
 class EventPublisher:
     def __init__(
         self, pipelines: Mapping[str, Running], results: Results, forwarder: Forwarder, journal: Journal, alarms: Alarms
@@ -39,12 +31,15 @@ class EventPublisher:
         self._journal, self._alarms = journal, alarms
         self._queue: deque[tuple[str, Event, EventPicture | None]] = deque()
         self._unconfirmed: dict[asyncio.Future[Receipt], None] = {}  # the oldest first
-        self._pictures: dict[str, asyncio.Future[Receipt]] = {}  # by topic: the one that is on its way
+        self.pictures = Pictures(pipelines, results, journal, self.save_soon)
         self._publishing = self._unsaved = False
 
     def start(self) -> None:
         """End the events that the last process left open."""
         for each in list(self._journal.unfinished.values()):
+            end = each.end
+            span = end.source, end.label, seconds_of(end.start), seconds_of(end.end)
+            self._journal.told.setdefault(each.pipeline, []).append(span)  # or a late answer would tell it again
             for event in [each.end] if each.start_is_out else [each.start, each.end]:
                 self.publish(each.pipeline, msgspec.structs.replace(event, late=True), None)
 
@@ -59,6 +54,7 @@ class EventPublisher:
             self._journal.unfinished.setdefault(event.id, Unfinished(pipeline, event, end))
         elif entry := self._journal.unfinished.get(event.id):
             entry.end = event
+            self.save_soon()  # the broker may be away for longer than this process lives
         self._queue.append((pipeline, event, picture))
         if not self._publishing:
             self._publishing = True
@@ -80,15 +76,15 @@ class EventPublisher:
             if any(event.phase == "start" for _, event, _ in batch):
                 await self._save()  # before anyone hears of the start
             for pipeline, event, picture in batch:
-                jpeg = await picture.make() if picture else None
-                self._send(pipeline, event, jpeg, picture.route if picture else None)
+                jpeg = await self.pictures.jpeg(pipeline, event.source, picture) if picture else None
+                self._send(pipeline, event, jpeg, picture)
         self._publishing = False
 
-    def _send(self, pipeline: str, event: Event, jpeg: bytes | None, route: Route | None) -> None:
-        results, topics = self._results, self._results.topics
+    def _send(self, pipeline: str, event: Event, jpeg: bytes | None, picture: EventPicture | None) -> None:
+        results, topics, route = self._results, self._results.topics, picture and picture.route
         classifier = self._pipelines[pipeline].classifier if pipeline in self._pipelines else None
-        if jpeg and not event.late:
-            self._send_picture(topics.picture(event.gateway, pipeline, event.source), jpeg)
+        if jpeg and picture and not event.late:
+            self.pictures.retain(pipeline, event.source, jpeg, picture.masks)
         published = results.send(topics.event(event.gateway, pipeline), msgspec.json.encode(event))
         safe: list[Awaitable[Any]] = [published]
         if classifier and classifier.forwarding and event.label in classifier.settings.alert:
@@ -100,13 +96,6 @@ class EventPublisher:
         if len(self._unconfirmed) > MOST_UNCONFIRMED:
             self._drop(next(iter(self._unconfirmed)))
         spawn(self._confirm(event, published, safe))
-
-    def _send_picture(self, topic: str, jpeg: bytes) -> None:
-        """Only the newest waits for a broker that is away."""
-        if older := self._pictures.get(topic):
-            older.cancel()
-        self._pictures[topic] = receipt = self._results.send(topic, jpeg, retain=True)
-        receipt.add_done_callback(lambda _: self._pictures.get(topic) is receipt and self._pictures.pop(topic))
 
     def _drop(self, published: asyncio.Future[Receipt]) -> None:
         del self._unconfirmed[published]

@@ -77,6 +77,7 @@ class Change:
 class Track:
     """What is known of one thing that looking follows, or of a source as a whole."""
 
+    first_s: float = math.inf  # of the first sample that this process made of it
     time_s: float = -math.inf  # of its newest sighting
     heard_s: float = -math.inf  # when that was taken in, in running time
     gap_s: float = 0  # between its last two sightings

@@ -1,6 +1,6 @@
 """Messages, the samples that they hold, and the reader that turns the first into the second."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
@@ -26,6 +26,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     id: str | None = None  # the MQTT 5 user property `id`
     late: bool = False  # it waited at the broker, so its time of receipt says nothing of when it was made
     content: "Sample | TrackEnd | None" = None  # in place of a payload, from a source that reads its own input
+    retained: bool = False  # the broker kept it from before the subscription, so it may be of any age
 
 
 class Unencoded(Protocol):
@@ -160,6 +161,9 @@ class Reader:
 
     def adopt(self, spec: "InputSpec") -> None:
         """Go on for a model that it suits. Called on the event loop, while a lane may be reading."""
+
+    def keep_only(self, is_source: Callable[[str], bool]) -> None:
+        """The pipeline's topics may have changed. A camera that it no longer takes is not missed."""
 
     def views(self) -> Mapping[str, View]:
         """By camera or topic, where it sees more than its samples show. Called on the event loop."""

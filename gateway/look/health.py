@@ -45,9 +45,11 @@ class Health:
     def is_due(self, time_s: float) -> bool:
         return time_s - self.checked_s >= CHECK_EVERY_S
 
-    def note_broken(self, time_s: float) -> None:
+    def note_broken(self, time_s: float) -> bool:
+        """Returns whether the camera has sent only broken frames for some time."""
         if self.is_due(time_s):
             self.check(None, time_s)
+        return self.problem == BROKEN
 
     def check(self, grey: NDArray[Any] | None, time_s: float, hidden: NDArray[Any] | None = None) -> None:
         """`grey` is a small copy of the region, or None for a broken frame. `hidden` marks what is ignored in it."""

@@ -18,6 +18,7 @@ from gateway.model.route import Route, route_to
 from gateway.model.runner import Runner
 from gateway.mqtt.messages import UNKNOWN
 from gateway.mqtt.topics import distinct_filters
+from gateway.settings.broker import covers
 from gateway.settings.image import LookMode, shared_region
 from gateway.settings.load import errors_at
 from gateway.settings.pipeline import KIND_SETTINGS, PipelineSettings
@@ -59,6 +60,16 @@ class Classifier:
     def has_events(self) -> bool:
         settings = self.settings
         return bool(self.look != "frames" or settings.alert) if settings.events is None else settings.events
+
+    def masks_of(self, source: str) -> frozenset[str]:
+        """The masks that apply to one camera or topic."""
+        return frozenset(mask for mask in self.masks if mask.startswith((":", f"{source}:")))
+
+    def has_source(self, name: str) -> bool:
+        """False for a camera or a camera's topic that has been removed from the settings."""
+        if name in self.settings.camera_tables or not self.runner.input.has_pictures:
+            return True
+        return any(text.startswith("$") or covers(text, name) for text in self.settings.topics)  # $share/...
 
     def may_store(self, decision: Decision) -> bool:
         """Whether the decision's sample could go into the outbox."""

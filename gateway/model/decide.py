@@ -94,4 +94,5 @@ class Decider:
             learnt,
             answer.embedding,
             answer.signs,
+            retained=bool(arrival.job and arrival.job.message.retained),
         )

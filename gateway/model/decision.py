@@ -28,6 +28,7 @@ class Decision:
     learnt: bool = False  # only learning let it leave, or gave it its label
     embedding: Floats | None = None  # these two are for a taught bundle's learner
     signs: Floats | None = None
+    retained: bool = False  # its sample was a retained message, of any age
 
     @property
     def rung(self) -> int:

@@ -37,9 +37,13 @@ class Route(msgspec.Struct, frozen=True, dict=True):
     def region(self) -> Region | None:
         return self.input.region
 
+    @property
+    def applied_masks(self) -> frozenset[str]:
+        return frozenset({*self.masks, f":{self.region}"})
+
     def hides_all_that(self, masks: frozenset[str]) -> bool:
         """Whether what these masks hide of a frame is also missing from this route's samples, as they are sent."""
-        return not masks or masks <= {*self.masks, f":{self.region}"}
+        return not masks or masks <= self.applied_masks
 
     @cached_property
     def key(self) -> str:

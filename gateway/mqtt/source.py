@@ -36,7 +36,9 @@ class MqttJob(Job):
     __slots__ = ("_crashed_too_often", "_delivery", "_run", "_source", "repeated")
 
     def __init__(self, delivery: Delivery, source: "MqttSource", received: float, late: bool) -> None:
-        message = Message(delivery.topic, delivery.payload, received, time.monotonic(), delivery.id, late)
+        message = Message(
+            delivery.topic, delivery.payload, received, time.monotonic(), delivery.id, late, retained=delivery.retained
+        )
         super().__init__(message, droppable=not delivery.qos, late=late or delivery.retained)
         self._delivery, self._source, self._crashed_too_often = delivery, source, False
         self._run = source.keys.run_of(delivery) if delivery.qos else None

@@ -170,9 +170,11 @@ class HomeAssistant(Listener):
             for camera in each.classifier.settings.camera_tables
         ]
         self._sources = {
-            source: newest
-            for source, newest in (dict.fromkeys(cameras) | self._sources).items()
-            if source[0] in self._pipelines and self._settings.enabled
+            (name, source): newest
+            for (name, source), newest in (dict.fromkeys(cameras) | self._sources).items()
+            if self._settings.enabled
+            and name in self._pipelines
+            and self._pipelines[name].classifier.has_source(source)
         }
         if len(self._sources) < self._settings.max_sources:
             self._alarms.set(TOO_MANY, None)

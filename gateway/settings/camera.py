@@ -1,5 +1,6 @@
 """One `[cameras.NAME]` table."""
 
+import re
 import ssl
 import string
 from pathlib import Path
@@ -14,6 +15,9 @@ from gateway.settings.table import beside_the_file
 
 PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 DEFAULT_FPS = 5.0
+ESCAPE_ADVICE = "must have / ? # @ [ and ] in a password written as %2F %3F %23 %40 %5B and %5D; or use password_file"
+# A path is shown in messages, so an address that has lost its scheme, and may hold a password, must not pass for one.
+_PATH = re.compile(r"/(?!/).*|(?!//|\d+(\.\d+){3}/)[^:@?&]+")
 
 Fps = Annotated[float, Field(ge=0.001, le=60)]
 
@@ -29,15 +33,14 @@ class CameraSettings(ServerSettings):
     @classmethod
     def _is_a_camera(cls, url: SecretStr, info: ValidationInfo) -> SecretStr:
         text = url.get_secret_value().strip()
-        if text and not set(text) & set(":@"):
+        if _PATH.fullmatch(text):
             return SecretStr(str(beside_the_file(Path(text), info).absolute()))
+        # With one of these characters in the password, a part of it would be taken for the host, and shown.
+        if "#" in text or re.match(r"\w+://[^/?:]*:.*[/?\[\]].*@", text):
+            raise ValueError(ESCAPE_ADVICE)
         try:
             parts = urlsplit(text)
-            # What comes before such a character in a password would be taken for the host, and shown.
-            cut_short = "#" in text or (
-                ":" in parts.netloc and "@" not in parts.netloc and "@" in parts.path + parts.query
-            )
-            usable = cut_short or (parts.scheme in PORTS and parts.hostname and parts.port != 0)
+            usable = parts.scheme in PORTS and parts.hostname and parts.port != 0
             (parts.hostname or "").encode("idna")
         except ValueError:  # its text could quote a password
             usable = False
@@ -45,8 +48,6 @@ class CameraSettings(ServerSettings):
             raise ValueError(
                 "must be rtsp://HOST/PATH, http://HOST/PATH, a device such as /dev/video0, or a video file"
             )
-        if cut_short:
-            raise ValueError("must have / ? # and @ in a password written as %2F %3F %23 and %40; or use password_file")
         return url
 
     @model_validator(mode="after")

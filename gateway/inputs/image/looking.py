@@ -6,7 +6,7 @@ It imports OpenCV, so it is itself imported only by a pipeline that needs it.
 import threading
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gateway.errors import BadSample
 from gateway.inputs.fields import timestamp
@@ -75,12 +75,15 @@ class LookingReader(FrameReader):
             self._views[camera] = LiveView(looker, picture, running_s)
         return [_content(each, Sample(b"", camera), running_s, running_s, now) for each in found]
 
-    def note_broken(self, camera: str, running_s: float) -> None:
-        """From a camera's thread, for a picture that `see` could not decode."""
-        self._cameras[camera].health.note_broken(running_s)
+    def note_broken(self, camera: str, running_s: float, now: float) -> list[Sample | TrackEnd]:
+        """From a camera's thread, for a picture that `see` failed on. Its tracks end if that goes on."""
+        is_blind = self._cameras[camera].health.note_broken(running_s)
+        return self.see(camera, None, running_s, now) if is_blind else []
 
     def read(self, message: Message) -> Iterable[Sample | Refusal | TrackEnd]:
         topic = self._topic(message)
+        if message.retained:  # it may be weeks old, so live frames are not compared with it
+            topic = replace(topic, looker=Looker(self._look, self._area))
         with topic.lock:
             topic.clock_s += max(message.running_s - topic.heard_s, SHORTEST_GAP_S)
             topic.heard_s, topic.read_s = message.running_s, time.monotonic()
@@ -162,8 +165,8 @@ class LookingReader(FrameReader):
 
     def _refused(self, topic: Topic, refusal: Refusal) -> list[Sample | Refusal | TrackEnd]:
         topic.latest = None
-        topic.looker.health.note_broken(topic.clock_s)
-        return [refusal]
+        is_blind = topic.looker.health.note_broken(topic.clock_s)
+        return [refusal, *(_interrupted(refusal.topic, topic) if is_blind else ())]
 
 
 def _interrupted(name: str, topic: Topic) -> list[Sample | TrackEnd]:

@@ -1,6 +1,7 @@
 """Watches the cameras that publish frames on topics, for one that has gone or whose picture is of no use."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,6 +58,10 @@ class Publishers:
             if len(self._by_topic) < MOST_TOPICS:
                 self._by_topic[topic] = publisher
             return publisher
+
+    def keep_only(self, is_source: Callable[[str], bool]) -> None:
+        with self._lock:
+            self._by_topic = {topic: each for topic, each in self._by_topic.items() if is_source(topic)}
 
     def problems(self, time_s: float) -> dict[str, str]:
         """By topic."""

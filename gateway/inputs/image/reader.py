@@ -3,7 +3,7 @@
 import binascii
 import re
 import string
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -39,6 +39,9 @@ class FrameReader(Reader):
 
     def problems(self, running_s: float) -> Mapping[str, str]:
         return {f"camera {topic}": problem for topic, problem in self._publishers.problems(running_s).items()}
+
+    def keep_only(self, is_source: Callable[[str], bool]) -> None:
+        self._publishers.keep_only(is_source)
 
     def frame_in(self, message: Message) -> Sample | Refusal:
         payload, settings, id = message.payload, self.settings, message.id

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from gateway.model.classifier import Classifier
 from gateway.model.decision import Announcement, Audit, Completion, Decision, Listener, Refused
 from gateway.observe.watched import Watched
 from gateway.observe.web.latency import Histogram
 from gateway.observe.web.sources import Shown, Sources, source_of
 from gateway.process.lifetime import spawn
+from gateway.settings.pipeline import PipelineSettings
 
 WINDOW = 200  # samples; a camera that sends one a minute fills the ladder as well as one that sends thirty a second
 HISTORY_S = 120
@@ -64,6 +66,17 @@ class Lately:
     sources: Sources = field(default_factory=Sources)
     asked: AskedShare = field(default_factory=AskedShare)
     events: OrderedDict[str, Announcement] = field(default_factory=OrderedDict)  # by id, the newest last
+    settings: PipelineSettings | None = None  # that it was last brought into line with
+
+    def follow(self, classifier: Classifier) -> None:
+        """Forget the pictures that may show what is now hidden."""
+        if (before := self.settings) is classifier.settings:
+            return
+        self.settings = classifier.settings
+        if before and not classifier.masks <= set(before.masks()):
+            for shown in (*self.shown, *(each.shown for each in self.sources.latest.values())):
+                shown.sample = shown.picture = None
+            self.events = OrderedDict((id, replace(each, picture=None)) for id, each in self.events.items())
 
 
 class Activity(Listener):
@@ -137,6 +150,7 @@ class Activity(Listener):
         if not (pipeline := self._pipelines.get(decision.pipeline)):
             return
         classifier, result = pipeline.classifier, decision.result
+        lately.follow(classifier)
         spec = classifier.runner.input
         shown = Shown(
             next(self._numbers), decision.key, time.monotonic(), result, spec, None if spec.private else decision.sample
@@ -161,8 +175,9 @@ class Activity(Listener):
             await asyncio.sleep(due_s - time.monotonic())
             for name in self.lately.keys() - self._pipelines.keys():
                 del self.lately[name]
-            for name in self._pipelines:
+            for name, pipeline in self._pipelines.items():
                 lately = self.lately[name]
+                lately.follow(pipeline.classifier)
                 lately.seconds.append((lately.samples, lately.offloaded))
                 lately.samples = lately.offloaded = 0
                 lately.places = min(SHOWN, lately.places + SHOWN_EACH_S)

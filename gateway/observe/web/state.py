@@ -49,7 +49,8 @@ def _cards(pipeline: Watched, lately: Lately, alarms: dict[str, str], now_s: flo
     views, latest = classifier.reader.views(), lately.sources.latest
     errors = lately.sources.errors({name: view.seen_s for name, view in views.items()}, now_s)
     cards = []
-    for name in dict.fromkeys([*classifier.settings.camera_tables, *views, *latest, *errors]):
+    names = dict.fromkeys([*classifier.settings.camera_tables, *views, *latest, *errors])
+    for name in filter(classifier.has_source, names):
         view, last, error = views.get(name), latest.get(name), errors.get(name)
         seen_s = view.seen_s if view else last.shown.at_s if last else None
         silent = not view and last and last.is_silent(now_s) and not classifier.inventory

@@ -204,7 +204,11 @@ def test_a_camera_reconnects_and_reports_the_loss(site, clips):
 
 
 @pytest.mark.parametrize(
-    "url", ["rtsp://a:12/3x@host/", "rtsp://a:3x#y@host/", "rtsp://a:3x?@host", "ftp://a:3x@host", "a:3x@host"]
+    "url",
+    [
+        *("rtsp://a:12/3x@host/", "rtsp://a:3x#y@host/", "rtsp://a:3x?@host", "rtsp://a:y@3x/z@host/"),
+        *("ftp://a:3x@host", "a:3x@host", "camera.lan/video?user=a&password=3x", "127.0.0.1/user=a_password=3x"),
+    ],
 )
 def test_a_bad_url_is_refused_without_showing_its_password(url):
     with pytest.raises(ValueError, match="must") as raised:
@@ -322,3 +326,8 @@ def test_a_playlist_is_not_followed_to_another_file(clips, tmp_path):
     (path := tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile clip.mp4\n")
     with pytest.raises(BadSample, match="not a video"):
         list(VideoFile(path).frames())
+
+
+def test_a_device_may_be_named_by_the_socket_that_it_is_plugged_into():
+    path = "/dev/v4l/by-path/platform-xhci-hcd.0-usb-0:1:1.0-video-index0"
+    assert CameraSettings(url=path).address == path

@@ -12,7 +12,8 @@ from rig.packets import CLOUD, End, capture, port_bundle, udp
 from rig.pictures import opened
 from rig.site import offramp, patched, wait_for, wall_clock_from
 from rig.standins import ScriptedWorker
-from rig.video import crossing, jpeg, yard
+from rig.video import HttpCamera, crossing, jpeg, yard
+from rig.web import Web
 
 pytestmark = pytest.mark.usefixtures("bundles")
 
@@ -132,6 +133,80 @@ def test_a_late_answer_from_the_backlog_gives_a_late_event_with_its_true_time_an
     start = wait_for(lambda: events(probe, phase="end") and events(probe))[0]
     assert (start["label"], start["decided_by"], start["late"], start["start"]) == ("blue", "cloud", True, seen["time"])
     assert wait_for(lambda: probe.json_on(ALERTS))[0]["picture"]
+
+
+def reload(site, gateway, old, new):
+    config = site.folder / "gw.toml"
+    config.write_text(config.read_text().replace(old, new))
+    gateway.child.send_signal(signal.SIGHUP)
+
+
+def test_a_retained_frame_raises_no_event_and_a_live_one_like_it_does(site, broker, probe):
+    for topic in ("cameras/old/frame", FRAMES):
+        probe.send(topic, frame("red"), retain=True).wait_for_publish()
+    site.gateway(broker, STATES)
+    wait_for(lambda: len(probe.results(late=True)) == 2)
+    show(probe, frame("red"), lambda: events(probe, source=FRAMES))
+    assert [(each["source"], each.get("late")) for each in events(probe)] == [(FRAMES, None)]
+
+
+def test_no_picture_stays_on_the_broker_or_the_dashboard_once_more_is_ignored(site, broker, probe):
+    gateway = site.gateway(broker, f"{(web := Web()).table}{STATES}# more\n")
+    probe.online()
+    (start,) = show(probe, frame("red"), lambda: events(probe))
+    assert web.ask(f"/event/door/{start['id']}")[0] == 200
+    reload(site, gateway, "# more", "ignore = [[0, 0, 0.5, 1]]")
+    wait_for(lambda: probe.on("offramp/gateway/gw/picture/#")[-1].payload == b"")
+    wait_for(lambda: web.ask(f"/event/door/{start['id']}")[0] == 404)
+    assert not any(each["picture"] for each in web.state()["pipelines"]["door"]["recent"])
+
+
+@pytest.mark.parametrize("source", ['topics = ["a", "old"]', 'cameras = ["a", "old"]'])
+def test_a_removed_camera_ends_its_event_and_leaves_nothing_behind(site, broker, source):
+    probe, web = site.probe(broker, "#"), Web()
+    with HttpCamera(lambda: frame("red")) as served:
+        cameras = "".join(f'[cameras.{name}]\nurl = "{served.url}/snapshot"\n' for name in ("a", "old"))
+        tables = f"[home_assistant]\n{web.table}{cameras}" + STATES.replace('topics = ["cameras/+/frame"]', source)
+        gateway = site.gateway(broker, tables)
+        probe.online()
+        for _ in range(10):
+            probe.send("old", frame("red"))
+
+        def retained():
+            latest = {each.topic: each.payload for each in probe.on("#") if "old" in each.topic[1:]}
+            return [topic for topic, payload in latest.items() if payload]
+
+        wait_for(lambda: events(probe, source="old") and any("binary_sensor" in topic for topic in retained()))
+        reload(site, gateway, ', "old"]', "]")
+        wait_for(lambda: events(probe, source="old", phase="end") and not retained())
+        wait_for(lambda: "old" not in [card["name"] for card in web.state()["pipelines"]["door"]["sources"]])
+
+
+def test_an_event_ends_when_its_camera_sends_only_broken_frames(site, broker, probe):
+    whole = frame("red", format="JPEG")
+    hasty = patched("import gateway.look.health as h; h.CHECK_EVERY_S, h.BLIND_AFTER_S = 0.1, 0.3")
+    with HttpCamera(lambda: whole) as served:
+        camera = f'[cameras.gate]\nurl = "{served.url}/snapshot"\n'
+        site.gateway(broker, f'{camera}{STATES}cameras = "gate"', launcher=hasty)
+        probe.online()
+        show(probe, whole, lambda: len(events(probe, phase="start")) == 2)
+        served.picture = lambda: whole[:-40]
+        show(probe, whole[:-40], lambda: len(events(probe, phase="end")) == 2)
+
+
+def test_an_end_keeps_its_time_through_a_stop_while_the_broker_is_away(site, broker, probe):
+    link, shown = site.link(broker), ["red"]
+    with HttpCamera(lambda: frame(shown[0])) as served:
+        tables = f'{(web := Web()).table}[cameras.gate]\nurl = "{served.url}/snapshot"\n{STATES}cameras = "gate"'
+        gateway = site.gateway(link, tables)
+        wait_for(lambda: events(probe) and '"start_is_out":true' in (site.folder / "state-gw/events.json").read_text())
+        link.cut(stay_down=True)
+        shown[0] = "green"
+        end = wait_for(lambda: web.state()["pipelines"]["door"]["events"][0]["event"]["end"])
+        gateway.stop()
+        link.restore()
+        gateway.start()
+        assert wait_for(lambda: events(probe, phase="end"))[0]["end"] == end
 
 
 def test_a_sensors_state_is_an_event_and_a_flicker_is_not(site, broker, probe):

@@ -152,3 +152,19 @@ def test_every_start_gets_one_end_and_no_two_live_events_share_a_label(look, ste
             open_ids.pop(change.id, None)
     assert set(Counter(change.id for change in changes).values()) <= {2}
     assert not open_ids
+
+
+def test_a_late_answer_from_before_a_restart_is_not_about_the_new_thing_with_its_number():
+    scene = Scene("motion")
+    scene.see(5000, "vehicle", 1), scene.gone(5010, 1)
+    scene.answer(5020, 100, "person", 1)
+    assert scene.at(5030)[2:] == [("start", "person", 100, None), ("end", "person", 100, 100)]
+
+
+def test_a_state_holds_after_its_camera_came_back_with_an_earlier_clock():
+    scene = Scene("changes")
+    scene.see(5000, "nothing"), scene.gone(5001, 0)
+    for time_s in (10, 70, 130):
+        scene.at(5000 + time_s)
+        scene.machine.see(Sighting("gate", 0, "open", 0.9, "edge", time_s), 5000 + time_s)
+    assert scene.at(5200) == [("start", "open", 10, None)]
