@@ -90,20 +90,23 @@ def speed(cloud: Path, pictures: Path, count: int) -> None:
     with temporary_site() as site:
         broker = site.broker()
         probe = site.probe(broker)
-        site.worker(broker, [cloud.resolve()])
+        worker = psutil.Process(site.worker(broker, [cloud.resolve()]).child.pid)
         probe.online("w", "worker")
-        began_s = time.perf_counter()
+        began_s, cpu_s = time.perf_counter(), sum(worker.cpu_times()[:2])
         for at, file in enumerate(files):  # eight at a time, as a gateway keeps a few requests open
             probe.send(topic, pack_request(new_token(), file.read_bytes()))
             wait_for(lambda at=at: len(probe.on("offramp/gateway/bench/reply")) > at - 8)
         wait_for(lambda: len(probe.on("offramp/gateway/bench/reply")) == len(files))
         ours = len(files) / (time.perf_counter() - began_s)
-    source, rates = Source(), []
+        our_ms = 1000 * (sum(worker.cpu_times()[:2]) - cpu_s) / len(files)
+    source, rates, their_ms = Source(), [], []
     for batch in (1, 8):
         source.embed(files[:batch], batch)
-        began_s = time.perf_counter()
+        began_s, cpu_s = time.perf_counter(), time.process_time()
         source.embed(files[: count // 2], batch)
         rates.append(count // 2 / (time.perf_counter() - began_s))
+        their_ms.append(1000 * (time.process_time() - cpu_s) / (count // 2))
+    print(f"CPU time for each: the worker {our_ms:.0f} ms, transformers {min(their_ms):.0f} ms")
     print(
         f"On {cores()} cores: the worker {ours:.1f} a second, transformers {max(rates):.1f}: {ours / max(rates):.2f}x"
     )

@@ -16,7 +16,7 @@ from offramp.teach.cache import cache_folder
 from rig.image_text import save_backbone, save_image_text_model
 from rig.models import frame
 from rig.oldest_runtime import assert_same_on_oldest_runtime
-from rig.pictures import saved
+from rig.pictures import opened, saved
 from rig.taught import shade
 
 GREY, YELLOW = frame((128, 128, 128)), frame((215, 215, 40))
@@ -133,6 +133,18 @@ def test_examples_give_a_gateway_that_answers_alone_and_knows_what_it_has_not_se
         assert labels(results) == ["good", "bad", "unknown"]
         assert [result.get("unfamiliar", False) for result in results] == [False, False, True]
     assert [result["decided_by"] for result in results] == ["edge", "edge", "cloud"]
+
+
+def test_whole_frames_teach_a_pipeline_that_has_a_region(teach, classify, tmp_path):
+    def beside_blue(colour, seed):
+        whole = Image.new("RGB", (480, 240), "blue")
+        whole.paste(opened(scene(colour, seed)))
+        return saved(whole)
+
+    colours, region = {"good": (0, 1, 0), "bad": (1, 0, 0)}, ("--region", "0,0,0.45,1")
+    examples = {label: [beside_blue(colour, seed) for seed in range(12)] for label, colour in colours.items()}
+    teach("--examples", save_examples(tmp_path / "frames", examples), *region)
+    assert labels(classify([beside_blue(colour, 50) for colour in colours.values()], *region)) == ["good", "bad"]
 
 
 def test_words_and_enough_examples_of_each_class_rest_on_the_examples(teach, classify, parts, tmp_path):

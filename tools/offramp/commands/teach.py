@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from gateway.errors import UsageError
-from offramp.options import Finite
+from gateway.settings.image import Region
+from offramp.options import Finite, RegionType
 
 CLOUD_MODEL = "google/siglip2-base-patch16-224"
 
@@ -14,6 +15,7 @@ CLOUD_MODEL = "google/siglip2-base-patch16-224"
 @click.argument("classes", nargs=-1, metavar="[CLASS]...")
 @click.option("--examples", type=click.Path(exists=True, path_type=Path), metavar="DIR", help="As DIR/<class>/*.jpg.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, metavar="X.bundle")
+@click.option("--region", type=RegionType(), help="The pipeline's region, if the examples are whole frames.")
 @click.option("--name", help="The model's name. The worker's has -cloud added.  [default: the output's stem]")
 @click.option("--cloud-model", default=CLOUD_MODEL, show_default=True, metavar="NAME|DIR", help="A SigLIP model.")
 @click.option("--network", metavar="NAME|DIR", help="The gateway's network, from timm.  [default: a MobileNetV3]")
@@ -29,6 +31,7 @@ def command(
     classes: tuple[str, ...],
     examples: Path | None,
     output: Path,
+    region: Region | None,
     name: str | None,
     cloud_model: str,
     network: str | None,
@@ -48,7 +51,7 @@ def command(
     from offramp.teach.words import parse_classes
 
     described = parse_classes(classes)
-    pictures = read_pictures(examples) if examples else []
+    pictures = read_pictures(examples, region) if examples else []
     pair = teach(Request(name or output.stem, described, pictures, cloud_model, network, tolerance / 100))
     cloud_output = output.with_stem(f"{output.stem}-cloud")
     pair.cloud.save(cloud_output)

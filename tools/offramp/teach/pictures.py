@@ -19,6 +19,7 @@ from gateway.model.head import Head
 from gateway.model.manifest import LocalRung, Manifest
 from gateway.model.matrix import Floats
 from gateway.model.runner import Outputs, Runner
+from gateway.settings.image import Region
 from gateway.settings.runtime import cores
 from offramp.calibration.progress import note, progress
 from offramp.data.example import Example
@@ -43,6 +44,7 @@ class Picture:
     group: str | int  # shared by the pictures of one burst
     longer_side: int
     fingerprint: bytes
+    region: Region | None  # the part that the model is shown
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Embedded:
     signatures: Floats
 
 
-def read_pictures(path: Path) -> list[Picture]:
+def read_pictures(path: Path, region: Region | None) -> list[Picture]:
     """Pictures that are damaged or have no class are named on stderr and left out."""
     from offramp.kinds.image.bursts import bursts
 
@@ -75,8 +77,8 @@ def read_pictures(path: Path) -> list[Picture]:
             examples = [examples[at * len(examples) // most] for at in range(most)]
         for example in examples:
             try:
-                thumbnails.append(THUMBNAIL.decode(data := example.data()))
-                pictures.append(Picture(example, label, "", max(Frame(data).box), fingerprint(data)))
+                thumbnails.append(THUMBNAIL.in_region(region).decode(data := example.data()))
+                pictures.append(Picture(example, label, "", max(Frame(data).box), fingerprint(data), region))
             except (BadSample, OSError) as error:
                 note(f"skipped {example.file}: {error}")
     if not pictures:
@@ -92,7 +94,8 @@ def embed(network: Network, pictures: Sequence[Picture], views: Sequence[View] =
     embeddings, signatures = [], []
 
     def run(view: View, picture: Picture) -> Outputs:
-        return runner.run_rung(0, np.array([view(network.input.decode(picture.example.data()))]))
+        pixels = network.input.in_region(picture.region).decode(picture.example.data())
+        return runner.run_rung(0, np.array([view(pixels)]))
 
     jobs = list(product(views, pictures))
     with ThreadPoolExecutor(cores()) as pool, progress(f"Running {network.name}", len(jobs)) as advance:
