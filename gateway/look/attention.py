@@ -9,13 +9,14 @@ from gateway.look.tracks import Track
 
 SLOW_FRAMES_S = 0.7  # between frames; from here on, a thing may well be in one frame only
 ENTERING_AT_MOST_S = 1.5
-RESTLESS = 0.02
-SMALL_AREA = 150
+RESTLESS = 0.02  # the share of the time for which a place differs with no thing in it
+SMALL_AREA = 150  # pixels of the grid
+KEEPS_SHAPE_S = 0.35
 BETTER_SEEN, MUCH_BETTER_SEEN = 2.0, 4.0  # times the area of its largest look
 STOPPED_AFTER_S = 3.0
-FIRST_WAIT_S = 1.0  # before a moving thing with no name gets another look; it doubles each time
+FIRST_WAIT_S = 1.0  # before a thing with no name gets another look
 NAMED_WAIT_S = 8.0
-MOST_UNSURE_LOOKS = 3
+UNSURE_LOOKS, MOVING_UNSURE_LOOKS = 3, 6  # a second apart, before the waits grow
 
 State = Literal["new", "waiting", "unsure", "thing", "background"]
 
@@ -33,10 +34,10 @@ class Attention:
     named: bool = False  # some look has shown a thing
     held: Look | None = None  # a look that the cloud may not be asked about, until its answer is known to be sure
 
-    def is_due(self, track: Track, whole: bool, unrest: float, frame_gap_s: float) -> bool:
+    def is_due(self, track: Track, whole: bool, frame_gap_s: float) -> bool:
         """`whole` is false while the track touches the edge of the region."""
         if self.looked_box is None:
-            return _is_real(track, unrest, frame_gap_s) and (whole or _has_entered(track, frame_gap_s))
+            return _is_real(track, frame_gap_s) and (whole or _has_entered(track, frame_gap_s))
         since_s = track.seen_s - self.looked_s
         if self.held:
             return self.state == "unsure" and (whole or since_s >= ENTERING_AT_MOST_S)
@@ -46,14 +47,19 @@ class Attention:
             return True
         if whole and not (self.seen_whole or self.named):
             return True
-        if self.state == "unsure" and not self.named and self.looks < MOST_UNSURE_LOOKS and since_s >= FIRST_WAIT_S:
+        quick_looks = (
+            MOVING_UNSURE_LOOKS if track.travelled and track.box.overlap(self.looked_box) < 0.5 else UNSURE_LOOKS
+        )
+        if self.state == "unsure" and not self.named and self.looks < quick_looks and since_s >= FIRST_WAIT_S:
             return True
         if track.box.overlap(self.looked_box) > 0.5:
             return False
         if track.seen_s - track.moved_s >= STOPPED_AFTER_S:
             return True
         wait_s = NAMED_WAIT_S if self.named else 2 * FIRST_WAIT_S
-        return track.travelled and whole and since_s >= wait_s * 2 ** min(max(self.looks - 2, 0), 3)
+        return (
+            track.travelled and whole and since_s >= wait_s * 2 ** min(max(self.looks - (2 if self.named else 4), 0), 3)
+        )
 
     def may_ask(self, frame_gap_s: float) -> bool:
         return self.looks > 0 or frame_gap_s >= SLOW_FRAMES_S
@@ -71,12 +77,13 @@ class Attention:
         self.named = self.named or not answer.background
 
 
-def _is_real(track: Track, unrest: float, frame_gap_s: float) -> bool:
+def _is_real(track: Track, frame_gap_s: float) -> bool:
     if track.travelled:
         return True
-    if unrest > RESTLESS:
-        return False
-    return frame_gap_s >= SLOW_FRAMES_S or (track.frames >= 2 and track.box.area >= SMALL_AREA)
+    is_large, still_s = track.box.area >= SMALL_AREA, track.seen_s - track.moved_s
+    if track.unrest > RESTLESS:  # leaves and ripples do not keep their shape
+        return is_large and track.frames >= 3 and still_s >= KEEPS_SHAPE_S
+    return frame_gap_s >= SLOW_FRAMES_S or (track.frames >= 2 and is_large) or still_s >= KEEPS_SHAPE_S * 2
 
 
 def _has_entered(track: Track, frame_gap_s: float) -> bool:

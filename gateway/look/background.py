@@ -57,9 +57,12 @@ class Background:
                 count = self._follow_shake(count)
         return self._foreground if count else None
 
-    def learn(self, things: Sequence[Box], time_s: float) -> None:
-        """Take the latest frame into the model, except for the boxes that hold things."""
-        if time_s - self._learnt_s < LEARN_EVERY_S and self._steps > 4:
+    def learn(self, things: Sequence[Box], time_s: float, can_wait: bool) -> None:
+        """Take the latest frame into the model, except for the boxes that hold things.
+
+        `can_wait`: something has just appeared, and the next frame will tell whether it is a thing.
+        """
+        if time_s - self._learnt_s < LEARN_EVERY_S * (1 + can_wait) and self._steps > 4:
             return
         self._learnt_s, self._steps = time_s, self._steps + 1
         empty = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import reduce
 
 from gateway.look.area import Area
-from gateway.look.attention import STOPPED_AFTER_S, Attention
+from gateway.look.attention import RESTLESS, STOPPED_AFTER_S, Attention
 from gateway.look.background import Background
 from gateway.look.blobs import blobs_in, spread
 from gateway.look.boxes import Box
@@ -70,7 +70,8 @@ class Motion:
             if track.parent:
                 found += self._split(track)
             found.append(self._look(picture, track, frame_gap_s))
-        background.learn([track.box for track in self._tracks.active if self._is_thing(track)], time_s)
+        is_new = any(track.frames == 1 and track.unrest <= RESTLESS for track in self._tracks.active)
+        background.learn([track.box for track in self._tracks.active if self._is_thing(track)], time_s, is_new)
         return found
 
     @property
@@ -102,7 +103,7 @@ class Motion:
     def _is_thing(self, track: Track) -> bool:
         attention = self._attention.get(track.id)
         if attention is None:
-            return track.travelled
+            return track.travelled or (track.frames > 1 and track.unrest <= RESTLESS and track.moved_s == track.first_s)
         return attention.state != "background" or attention.named or track.travelled
 
     def _is_scenery(self, track: Track, background: Background) -> bool:
@@ -125,8 +126,9 @@ class Motion:
 
     def _is_due(self, track: Track, background: Background, frame_gap_s: float) -> bool:
         attention = self._attention.get(track.id)
-        unrest = 0.0 if attention or track.travelled else background.unrest(track.box)
-        if not (attention or Attention()).is_due(track, self._is_whole(track.box), unrest, frame_gap_s):
+        if track.frames == 1:
+            track.unrest = background.unrest(track.box)
+        if not (attention or Attention()).is_due(track, self._is_whole(track.box), frame_gap_s):
             return False
         if self._is_named(track) or not background.holds_nothing_new(track.box, track.travelled):
             return True

@@ -33,6 +33,7 @@ class Track:
     path: float = 0.0
     travelled: bool = False  # it has gone somewhere, as leaves and ripples do not
     parent: "Track | None" = None  # the track whose blob it came out of
+    unrest: float = 0.0  # of the place where it appeared, before it did
     in_frame: bool = True  # it has a blob of its own in the latest frame
 
     def follow(self, box: Box, time_s: float) -> None:

@@ -88,6 +88,13 @@ def test_a_thing_is_looked_at_again_when_it_comes_nearer():
     assert seen.looks[-1].pixels.size > 3 * seen.looks[0].pixels.size
 
 
+@pytest.mark.parametrize(("shape", "within_s"), [((40, 50), 0.6), ((8, 20), 1.2)])
+def test_things_that_appear_in_one_place_again_and_again_are_all_seen(shape, within_s):
+    starts_s = [3 + 4.27 * n for n in range(6)]
+    seen = Watched(lambda t: yard(t, [(RED, 100, 60, *shape)] * any(0 <= t - each < 1.5 for each in starts_s)), 28)
+    assert seen.times == pytest.approx(starts_s, abs=within_s)
+
+
 def test_two_things_that_part_are_each_looked_at():
     seen = Watched(
         lambda t: yard(
