@@ -16,6 +16,7 @@ GRID_PIXELS = 160 * 90
 LEAST_DIFFERENCE = 12  # of 255, in any colour
 DEVIATIONS = 4.0  # of a pixel's usual difference from one frame to the next
 DEVIATION_RATE = 0.03
+MOST_NOISE = 12.0  # a larger step between frames, all over the picture, is a change and not noise
 LEAST_PIXELS = 4
 LIGHT_CHANGE = 1.25  # a change of the whole picture's brightness by less than this factor is not a change of state
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.6, 8.0  # between looks at a picture that keeps changing
@@ -40,6 +41,7 @@ class Changes:
         self._time_s = self._looked_s = self._asked_s = 0.0
         self._changed_s: float | None = None
         self._wait_s = FIRST_WAIT_S
+        self._noise, self._frames = 0.0, 0
 
     def see(self, picture: Picture, small: Pixels, time_s: float) -> list[Look | Gone]:
         """`small` is the picture's region in RGB, at the size of the grid."""
@@ -48,8 +50,14 @@ class Changes:
         if self._classified is None or self._classified.shape != small.shape:
             self._deviation = np.zeros(small.shape, np.float32)
             return [self._look(picture, small, may_ask=True)]
-        threshold = cv2.convertScaleAbs(self._deviation, alpha=DEVIATIONS, beta=LEAST_DIFFERENCE)
         step = cv2.absdiff(small, previous)
+        # No pixel counts as less noisy than the whole picture, whose noise is known from the second frame on.
+        self._frames += 1
+        steps = np.sort(step[::4, ::4], axis=None, kind="stable")
+        typical = min(float(steps[steps.size * 4 // 5]), MOST_NOISE)
+        self._noise += (typical - self._noise) * max(DEVIATION_RATE, 1 / self._frames)
+        noise = np.maximum(self._deviation, self._noise)
+        threshold = cv2.convertScaleAbs(noise, alpha=DEVIATIONS, beta=LEAST_DIFFERENCE)
         # One real change must not raise the threshold much.
         cv2.accumulateWeighted(cv2.min(step, threshold), self._deviation, DEVIATION_RATE)
         if not _differs(small, self._classified, threshold):

@@ -218,6 +218,14 @@ def test_a_change_of_state_is_classified_once_it_is_steady():
     assert seen.looks[1].pixels.shape == (180, 320, 3) and seen.looks[1].box is None
 
 
+def test_heavy_noise_is_no_change_even_in_the_first_frames():
+    def draw(t):
+        noise = np.random.default_rng(round(t * 10)).normal(0, 5, (90, 160, 1)).repeat(2, 0).repeat(2, 1)
+        return np.clip(yard(t, [(RED, 100, 60, 20, 20)] * (t >= 10)) + noise, 0, 255).astype(np.uint8)
+
+    assert Watched(draw, 12, "changes").times == [0, 10.2]
+
+
 def test_a_slow_change_is_seen():
     seen = Watched(lambda t: yard(t, [((128 + t / 2, 128, 128), 100, 60, 60, 60)]), 50, "changes")
     assert len([look for look in seen.looks if look.may_ask]) >= 2
