@@ -4,6 +4,7 @@ Tiny models stand in for those that would be downloaded. They know colours, so a
 """
 
 import csv
+import math
 import shutil
 import time
 from pathlib import Path
@@ -52,24 +53,37 @@ def walk_past(time_s):
     return yard(time_s, crossing(time_s, 1, 4))
 
 
-def test_the_readme_goes_from_words_to_a_camera_s_first_event(teacher, probe):
-    teacher.stand_ins["rtsp://camera.lan/sub"] = str(write_video("gate.mp4", walk_past, 5))
+@pytest.fixture
+def gate():
+    """A camera on an empty yard. Once `walking_since_s` is set, someone crosses it again and again."""
+
+    def picture():
+        return jpeg(walk_past(max(time.monotonic() - camera.walking_since_s, 0) % 4))
+
+    with HttpCamera(picture) as camera:
+        camera.walking_since_s = math.inf
+        yield camera
+
+
+def test_the_readme_goes_from_words_to_a_camera_s_first_event(teacher, probe, gate):
+    teacher.stand_ins["rtsp://camera.lan/sub"] = f"{gate.url}/stream"
     teacher.copy(*ROOT.glob("config/camera/*"))
     teacher.follow("README.md", "Your own camera")
+    gate.walking_since_s = time.monotonic()
     teacher.sees("gw-1/yard  event .* gate .* person starts")
     assert probe.json_on("offramp/gateway/gw-1/event/yard")[0]["box"]
 
 
-def test_watch_a_gate(teacher, probe):
+def test_watch_a_gate(teacher, probe, gate):
     write_video("gate.mp4", walk_past, 5)
     Path("secrets").mkdir()
     Path("secrets/gate.password").write_text("sesame\n")
-    with HttpCamera(lambda: jpeg(walk_past(time.monotonic() % 5))) as camera:
-        teacher.stand_ins["rtsp://viewer@camera.lan/sub"] = camera.url.replace("//", "//viewer@") + "/stream"
-        printed = teacher.follow("docs/guides/gate.md")
-        assert '"label":"red"' in printed.replace(" ", "")
-        assert "a worker answers" in printed
-        teacher.sees("gw-1/yard  alert .* gate .* person starts")
+    teacher.stand_ins["rtsp://viewer@camera.lan/sub"] = gate.url.replace("//", "//viewer@") + "/stream"
+    printed = teacher.follow("docs/guides/gate.md")
+    assert '"label":"red"' in printed.replace(" ", "")
+    assert "a worker answers" in printed
+    gate.walking_since_s = time.monotonic()
+    teacher.sees("gw-1/yard  alert .* gate .* person starts")
     assert probe.json_on("offramp/gateway/gw-1/alert/yard")[0]["picture"]
 
 
