@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from bench.interfaces import commands, daemons, outbox
+from bench.interfaces import commands, daemons, hub, outbox, teaching, video
 from bench.interfaces.kinds import Frames
 from gateway.model.bundle import open_bundle
 from rig.site import temporary_site
@@ -25,6 +25,7 @@ from rig.site import temporary_site
 @click.option("--list", "listing", is_flag=True, help="Print the rows' names.")
 def main(words: tuple[str, ...], model: Path | None, listing: bool) -> None:
     rows = [*daemons.rows(open_bundle(model) if model else Frames().bundle()), *outbox.rows(), *commands.rows()]
+    rows += [*video.rows(), *teaching.rows(), *hub.rows()]
     rows = [row for row in rows if not words or any(word in row.name for word in words)]
     if not rows:
         raise click.UsageError("no row has such a name; --list prints them")

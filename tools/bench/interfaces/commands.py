@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from bench.interfaces.daemons import flood, pipeline
-from bench.interfaces.figure import Figure, Row, Stopwatch, command, tenfold
+from bench.interfaces.figure import TENFOLD_LIMIT, Figure, Row, Stopwatch, command, tenfold
 from bench.interfaces.kinds import Flows, Frames, Kind, Sensors, data_folder, renamed
 from bench.interfaces.outbox import bursts
 from gateway.model.runner import Runner
@@ -51,7 +51,7 @@ def _on_data(kind: Kind, words: tuple[str, ...], site: Any, count: int) -> list[
 
 def _train(kind: Kind, site: Any, count: int) -> list[Figure]:
     words = ("train", data_folder(kind, count), *kind.train_options, "--epochs=1", "-o", "model.bundle")
-    return [replace(command(site.folder, kind.described(count), *words), beside="limit: ten times the small")]
+    return [replace(command(site.folder, kind.described(count), *words), beside=TENFOLD_LIMIT)]
 
 
 def _push(kind: Kind, site: Any, megabytes: int) -> list[Figure]:

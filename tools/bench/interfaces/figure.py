@@ -14,6 +14,7 @@ from rig.site import patched
 
 # The peak that `wait4` gives is never below the parent's size at the fork.
 TELLS_ITS_PEAK = "import atexit, sys; atexit.register(lambda: sys.stderr.write(open('/proc/self/status').read()))"
+TENFOLD_LIMIT = "limit: ten times the small"
 
 
 @dataclass(frozen=True)

@@ -78,9 +78,14 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory()
 
 
+def scratch_folder() -> Path:
+    """A new one, which lasts until the benchmark ends."""
+    return Path(tempfile.mkdtemp(dir=_scratch().name))
+
+
 @cache
 def data_folder(kind: Kind, count: int) -> Path:
-    folder = Path(tempfile.mkdtemp(dir=_scratch().name))
+    folder = scratch_folder()
     kind.write_data(folder, count)
     return folder
 
