@@ -29,3 +29,14 @@ def probe(site, broker):
 @pytest.fixture
 def bundles(tmp_path):
     save_door_bundles(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A folder with stand-ins for the two models that `teach` would download."""
+    from rig.image_text import save_backbone, save_image_text_model  # torch is slow to import
+
+    folder = tmp_path_factory.mktemp("models")
+    save_image_text_model(folder / "siglip")
+    save_backbone(folder / "backbone")
+    return folder

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from rig.hub import Cloud
-from rig.image_text import save_backbone, save_image_text_model
 from rig.manual import Reader
 from rig.models import colour_graph, frame
 from rig.packets import CAMERA, CLOUD, PLUG, capture, connection
@@ -23,14 +22,6 @@ from rig.taught import YARD, save_taught_pair, shade
 from rig.video import GREEN, RED, HttpCamera, crossing, jpeg, write_video, yard
 
 WORDS = {"person": "red", "vehicle": "green", "animal": "blue"}
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    save_image_text_model(folder / "siglip")
-    save_backbone(folder / "backbone")
-    return folder
 
 
 @pytest.fixture
@@ -44,7 +35,7 @@ def reader(site, broker, probe, monkeypatch):
 @pytest.fixture
 def teacher(reader, models, monkeypatch):
     """A reader who can run `teach`."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(models / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(models / "guides-cache"))
     reader.stand_ins["offramp teach"] = f"offramp teach --cloud-model {models}/siglip --network {models}/backbone"
     return reader
 

@@ -13,21 +13,12 @@ from gateway.model.bundle import open_bundle
 from gateway.model.runner import Runner
 from offramp.cli import offramp
 from offramp.teach.cache import cache_folder
-from rig.image_text import save_backbone, save_image_text_model
 from rig.models import frame
 from rig.oldest_runtime import assert_same_on_oldest_runtime
 from rig.pictures import opened, saved
 from rig.taught import shade
 
 GREY, YELLOW = frame((128, 128, 128)), frame((215, 215, 40))
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    save_image_text_model(folder / "siglip")
-    save_backbone(folder / "backbone")
-    return folder
 
 
 @pytest.fixture(autouse=True)
