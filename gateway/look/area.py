@@ -13,7 +13,7 @@ from gateway.settings.image import WHOLE_FRAME, Polygon, Region, shared_region
 
 HIDDEN_SHADE = 114
 # Resizing and colour subsampling mix neighbouring pixels, so a shape is hidden with this many more around it.
-HIDDEN_MARGIN = 2
+HIDDEN_MARGIN = 3
 SMALLEST_SIDE = 8
 
 

@@ -3,7 +3,11 @@
 import signal
 import subprocess
 
+from click.testing import CliRunner
+
+from gateway.settings.camera import CameraSettings
 from offramp.demo import CLIPS
+from offramp.demo.watching import camera_urls
 from rig.image_text import save_backbone, save_image_text_model
 from rig.site import OFFRAMP, PATIENCE_S, offramp
 from rig.video import crossing, write_video, yard
@@ -26,6 +30,14 @@ def test_it_teaches_the_words_and_prints_an_event_from_the_visitors_own_video(tm
 def test_a_wrong_camera_is_refused_before_any_teaching():
     run = offramp("demo", "--classes", "person", "--camera", "ftp://camera.invalid/x")
     assert (run.returncode, run.stderr.startswith("--camera: url must be")) == (2, True)
+
+
+def test_a_password_is_asked_for_and_never_shown():
+    with CliRunner().isolation("p@ss/w#rd\n"):
+        url = camera_urls("rtsp://viewer@127.0.0.1:8554/a?b=1")["camera"]
+    assert (url.endswith("@127.0.0.1:8554/a?b=1"), CameraSettings(url=url).login()) == (True, ("viewer", "p@ss/w#rd"))
+    run = offramp("demo", "--classes", "person", "--camera", "viewer:s3cret@127.0.0.1/a")
+    assert run.returncode == 2 and "s3cret" not in run.stderr
 
 
 def test_the_clips_are_small():

@@ -32,15 +32,10 @@ def command(classes: str | None, camera: str | None, seconds: float | None, **mo
         asyncio.run(demo(seconds))
         return
 
-    from gateway.settings.camera import CameraSettings
-    from gateway.settings.load import errors_at, validated
     from offramp.commands import teach
     from offramp.demo.watching import camera_urls, watch
 
-    cameras = camera_urls(camera)
-    for url in cameras.values():
-        with errors_at("--camera: "):  # before the teaching, which can take minutes
-            validated(CameraSettings, {"url": url}, Path())
+    cameras = camera_urls(camera)  # before the teaching, which can take minutes
     with tempfile.TemporaryDirectory(prefix="offramp-demo-") as folder:
         bundle, words = Path(folder, "yard.bundle"), tuple(word.strip() for word in classes.split(",") if word.strip())
         click.get_current_context().invoke(

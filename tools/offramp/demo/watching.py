@@ -3,11 +3,15 @@
 import time
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
+import click
 import msgspec
 from rich.console import Console
 
 from gateway.mqtt.messages import Event
+from gateway.settings.camera import CameraSettings
+from gateway.settings.load import errors_at, validated
 from offramp.demo import CLIPS
 from offramp.demo.daemons import ID, quoted
 from offramp.demo.stage import TOPICS, staged
@@ -18,10 +22,17 @@ PIPELINE = "yard"
 
 
 def camera_urls(camera: str | None) -> dict[str, str]:
-    """By name. The gateway runs in another folder, so a file's path is made absolute."""
+    """By name. It asks for a password that the url lacks, since anyone on the machine can read a command line."""
     if camera is None:
         return {clip.stem: str(clip) for clip in sorted(CLIPS.glob("*.mp4"))}
-    return {"camera": camera if "://" in camera else str(Path(camera).absolute())}
+    with errors_at("--camera: "):  # this makes a file's path absolute, and the gateway runs in another folder
+        settings = validated(CameraSettings, {"url": camera}, Path())
+    url, (username, password) = settings.url.get_secret_value(), settings.login()
+    if username and password is None:
+        password = click.prompt(f"Password of {username}", "", hide_input=True, show_default=False, err=True)
+        login = f"{quote(username, safe='')}:{quote(password, safe='')}"
+        url = settings.origin.replace("://", f"://{login}@") + settings.target
+    return {"camera": url}
 
 
 async def watch(bundle: Path, cloud_bundle: Path, cameras: dict[str, str], seconds: float | None) -> None:
