@@ -108,6 +108,7 @@ class Gateway:
     async def stop(self) -> None:
         self.dispatcher.offloader.stop()
         await asyncio.gather(self.fleet.stop(), self.pipelines.stop())
+        self.dispatcher.uplink.takes_replies = False  # an answer that came after this would raise no event
         await asyncio.gather(self.observer.inventory.stop(), self.events.stop())  # in this order: a device may be new
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
         await asyncio.gather(self.dispatcher.stop(), self.output.stop(), self.board.stop(), self.monitor.stop())

@@ -70,6 +70,7 @@ class Uplink:
         self._reserved_bytes = 0  # of uploads that are being packed or sent
         self._unconfirmed: dict[asyncio.Future[Receipt], Callable[[], bool]] = {}  # each with its `allowed`
         self._learnt_limit = 0, 0.0  # bytes that got through where more did not, and until when to keep to them
+        self.takes_replies = True  # a sample whose reply is not taken stays in the outbox
         self._encoders = ThreadPoolExecutor(cores(), "encode")
         self.client.listen([topics.reply(gateway)], self._on_messages)
         self.client.watch(lambda: self.meter.connection_changed(self.client.connected, time.monotonic()))
@@ -154,5 +155,5 @@ class Uplink:
 
     def _on_messages(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            if reply := unpack_reply(delivery.payload):
+            if self.takes_replies and (reply := unpack_reply(delivery.payload)):
                 self._on_reply(reply)

@@ -11,7 +11,7 @@ from rig.models import DOOR, GREY, METER, YARD, frame, meter_bundle, yard_bundle
 from rig.packets import CLOUD, End, capture, port_bundle, udp
 from rig.pictures import opened
 from rig.site import offramp, patched, wait_for, wall_clock_from
-from rig.standins import ScriptedWorker
+from rig.standins import ScriptedWorker, reply
 from rig.video import HttpCamera, crossing, jpeg, yard
 from rig.web import Web
 
@@ -133,6 +133,28 @@ def test_a_late_answer_from_the_backlog_gives_a_late_event_with_its_true_time_an
     start = wait_for(lambda: events(probe, phase="end") and events(probe))[0]
     assert (start["label"], start["decided_by"], start["late"], start["start"]) == ("blue", "cloud", True, seen["time"])
     assert wait_for(lambda: probe.json_on(ALERTS))[0]["picture"]
+
+
+def test_an_answer_that_comes_while_the_gateway_stops_still_gives_its_event(site, broker, probe):
+    lingering = patched(
+        """import asyncio, gateway.events.events as e
+async def stop(self, stop=e.Events.stop):
+    await stop(self), print("events have stopped", flush=True), await asyncio.sleep(0.7)
+e.Events.stop = stop"""
+    )
+    worker = ScriptedWorker(site, broker, answer=lambda token: [])
+    gateway = site.gateway(
+        broker, f'{DOOR}look = "changes"\nbackground = ["red", "green"]\nquiet_s = 0.3', launcher=lingering
+    )
+    probe.online()
+    token = show(probe, GREY, lambda: worker.tokens)[0]
+    gateway.child.terminate()
+    wait_for(lambda: "events have stopped" in gateway.output())
+    worker.reply(reply(token))
+    gateway.child.wait()
+    worker.answer = lambda token: [reply(token)]
+    gateway.start()
+    wait_for(lambda: events(probe, label="blue", phase="end"))
 
 
 def reload(site, gateway, old, new):
