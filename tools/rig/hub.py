@@ -15,6 +15,7 @@ from cloud_worker.review import Answered, ModelDescription
 from gateway.inputs.fields import timestamp
 from gateway.inputs.image.spec import ImageInput
 from gateway.mqtt.tokens import LocalAnswer, token_for
+from offramp.cloud.logins import SERVER_LOGINS
 from rig.models import COLOURS, frame
 from rig.site import MOSQUITTO, OFFRAMP, Probe, Process, free_port, listening, offramp, wait_for
 from rig.web import Web
@@ -52,7 +53,8 @@ class Cloud:
 
     def login(self, user):
         own = self.site.folder / user / "secrets/uplink.password"
-        return user, (own if own.exists() else self.folder / f"secrets/{user}.password").read_text().strip()
+        password = (own if own.exists() else self.folder / f"secrets/{user}.password").read_text().strip()
+        return SERVER_LOGINS.get(user, user), password
 
     def probe(self, user, topic_filter="offramp/#"):
         self.site.probes.append(Probe(self.port, topic_filter, self.login(user), ca_file=self.folder / "ca.crt"))

@@ -1,5 +1,6 @@
 """`offramp cloud`, with the real broker on the files that it writes."""
 
+import json
 import shutil
 import stat
 
@@ -10,9 +11,9 @@ import tomli
 from gateway.errors import UsageError
 from offramp.cloud.gateways import enrol, revoke
 from offramp.cloud.server import init
-from rig.hub import Cloud, succeed
+from rig.hub import Cloud, alert, status, succeed
 from rig.models import DOOR, GREY
-from rig.site import patched, wait_for
+from rig.site import listening, patched, wait_for
 
 
 @pytest.fixture
@@ -45,22 +46,44 @@ def test_a_running_broker_takes_a_new_login_and_drops_a_revoked_one(cloud):
     assert not is_admitted(cloud, stolen, tls=False)
     assert not is_admitted(cloud, ("other", stolen[1]))
     thief, other = cloud.probe("stolen"), cloud.probe("other")
+    topic, online = status("stolen")
+    thief.send(topic, online, retain=True).wait_for_publish()
 
     assert "disconnects it now" in succeed("cloud", "revoke", cloud.folder, "stolen")
     wait_for(lambda: not thief.client.is_connected())
     assert not is_admitted(cloud, stolen)
     assert other.client.is_connected()
+    operator = cloud.probe("operator", topic)
+    assert json.loads(wait_for(lambda: operator.messages)[0].payload) == {"online": False, "id": "stolen"}
 
     cloud.enrol("stolen")  # into the folder that still has the stolen password
     wait_for(lambda: is_admitted(cloud, cloud.login("stolen")))
     assert not is_admitted(cloud, stolen)
 
 
+def test_alerts_wait_for_a_hub_that_is_down_through_a_restart_of_the_broker_and_an_enrolment(cloud):
+    cloud.enrol("gw")
+    hub = cloud.hub()
+    hub.process.stop(), cloud.broker.stop(), cloud.broker.start()
+    wait_for(lambda: listening(cloud.port) and is_admitted(cloud, cloud.login("gw")))
+    cloud.probe("gw").send(*alert(1, label="before")).wait_for_publish()
+    cloud.enrol("new")
+    wait_for(lambda: is_admitted(cloud, cloud.login("new")))
+    cloud.probe("gw").send(*alert(2, label="after")).wait_for_publish()
+    hub.restart()
+    cloud.probe("gw").send(*alert(3, label="last"))
+    wait_for(lambda: hub.alerts("label=last"))
+    assert [text.split()[0] for text in hub.alerts()] == ["last", "after", "before"]
+
+
 def test_no_login_reads_or_writes_what_is_not_its_own(cloud):
     with (cloud.folder / "broker/acl").open("a") as acl:
         acl.write("user all\ntopic readwrite #\n")
-    for id in ("gw-1", "gw-2", "all"):
-        enrol(cloud.folder, id, (), cloud.site.folder / id)
+    enrol(cloud.folder, "gw-2", ["east"], cloud.site.folder / "gw-2")
+    moved = cloud.site.folder / "gw-2/gateway.toml"
+    moved.write_text(moved.read_text().replace('["east"]', '"north"'))
+    for id, groups in (("gw-1", ["north", "south"]), ("gw-2", []), ("all", [])):
+        enrol(cloud.folder, id, groups, cloud.site.folder / id)
     wait_for(lambda: is_admitted(cloud, cloud.login("all")))
 
     def of(id, *topics):
@@ -69,7 +92,8 @@ def test_no_login_reads_or_writes_what_is_not_its_own(cloud):
     own = ("gateway/{}/status", "gateway/{}/alert/yard", "gateway/{}/reply")
     request, pushes, copy = "cloud/large/request/{}", ("fleet/gateway/{}", "fleet/canary/{}"), "worker/w/sample/{}"
     common = of("", "fleet/all", "fleet/group/north", "fleet/bundle/0/0", "fleet/call")
-    topics = sorted(common.union(*(of(id, *own, request, *pushes, copy) for id in ("gw-1", "gw-2"))))
+    other_groups = of("", "fleet/group/south", "fleet/group/east")
+    topics = sorted(common.union(other_groups, *(of(id, *own, request, *pushes, copy) for id in ("gw-1", "gw-2"))))
     clients = {user: cloud.probe(user, "#") for user in ("gw-2", "hub", "all")}
     for user, client in clients.items():
         [client.send(topic, user) for topic in topics][-1].wait_for_publish()
@@ -107,6 +131,7 @@ def test_running_either_command_again_destroys_nothing_and_secrets_are_private(t
         "edit `groups`": lambda: enrol(cloud, "gate", ["south"], gateway),
         "never be copied": lambda: enrol(cloud, "yard", [], cloud),
         "server's own logins": lambda: enrol(cloud, "worker", [], tmp_path / "second"),
+        '"offramp" is one of': lambda: enrol(cloud, "offramp", [], tmp_path / "second"),
         "must be a name": lambda: enrol(cloud, "a:b\nworker", [], tmp_path / "second"),
         "has no login": lambda: revoke(cloud, "gates"),
         "no mosquitto.conf": lambda: enrol(gateway, "yard", [], tmp_path / "second"),

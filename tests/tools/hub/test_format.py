@@ -42,6 +42,7 @@ def test_a_trial_report_and_export_work_on_a_hub_and_say_what_it_lacks(folder, t
         assert "The hub lacks the samples that gateways answered alone" in text
         assert "at least 605 samples" in text  # through one restart of the gateway
     assert "it is covered" in page
+    assert totals["events"] == 1 and "Events: 1 in all" in page and "classified no sample" not in page
     assert not any(
         words in page
         for words in ("sending all", "sending everything", "Latency", "other plans", "Downtime", "Answered by")

@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 
 from gateway.inputs.fields import timestamp
+from offramp.hub.fleet import decode_status
 from rig.hub import PICTURE, Phone, alert, start_hub, status
 from rig.models import frame
 from rig.site import offramp, wait_for
@@ -35,12 +36,22 @@ def test_the_fleet_is_listed_worst_first_and_survives_a_restart(site, broker, pr
     assert ids(hub, "/?find=Camera") == ["c-blind", "w"]
     assert hub.metrics()["offramp_hub_peers", "false", "gateway"] == 1
 
-    probe.send("offramp/gateway/b-flat/status", "", retain=True)  # as `offramp fleet forget` does
+    # The broker has no status of it, as when it was forgotten while the hub was down.
+    assert "told to drop it" in offramp("fleet", "forget", "b-flat", "--broker", broker.url).stderr
     wait_for(lambda: "b-flat" not in ids(hub))
     assert "another hub is using this folder" in offramp("hub", "-c", site.folder / "hub.toml").stderr
     assert hub.process.stop() == 0
     hub.restart()
     assert ids(hub) == ["d-gone", "c-blind", "a-well", "w"]
+
+
+def test_last_heard_counts_alerts_by_their_own_time_and_not_a_last_will_that_the_broker_kept(site, broker, probe):
+    probe.send(*status("gone", online=False), retain=True).wait_for_publish()
+    hub = start_hub(site, broker)
+    assert "Last heard not by this hub" in wait_for(hub.rows)[0]
+    probe.send(*alert(1, "gone", at_s=time.time() - 5 * 3600))
+    wait_for(lambda: "Last heard 5 h ago" in hub.rows()[0])
+    assert "Silent" in hub.rows()[0]
 
 
 def test_alerts_are_found_by_gateway_camera_label_and_time_and_each_is_shown_once(site, broker, probe):
@@ -99,6 +110,11 @@ def test_the_hub_says_when_the_broker_has_dropped_or_lost_its_queue(site):
     wait_for(lambda: "the broker has dropped" in hub.text())
     broker.kill(), broker.start()
     wait_for(lambda: "lost the hub's queue" in hub.text())
+
+
+def test_a_status_is_saved_without_the_values_that_a_gateway_can_nest_without_limit():
+    nested = {"fleet": {"limits": {"file": {"a": {"b": [["deep"]]}}}}, "pipelines": {"a": {"cameras": {"b": ["deep"]}}}}
+    assert "deep" not in repr(decode_status(status("gw", **nested)[1]))
 
 
 def stored(site, query):

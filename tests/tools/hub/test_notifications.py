@@ -90,6 +90,7 @@ def test_a_silent_gateway_and_an_alarm_are_told_once_and_so_is_their_end(site, b
     ("table", "words"),
     [
         ("url = 'nosuch://a:secret@127.0.0.1'", "notify.phone: Apprise cannot use the URL"),
+        ("[notify]\nurl = 'json://127.0.0.1:1/secret'", "notify needs a name for each of its tables"),
         ("url_file = 'missing'", "notify.phone.url_file:"),
         ("label = 'person'", 'notify.phone.label is not a setting; did you mean "labels"?'),
     ],

@@ -1,17 +1,21 @@
-"""The broker's password file."""
+"""The broker's password file, and the groups whose pushes each login may read."""
 
 import hashlib
+import re
 import secrets
 import signal
 from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
 from gateway.errors import OfframpError
+from gateway.fleet.push import FleetTopics, group
 from offramp.cloud.files import SECRET, write
 
-SERVER_LOGINS = ("worker", "hub", "operator")  # the access list gives these more than a gateway
+# The user name of each part of the server. The access list gives these more than a gateway.
+SERVER_LOGINS = {"worker": "worker", "hub": "offramp", "operator": "operator"}
 ITERATIONS = 101  # Mosquitto's own; the passwords are random, so a slower hash would add nothing
 
 
@@ -20,6 +24,7 @@ class Logins:
 
     def __init__(self, cloud: Path) -> None:
         self._file, self._pid_file = cloud / "broker/passwords", cloud / "broker/pid"
+        self._access_list = cloud / "broker/acl"
         lines = self._file.read_text("utf-8").splitlines() if self._file.exists() else []
         self._hashes = dict(line.partition(":")[::2] for line in lines if ":" in line)
 
@@ -37,6 +42,16 @@ class Logins:
     def remove(self, user: str) -> None:
         self._hashes.pop(user, None)
         self._save()
+        self.set_groups(user, ())
+
+    def set_groups(self, user: str, groups: Sequence[str]) -> None:
+        """Replaces this user's block in the access list, and keeps every other line."""
+        prefix = f"topic read {FleetTopics('offramp').push(group(''))}"
+        heading = f"\n# Written by `offramp cloud enrol`.\nuser {user}\n"
+        block = heading + "".join(f"{prefix}{name}\n" for name in groups) if groups else ""
+        before = self._access_list.read_text("utf-8")
+        after, found = re.subn(f"{re.escape(heading)}(?:{re.escape(prefix)}.*\n)*", block, before)
+        write(self._access_list, after if found else before + block, SECRET)
 
     def _save(self) -> None:
         write(self._file, "".join(f"{user}:{hashed}\n" for user, hashed in self._hashes.items()), SECRET)

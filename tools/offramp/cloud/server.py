@@ -107,8 +107,8 @@ def _write_certificates(folder: Path, host: str) -> None:
 
 def _write_logins(folder: Path) -> None:
     logins = Logins(folder)
-    for user in SERVER_LOGINS:
-        password = write_once(folder / f"secrets/{user}.password", new_secret() + "\n", SECRET).decode().strip()
+    for part, user in SERVER_LOGINS.items():
+        password = write_once(folder / f"secrets/{part}.password", new_secret() + "\n", SECRET).decode().strip()
         if not logins.accepts(user, password):
             logins.add(user, password)
     logins.tell_broker()

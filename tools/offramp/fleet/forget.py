@@ -14,7 +14,12 @@ async def forget_gateway(brokers: Brokers, target: str, id: str) -> None:
         if peer and peer.answered and peer.known.online:
             raise OfframpError(f"{id} is online; stop it first")
         if peer is None and not roster.channel.latest.get(fleet.push(target)):
-            raise OfframpError(f"no gateway {id} is known; `offramp fleet status` lists those that are")
+            # A hub that was down when the gateway was forgotten still lists it.
+            await roster.channel.retain_all([(Topics(brokers.root).status(id), b"")])
+            raise OfframpError(
+                f"no gateway {id} is known; `offramp fleet status` lists those that are. "
+                "If a hub still listed it, it has now been told to drop it"
+            )
         topics = [Topics(brokers.root).status(id), fleet.push(target), fleet.previous(target), fleet.push(canary(id))]
         await roster.channel.retain_all((topic, b"") for topic in topics)
         roster.index.gateways.pop(id, None)

@@ -51,6 +51,7 @@ class Hub:
     def __init__(self, settings: HubSettings) -> None:
         self._settings, self._topics = settings, Topics(settings.root)
         self._alarms = alarms = Alarms()
+        self._loop = asyncio.get_running_loop()
         destinations = destinations_of(settings.notify)
         self._destinations = {each.name: each.settings for each in destinations}
         self._database = database = Database(settings.state_dir, alarms)
@@ -128,8 +129,11 @@ class Hub:
 
     def _store_alert(self, db: sqlite3.Connection, delivery: Delivery) -> None:
         _, gateway, pipeline = self._levels(delivery)
-        if row := store_alert(db, gateway, pipeline, decoded(delivery, decode_alert, MAX_ALERT_BYTES), time.time()):
+        alert, now_s = decoded(delivery, decode_alert, MAX_ALERT_BYTES), time.time()
+        if row := store_alert(db, gateway, pipeline, alert, now_s):
             notices.queue(db, notices.alert_notice(row), self._destinations)
+        sent_s = min(now_s, (alert.end or alert.start).timestamp())
+        self._loop.call_soon_threadsafe(self._fleet.hear_alert, gateway, sent_s)
 
     def _store_sample(self, db: sqlite3.Connection, delivery: Delivery) -> None:
         _, _, gateway = self._levels(delivery)

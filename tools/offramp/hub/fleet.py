@@ -72,7 +72,9 @@ class PeerStatus(msgspec.Struct, frozen=True):
 
 
 def decode_status(payload: bytes) -> PeerStatus:
+    """It keeps nothing that has no fixed type, because such a value may be nested too deeply to be saved."""
     status = msgspec.json.decode(payload, type=PeerStatus)
+    status.fleet.limits.clear()
     for pipeline in status.pipelines.values():
         pipeline.cameras.update(dict.fromkeys(pipeline.cameras))  # only their names are kept
     return status
@@ -131,16 +133,23 @@ class Fleet:
         before = peer.status
         if not status.online and not status.version:  # a last will has no details, so the last known stay
             status = msgspec.structs.replace(before, online=False)
-        if retained and status == before and peer.heard_s:
+        if retained and status == before and (peer.heard_s or peer.recorded_s):
             return
         restarted = status.samples < before.samples
         if restarted:
             self._history.append((id, before, peer.heard_s))  # its last counts, before they began again
-        peer.status, peer.heard_s, peer.unanswered = status, now_s, False
+        peer.status, peer.unanswered = status, False
+        if status.online or not retained:  # the broker does not say how long it has kept a last will
+            peer.heard_s = now_s
         is_news = restarted or status.headline != before.headline or now_s - peer.recorded_s >= HISTORY_EVERY_S
         if role == "gateway" and is_news:
             peer.recorded_s = now_s
             self._history.append((id, status, now_s))
+
+    def hear_alert(self, id: str, at_s: float) -> None:
+        """`at_s` is the alert's own time, because it may have waited at the broker since the gateway went."""
+        if (peer := self.peers.get(("gateway", id))) and at_s > peer.heard_s:
+            self.to_change("gateway", id).heard_s = at_s
 
     def changes(self) -> "Changes":
         peers = {key: msgspec.json.encode(self.peers[key]) if key in self.peers else None for key in self._changed}

@@ -89,7 +89,8 @@ class AlarmWatch:
 
 def _raised(peer: Peer, name: str, text: str) -> Notice:
     if name == SILENT:
-        body = f"The {peer.role} was last heard at {_local_time(peer.heard_s)}. Check its power and its link."
+        heard = f"was last heard at {_local_time(peer.heard_s)}" if peer.heard_s else "has not been heard by the hub"
+        body = f"The {peer.role} {heard}. Check its power and its link."
         return Notice(peer.id, name, f"{peer.id} is silent", body)
     return Notice(peer.id, name, f"{peer.id}: alarm: {name}", text or name)
 

@@ -1,6 +1,7 @@
 """The hub's folder as a trial's record, so that `trial report` and `trial export` work on it."""
 
 import sqlite3
+import time
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -12,6 +13,7 @@ import msgspec
 from gateway.errors import OfframpError
 from gateway.inputs.fields import timestamp
 from gateway.model.manifest import LocalRung, Manifest
+from gateway.mqtt.messages import Event
 from gateway.observe.trial import entries
 from offramp.hub import samples
 from offramp.hub.database import FILE, open_to_read
@@ -39,7 +41,10 @@ def is_a_hub(folder: Path) -> bool:
 
 
 def read_hub(folder: Path) -> tuple[Trial, Truth]:
-    """A run for each gateway, and a stream for each cloud model that it asked. The truth is what people labelled."""
+    """A run for each gateway, and a stream for each cloud model that it asked and each pipeline that sent alerts.
+
+    The truth is what people labelled.
+    """
     db, trial, truth = open_to_read(folder), Trial(only_sent=True), Truth()
     statuses = _statuses(db)
     for gateway, history in statuses.items():
@@ -53,13 +58,23 @@ def read_hub(folder: Path) -> tuple[Trial, Truth]:
         manifest = Manifest(name=name, labels=described.labels, rungs=(LocalRung(input=described.input),))
         return entries.Model(name, local_model, manifest, None, 0, name)
 
-    for row in db.execute("SELECT * FROM samples ORDER BY number").fetchall():
-        gateway, at_s = row["gateway"], row["received_s"]
+    def run_at(gateway: str, at_s: float) -> Run:
+        """The gateway's run, which is extended to this time."""
         run = trial.runs.get(gateway) or trial.runs.setdefault(gateway, new_run(gateway, at_s, at_s))
         run.first_s, run.last_s = min(run.first_s, at_s), max(run.last_s, at_s)
-        seen = _seen(db, row, run, model_for(row["model"], _model_at(statuses.get(gateway, []), at_s)))
-        key = gateway, seen.model.pipeline
-        (trial.streams.get(key) or trial.streams.setdefault(key, Stream(*key))).samples.append(seen)
+        return run
+
+    def stream_of(gateway: str, name: str) -> Stream:
+        return trial.streams.get((gateway, name)) or trial.streams.setdefault((gateway, name), Stream(gateway, name))
+
+    for row in db.execute("SELECT * FROM alerts"):
+        run_at(row["gateway"], row["received_s"])
+        stream_of(row["gateway"], row["pipeline"]).events[row["id"]] = _event(row)
+    for row in db.execute("SELECT * FROM samples ORDER BY number").fetchall():
+        gateway, at_s = row["gateway"], row["received_s"]
+        model = model_for(row["model"], _model_at(statuses.get(gateway, []), at_s))
+        seen = _seen(db, row, run_at(gateway, at_s), model)
+        stream_of(gateway, model.pipeline).samples.append(seen)
         if row["label"] is not None:
             truth.labels[id(seen)], truth.sources[id(seen)] = row["label"], BY_A_PERSON
     if not trial.runs:
@@ -81,7 +96,7 @@ def _statuses(db: sqlite3.Connection) -> dict[str, list[tuple[float, PeerStatus]
         statuses.setdefault(gateway, []).append((at_s, msgspec.json.decode(status, type=PeerStatus)))
     for peer in saved_peers(db):
         if peer.role == "gateway" and peer.heard_s:
-            statuses.setdefault(peer.id, []).append((peer.heard_s, peer.status))
+            statuses.setdefault(peer.id, []).append((max(peer.heard_s, peer.recorded_s), peer.status))
     return statuses
 
 
@@ -129,6 +144,23 @@ def _model_at(history: list[tuple[float, PeerStatus]], at_s: float) -> str:
     at = bisect_right(history, at_s, key=lambda each: each[0])
     models = {pipeline.model for pipeline in history[at - 1][1].pipelines.values()} if at else set()
     return models.pop() if len(models) == 1 else UNKNOWN_MODEL
+
+
+def _event(alert: sqlite3.Row) -> Event:
+    start_s, lasted_s = alert["at_s"], alert["lasted_s"]
+    return Event(
+        id=alert["id"],
+        phase="start" if lasted_s is None else "end",
+        gateway=alert["gateway"],
+        source=alert["source"],
+        label=alert["label"],
+        confidence=alert["confidence"] or 0,
+        decided_by=alert["decided_by"],
+        start=timestamp(start_s),
+        # An event cannot end after now. A gateway whose clock was set meanwhile may say that it did.
+        end=None if lasted_s is None else timestamp(min(start_s + lasted_s, max(start_s, time.time()))),
+        box=None,
+    )
 
 
 def _seen(db: sqlite3.Connection, row: sqlite3.Row, run: Run, model: entries.Model) -> HubSample:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
 from gateway.errors import UsageError
 from gateway.settings.daemon import DaemonSettings
@@ -70,3 +70,10 @@ class HubSettings(DaemonSettings):
     history: HistoryLimits = Field(default_factory=HistoryLimits)
     review: ReviewLimits | None = None
     notify: dict[Name, NotifySettings] = Field(default_factory=dict)
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _tables_have_names(cls, tables: object) -> object:
+        if not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
+            raise ValueError("needs a name for each of its tables; write [notify.phone], for example")
+        return tables

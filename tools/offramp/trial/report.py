@@ -136,6 +136,8 @@ def _total_rows(streams: Sequence[Stream], each: Sequence[Totals]) -> list[Seque
 
 def _pipeline(trial: Trial, history: History, stream: Stream, totals: Totals, truth: Truth) -> Html:
     samples, title = stream.samples, f"{stream.pipeline} on {stream.gateway}"
+    if not samples and trial.only_sent:
+        return section(title, "The events that it sent as alerts.", event_cards(stream.events.values()))
     if not samples:
         return section(title, "It classified no sample.", _errors(stream))
     kept_local = "".join(f" {count:,} ended early ({reason})." for reason, count in totals.reasons.items())
