@@ -17,7 +17,7 @@ MOST_TOPICS = 1024
 FORGOTTEN_AFTER_S = 600  # only to make room for another topic
 CHECKED_WIDTH = 160
 # A check decodes a frame a second time, so few frames get one.
-CHECK_EVERY_FRAMES, CHECK_AT_LEAST_EVERY_S = 8, 30
+CHECK_EVERY_FRAMES, CHECK_AT_LEAST_EVERY_S = 32, 10
 GONE = "has stopped publishing frames; check its power, its network and its connection to the broker"
 
 
