@@ -10,6 +10,8 @@ from gateway.model.bundle import fingerprint, open_bundle
 from offramp.calibration.calibrate import calibrate
 from offramp.calibration.familiar import fit_familiar
 from offramp.data.example import Example
+from offramp.evaluation.evaluate import decision_records, evaluate
+from offramp.evaluation.subjects import on_data
 from rig.models import DOOR, colour_bundle, large_bundle
 from rig.site import offramp
 from rig.taught import shade
@@ -53,3 +55,24 @@ def test_a_sure_but_unfamiliar_sample_goes_to_the_cloud(site, broker, probe, clo
     assert ("1 with no label" in exported.stdout + exported.stderr) == cloud_is_trained
     (site.folder / "blue.png").write_bytes(shade("blue", 100))
     assert json.loads(offramp("classify", "small.bundle", "blue.png", cwd=site.folder).stdout)["label"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("cloud_is_trained", "stranger", "accuracy", "offload_share"),
+    [(None, ("unknown", "edge"), 0.5, 0), (False, ("blue", "cloud"), 1, 0.5), (True, ("unknown", "cloud"), 0.5, 0.5)],
+)
+def test_evaluate_counts_unfamiliar_samples_as_a_gateway_would(
+    tmp_path, cloud_is_trained, stranger, accuracy, offload_share
+):
+    colours = ["red", "green"] * 30
+    known = [Example(tmp_path / str(at), colour, content=shade(colour, at)) for at, colour in enumerate(colours)]
+    later = [Example(tmp_path / colour, colour, content=shade(colour, 100)) for colour in ("red", "blue")]
+    cloud = None
+    if cloud_is_trained is not None:
+        cloud = calibrate(replace(large_bundle(), trained_on=fingerprint(b"another") * cloud_is_trained), known).bundle
+    evaluation = evaluate(on_data(calibrate(colour_bundle(), known).bundle, later, cloud, threshold=0.0))
+    answers = [(record["label"], record["decided_by"]) for record in decision_records(evaluation)]
+    assert answers == [("red", "edge"), stranger]
+    figures = evaluation.figures
+    assert (figures.accuracy.value, figures.offload_share.value) == (accuracy, offload_share)
+    assert "50% of the samples are unlike all" in evaluation.verdict.lines[0]

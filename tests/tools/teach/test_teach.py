@@ -1,7 +1,9 @@
 """`offramp teach`, with tiny models that load as the real ones do."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,9 +157,12 @@ def test_evaluate_streams_the_pictures_that_it_was_not_taught_from(teach, parts)
     teach("--examples", parts)
     for at, colour in enumerate([(0, 1, 0), (0, 1, 0), (0, 1, 0), (0, 0, 1)]):
         (parts / "good" / f"new-{at}.jpg").write_bytes(scene(colour, 50 + at))
-    figures = json.loads(run("evaluate", "yard.bundle", parts, "--cloud", "yard-cloud.bundle", "--json").stdout)
+    options = ("--cloud", "yard-cloud.bundle", "--json", "--report", "report.html")
+    figures = json.loads(run("evaluate", "yard.bundle", parts, *options).stdout)
     shares = [figures[name] for name in ("accuracy", "offload_share", "unfamiliar_share")]
     assert (figures["samples"], shares) == (4, [0.75, 0.25, 0.25])
+    page = " ".join(re.sub("<[^>]*>", " ", Path("report.html").read_text()).split())
+    assert all(text in page for text in ("Accuracy 75.0%", "good 4 75.0% 25.0%", "good unknown 1"))
 
 
 def test_a_taught_bundle_is_not_calibrated(teach, parts):

@@ -45,6 +45,7 @@ class Figures:
     full_compute_ms: float  # if every sample ran every local rung
     exit_shares: tuple[float, ...]
     recalls: tuple[Recall, ...]  # of the classes that occur, the worst first
+    unfamiliar_share: float = 0.0  # to the gateway
 
     @property
     def quality(self) -> str:
@@ -77,6 +78,7 @@ def figures_of(decisions: Decisions) -> Figures:
         full_compute_ms=sum(outcomes.cost_ms),
         exit_shares=decisions.exit_shares,
         recalls=tuple(sorted(recalls, key=lambda each: (each.recall, -each.examples))),
+        unfamiliar_share=0.0 if outcomes.unknown is None else outcomes.mean(outcomes.unknown[0]),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.model.ladder import Confidence, confidence, exits_at
+from gateway.model.ladder import Confidence, Mask, confidence, exits_at
 from gateway.model.manifest import NEVER_LEAVE, LocalRung, Rung
 from gateway.settings.pipeline import Measure
 from offramp.calibration.scores import Floats, Indices, Scores, climb, effective_samples
@@ -25,10 +25,13 @@ class Outcomes:
     weights: Floats
     groups: Indices
     labelled: bool  # otherwise `truth` is the top rung's answers
+    unknown: Mask | None = None  # a sample never leaves where it is unknown, unless that is the top rung
 
     def rows(self, rows: Indices) -> "Outcomes":
         by_rung = (self.confidence[:, rows], self.answers[:, rows], self.sent_bytes[:, rows])
-        return Outcomes(*by_rung, self.cost_ms, self.truth[rows], self.weights[rows], self.groups[rows], self.labelled)
+        by_sample = (self.truth[rows], self.weights[rows], self.groups[rows])
+        unknown = None if self.unknown is None else self.unknown[:, rows]
+        return Outcomes(*by_rung, self.cost_ms, *by_sample, self.labelled, unknown)
 
     @property
     def right(self) -> NDArray[np.bool_]:
@@ -39,7 +42,8 @@ class Outcomes:
         return float(np.average(values, weights=self.weights))
 
     def under(self, thresholds: Sequence[float]) -> "Decisions":
-        exits = exits_at(self.confidence, thresholds)
+        sureness = self.confidence if self.unknown is None else np.where(self.unknown, -np.inf, self.confidence)
+        exits = exits_at(sureness, thresholds)
         reached = np.arange(len(thresholds))[:, None] <= exits
         sent = reached & (np.array(thresholds) < NEVER_LEAVE)[:, None]
         return Decisions(self, exits, (self.sent_bytes * sent).sum(axis=0))
@@ -58,11 +62,14 @@ class Decisions:
 
     @property
     def answers(self) -> Indices:
-        return self.at_exit(self.outcomes.answers)
+        """-1 stands for "unknown"."""
+        answers, unknown = self.at_exit(self.outcomes.answers), self.outcomes.unknown
+        return answers if unknown is None else np.where(self.at_exit(unknown), -1, answers)
 
     @property
     def right(self) -> NDArray[np.bool_]:
-        return self.at_exit(self.outcomes.right)
+        matches: NDArray[np.bool_] = self.answers == self.outcomes.truth
+        return matches
 
     @property
     def offloaded(self) -> NDArray[np.bool_]:

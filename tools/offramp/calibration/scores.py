@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.model.condensed import as_replied
-from gateway.model.ladder import Logits, Probabilities, calibrated, log, softmax
+from gateway.model.ladder import Logits, Mask, Probabilities, calibrated, log, softmax
 from gateway.model.manifest import CloudRung, Manifest, Rung
 
 Floats = NDArray[np.float64]
@@ -18,9 +18,11 @@ Indices = NDArray[np.intp]
 class RungScores:
     logits: Logits  # [samples, classes]; a cloud rung's are as a gateway receives them
     sent_bytes: Floats  # to reach this rung
+    unfamiliar: Mask | None = None  # to the model that this rung is part of; None for saved scores
 
     def rows(self, rows: Indices) -> "RungScores":
-        return RungScores(self.logits[rows], self.sent_bytes[rows])
+        unfamiliar = None if self.unfamiliar is None else self.unfamiliar[rows]
+        return RungScores(self.logits[rows], self.sent_bytes[rows], unfamiliar)
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,12 @@ class Scores:
         """The labels or, without any, the top rung's answers."""
         answers: Indices = self.rungs[-1].logits.argmax(axis=1)
         return answers if self.labels is None else self.labels
+
+    @property
+    def unknown(self) -> Mask | None:
+        """[rungs, samples]: where the answer is "unknown". A cloud rung's is so only if the gateway's is too."""
+        marks = [rung.unfamiliar for rung in self.rungs if rung.unfamiliar is not None]
+        return np.stack(marks) & marks[0] if len(marks) == len(self.rungs) else None
 
     def rows(self, rows: Indices) -> "Scores":
         labels = None if self.labels is None else self.labels[rows]

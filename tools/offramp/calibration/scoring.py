@@ -13,7 +13,7 @@ from gateway.errors import BadSample, OfframpError, UsageError
 from gateway.inputs.sample import Copy
 from gateway.model.bundle import FINGERPRINT_BYTES, Bundle
 from gateway.model.condensed import as_replied
-from gateway.model.ladder import Logits
+from gateway.model.ladder import Logits, Mask
 from gateway.model.runner import Runner
 from gateway.settings.image import Region
 from gateway.settings.runtime import cores
@@ -26,8 +26,8 @@ from offramp.kinds import kind_for
 PACKET_LIMIT_BYTES = 2_000_000  # what a gateway's uplink takes by default
 MAX_BATCH = 64  # a model with a tiny input may still be given large files
 
-# For a batch of samples: each rung's logits, and the bytes sent for each sample.
-Scored = list[tuple[Logits, Sequence[int]]]
+# For a batch of samples: each rung's logits, the bytes sent for each sample, and whether each is unfamiliar.
+Scored = list[tuple[Logits, Sequence[int], Mask]]
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Scorer:
         }
         self.gateway = Runner(bundle, region=region)
         self._worker = Runner(cloud) if cloud else None
+        self._cloud_is_from_examples = bool(cloud and cloud.trained_on)
         self._sender = (bundle.manifest.cloud or cloud.manifest).input.in_region(region) if cloud else None
         self._batch = min(MAX_BATCH, *(runner.batch_size for runner in filter(None, (self.gateway, self._worker))))
 
@@ -68,7 +69,9 @@ class Scorer:
             raise OfframpError(f"the models were trained on all {len(labelled):,} samples; give others")
 
         def every_rung(samples: Sequence[bytes]) -> Scored:
-            local: Scored = [(logits, [0] * len(samples)) for logits in self.gateway.logits(samples)]
+            outputs = self.gateway.outputs(samples)
+            unfamiliar = self.gateway.unfamiliar(outputs)
+            local: Scored = [(each.logits, [0] * len(samples), unfamiliar) for each in outputs]
             return local + [rung for copy in (*copies, None) if self._worker for rung in self._ask(copy, samples)]
 
         read, rungs = self._each(unseen, every_rung, "Scoring")
@@ -104,7 +107,9 @@ class Scorer:
         assert self._worker and self._sender
         sender = self._sender
         sent = [sender.shrink(data, copy) if copy else sender.original(data, PACKET_LIMIT_BYTES) for data in samples]
-        return [(as_replied(_finite(self._worker.logits(sent)[-1])), [len(data) for data in sent])]
+        outputs = self._worker.outputs(sent)
+        unfamiliar = self._worker.unfamiliar(outputs) & self._cloud_is_from_examples
+        return [(as_replied(_finite(outputs[-1].logits)), [len(data) for data in sent], unfamiliar)]
 
     def _each(
         self, examples: Sequence[Example], job: Callable[[Sequence[bytes]], Scored], title: str
@@ -114,7 +119,7 @@ class Scorer:
         def attempt(batch: Sequence[Example]) -> tuple[list[bool], list[Scored]]:
             try:
                 scored = job([example.data() for example in batch])
-                return [True] * len(batch), [[(_finite(logits), sizes) for logits, sizes in scored]]
+                return [True] * len(batch), [[(_finite(logits), sizes, marks) for logits, sizes, marks in scored]]
             except (BadSample, OSError) as error:
                 if len(batch) == 1:
                     row = "" if batch[0].row is None else f", row {batch[0].row}"
@@ -131,10 +136,8 @@ class Scorer:
                 read += good
                 parts += scored
                 advance(len(good))
-        return read, tuple(
-            RungScores(np.concatenate([part[0] for part in rung]), np.concatenate([part[1] for part in rung]) * 1.0)
-            for rung in zip(*parts, strict=True)
-        )
+        joined = (map(np.concatenate, zip(*rung, strict=True)) for rung in zip(*parts, strict=True))
+        return read, tuple(RungScores(logits, sizes * 1.0, marks) for logits, sizes, marks in joined)
 
 
 def _finite(logits: Logits) -> Logits:

@@ -13,6 +13,7 @@ from offramp.report.words import listed, size
 
 ONE_A_SECOND = 86_400  # samples a day
 NEARLY_ALL = 0.9  # offloaded: the gateway's model then does almost nothing
+MANY_UNFAMILIAR = 0.2
 UNRELATED = 0.5  # two models that agree less often than this do not see the same things
 ENOUGH_SAMPLES = 500  # with fewer, the safety margin costs many offloads
 BETTER_THAN_GUESSING = 0.1  # of the way from always giving one answer to always being right
@@ -73,6 +74,11 @@ def _faults(manifest: Manifest, scores: Scores, figures: Figures, tolerance: flo
     """Each reason not to deploy, with what to do; the most basic first."""
     own_classes = "make models for your own classes, with `offramp teach` or `offramp train`"
     classes, top = len(figures.recalls), top_name(manifest)
+    if figures.unfamiliar_share >= MANY_UNFAMILIAR:
+        yield (
+            f"{figures.unfamiliar_share:.0%} of the samples are unlike all that the gateway's model knows",
+            "check that DATA has the right source and units, or calibrate again with some of these samples",
+        )
     if figures.labelled and classes > 1 and figures.top_balanced_accuracy < 1 / classes + BETTER_THAN_GUESSING:
         yield (
             f"{top} is right on {figures.top_balanced_accuracy:.1%} of each class on average, "
@@ -128,6 +134,9 @@ def _daily(manifest: Manifest, figures: Figures, per_day: float) -> str:
 def _remarks(manifest: Manifest, figures: Figures) -> Iterator[str]:
     if not figures.labelled:
         yield f"DATA has no labels, so this does not show that {top_name(manifest)} is right. Look at some answers."
+    if figures.unfamiliar_share:
+        fate = "go to the cloud" if manifest.cloud else 'end as "unknown"'
+        yield f"{figures.unfamiliar_share:.1%} of the samples are unfamiliar, and {fate}. The figures include that."
     # Among a general model's many classes, a few examples that are all wrong come by chance.
     fewest = FEW_EXAMPLES if len(manifest.labels) > SITE_CLASSES else FEW_EXAMPLES / 3
     weak = [each for each in figures.recalls if each.recall < LOW_RECALL and each.examples >= fewest]

@@ -17,6 +17,7 @@ from offramp.evaluation.learning import learning_lines, learning_section, over_t
 from offramp.evaluation.report import report_of
 from offramp.evaluation.subjects import on_data, on_saved_scores
 from offramp.evaluation.taught import stream, stream_figures, stream_lines, stream_records
+from offramp.evaluation.taught_report import stream_report
 from offramp.evaluation.text import text_of
 from offramp.evaluation.trace import read_trace, replay_trace, trace_lines, trace_section
 from offramp.offline import OfflineGateway
@@ -69,6 +70,7 @@ def command(
     check_outputs(
         [("--report", report, PAGE), ("--decisions", decisions, DECISIONS)], [bundle, data, cloud, scores, trace]
     )
+    files = {"Bundle": bundle, "Cloud bundle": cloud, "Data": data, "Scores": scores, "Trace": trace}
     fixed = threshold[0] if threshold and len(threshold) == 1 else threshold
     readings = read_trace(trace) if trace else []
     if scores and not (bundle or cloud or region):
@@ -89,11 +91,14 @@ def command(
             return
         examples, region = read_looked_at(data, model.manifest, looking)
         if model.head:
-            if trace or report:
-                raise UsageError("--trace and --report compare a bundle's stored plans, and a taught bundle has none")
+            if trace:
+                raise UsageError("--trace compares a bundle's stored plans, and a taught bundle has none")
             streamed = stream(model, open_bundle(cloud) if cloud else None, examples, rule, region)
             figures = stream_figures(model.manifest, streamed)
             click.echo(msgspec.json.encode(figures) if in_json else "\n".join(stream_lines(figures, per_day)))
+            if report:
+                page = stream_report(model.manifest, streamed, figures, per_day, _given(files, region))
+                report.write_text(page, "utf-8")
             if decisions:
                 decisions.write_bytes(
                     msgspec.json.Encoder().encode_lines(stream_records(streamed, model.manifest.labels))
@@ -122,9 +127,12 @@ def command(
             *([trace_section(stretches, quality)] if trace else ()),
             *([learning_section(learnt, quality)] if learn else ()),
         ]
-        files = {"Bundle": bundle, "Cloud bundle": cloud, "Data": data, "Scores": scores, "Trace": trace}
-        given = {name: click.format_filename(path) for name, path in files.items() if path}
-        given |= {"Region": ", ".join(f"{edge:g}" for edge in region)} if region else {}
-        report.write_text(report_of(evaluation, given, *more), "utf-8")
+        report.write_text(report_of(evaluation, _given(files, region), *more), "utf-8")
     if decisions:
         decisions.write_bytes(msgspec.json.Encoder().encode_lines(decision_records(evaluation)))
+
+
+def _given(files: dict[str, Path | None], region: Region | None) -> dict[str, str]:
+    """The command's files and region, for a report."""
+    given = {name: click.format_filename(path) for name, path in files.items() if path}
+    return given | ({"Region": ", ".join(f"{edge:g}" for edge in region)} if region else {})

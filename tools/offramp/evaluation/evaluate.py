@@ -1,16 +1,17 @@
 """A subject's figures, beside the baselines'."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import msgspec
 
 from gateway.model.manifest import Plan
+from gateway.mqtt.messages import UNKNOWN
 from offramp.calibration.figures import Estimate, Figures, figures_of
-from offramp.calibration.outcomes import Decisions, outcomes_of
+from offramp.calibration.outcomes import Decisions, Outcomes, outcomes_of
 from offramp.calibration.plans import measured_plan
 from offramp.calibration.reliability import RungFigures, rung_figures
 from offramp.calibration.scores import all_rungs, climb
@@ -50,13 +51,12 @@ def evaluate(subject: Subject, per_day: float = ONE_A_SECOND) -> Evaluation:
     manifest, scores, rule, notes = subject.manifest, subject.scores, subject.rule, subject.notes
     rungs, calibration = all_rungs(manifest), manifest.calibration
     outcomes = outcomes_of(rungs, scores, rule.measure)
-    decisions = subject.held_out or outcomes.under(for_rungs(rule.thresholds, len(rungs)))
+    decisions = subject.held_out or _decided(subject, outcomes, rule.thresholds)
     plans = []
     if calibration:
         planned = outcomes if calibration.measure == rule.measure else outcomes_of(rungs, scores, calibration.measure)
         for plan in calibration.plans:
-            each = planned.under(for_rungs(plan.thresholds, len(rungs)))
-            plans.append(measured_plan(plan.thresholds, each))
+            plans.append(measured_plan(plan.thresholds, _decided(subject, planned, plan.thresholds)))
     else:
         rungs = fit_rungs(rungs, scores)
         notes += (f"{manifest.name} is not calibrated. The temperatures shown were fitted to this data.",)
@@ -76,8 +76,14 @@ def evaluate(subject: Subject, per_day: float = ONE_A_SECOND) -> Evaluation:
     )
 
 
+def _decided(subject: Subject, outcomes: Outcomes, thresholds: Sequence[float]) -> Decisions:
+    """As a gateway decides: it is never sure of an unfamiliar sample. The baselines have no such test."""
+    marked = replace(outcomes, unknown=subject.scores.unknown)
+    return marked.under(for_rungs(thresholds, len(subject.scores.rungs)))
+
+
 def _confusions(decisions: Decisions, labels: tuple[str, ...]) -> list[Confusion]:
-    wrong = ~decisions.right
+    wrong, labels = ~decisions.right, (*labels, UNKNOWN)
     pairs = Counter(zip(decisions.outcomes.truth[wrong].tolist(), decisions.answers[wrong].tolist(), strict=True))
     return [Confusion(labels[true], labels[said], count) for (true, said), count in pairs.most_common(CONFUSIONS)]
 
@@ -107,6 +113,7 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "balanced_accuracy": figures.balanced_accuracy,
         "loss": figures.loss.value,
         "offload_share": figures.offload_share.value,
+        "unfamiliar_share": figures.unfamiliar_share,
         "intervals": {
             name: (estimate.low, estimate.high)
             for name, estimate in vars(figures).items()
@@ -132,7 +139,7 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
 def decision_records(evaluation: Evaluation) -> Iterator[dict[str, object]]:
     """What a gateway would answer for each sample, under the names that its results use."""
     subject, decisions = evaluation.subject, evaluation.decisions
-    labels, local = subject.manifest.labels, len(subject.manifest.rungs)
+    labels, local = (*subject.manifest.labels, UNKNOWN), len(subject.manifest.rungs)
     columns = (decisions.answers.tolist(), decisions.exits.tolist(), decisions.sent_bytes.tolist())
     for at, (answer, rung, sent) in enumerate(zip(*columns, strict=True)):
         example = subject.examples[at] if subject.examples else None

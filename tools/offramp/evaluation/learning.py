@@ -77,11 +77,16 @@ def over_time(subject: Subject) -> list[Stretch]:
     names = [example.file.name for example in subject.examples] or np.zeros(len(subject.scores))
     rows = np.argsort(names, kind="stable")
     stream, weights = vars(Replay(subject).stream(rows)).values(), subject.scores.weights[rows]
-    count = min(STRETCHES, len(names), max(FEWEST_STRETCHES, len(names) // SAMPLES_IN_A_STRETCH))
     return [
         Stretch(int(part[-1]) + 1, *(float(np.average(flags[part], weights=weights[part])) for flags in stream))
-        for part in np.array_split(np.arange(len(names)), count)
+        for part in stretches_of(len(names))
     ]
+
+
+def stretches_of(samples: int) -> list[Indices]:
+    """A stream's rows, in equal parts for a chart."""
+    count = min(STRETCHES, samples, max(FEWEST_STRETCHES, samples // SAMPLES_IN_A_STRETCH))
+    return np.array_split(np.arange(samples), count)
 
 
 def learning_lines(stretches: list[Stretch], quality: str) -> list[str]:

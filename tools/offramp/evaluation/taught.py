@@ -34,6 +34,11 @@ class Streamed:
     cloud: int | None
     truth: int | None
 
+    @property
+    def wanted(self) -> int | None:
+        """The answer that counts as right: its label or, without one, the cloud's."""
+        return self.cloud if self.truth is None else self.truth
+
 
 class StreamFigures(msgspec.Struct, frozen=True):
     """Shares and accuracies are fractions. Without labels, accuracy is agreement with the cloud model."""
@@ -90,7 +95,7 @@ def stream(
 
 def stream_figures(manifest: Manifest, streamed: Sequence[Streamed]) -> StreamFigures:
     count, labelled = len(streamed), streamed[0].truth is not None
-    wanted = np.array([each.truth if labelled else each.cloud for each in streamed])
+    wanted = np.array([each.wanted for each in streamed])
     right = int((wanted == [each.result.index for each in streamed]).sum())
     asked = sum(each.sent_bytes > 0 for each in streamed)
     return StreamFigures(
@@ -116,14 +121,18 @@ def stream_lines(figures: StreamFigures, per_day: float) -> list[str]:
         ["with no link", f"{figures.edge_accuracy:.1%}", "0%"],
         *([["the cloud alone", f"{figures.cloud_accuracy:.1%}", "100%"]] if figures.cloud_accuracy is not None else []),
     ]
-    missing = figures.missing_classes
     return [
-        *([f"DATA has no picture of {listed(missing)}, so these figures hold only for the others."] if missing else []),
+        *stream_notes(figures),
         f"{figures.model}, on {figures.samples:,} pictures as one stream:",
         *table(rows),
         f"{figures.unfamiliar_share:.1%} were unfamiliar. It sent {size(figures.sent_bytes)} for each picture seen.",
         f"That is {size(figures.sent_bytes * per_day)} for a day of {per_day:,.0f} pictures.",
     ]
+
+
+def stream_notes(figures: StreamFigures) -> list[str]:
+    missing = figures.missing_classes
+    return [f"DATA has no picture of {listed(missing)}, so these figures hold only for the others."] if missing else []
 
 
 def stream_records(streamed: Sequence[Streamed], labels: Sequence[str]) -> Iterator[dict[str, object]]:
