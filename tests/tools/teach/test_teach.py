@@ -177,6 +177,7 @@ def test_a_taught_bundle_is_not_calibrated(teach, parts):
         ((), "say what to look for"),
         (("red", "RED"), "given twice"),
         (("red,green",), "put spaces between classes"),
+        (("person", "intruder"), "look the same to the model"),
         (("red=",), "no phrase"),
         (("=red",), "cannot name a class"),
         (("Unknown",), "another name"),
@@ -190,6 +191,14 @@ def test_a_mistake_is_named_and_nothing_is_written(teach, tmp_path, words, compl
     with pytest.raises(OfframpError, match=complaint):
         teach(*words)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", [("teach", "red"), ("train", ".", "--input", "image"), ("import", "model.onnx")])
+def test_a_file_that_is_no_bundle_is_not_replaced(command):
+    Path("labels.csv").write_text("file,label")
+    with pytest.raises(OfframpError, match="not a bundle"):
+        run(*command, "-o", "labels.csv")
+    assert Path("labels.csv").read_text() == "file,label"
 
 
 def test_a_class_with_too_few_examples_is_named(teach, parts):

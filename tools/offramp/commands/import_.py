@@ -11,6 +11,7 @@ from offramp.export.importing import import_network, ladder_of
 from offramp.kinds import kind_named, kind_names
 from offramp.kinds.options import KindOptions
 from offramp.options import Numbers
+from offramp.outputs import BUNDLE, check_outputs
 
 KIND_OPTIONS = KindOptions(lambda kind: kind.import_options)
 LAYOUTS = {"nchw": "channels-first", "nhwc": "channels-last"}
@@ -39,6 +40,7 @@ def command(sources: tuple[str, ...], output: Path, name: str | None, labels: st
     own = KIND_OPTIONS.take(kind, chosen)
     if output.resolve() in [Path(source).resolve() for source in sources]:
         raise UsageError(f"-o would replace the source, {output}; give another name")
+    check_outputs([("-o", output, BUNDLE)], [])
     chosen["layout"] = LAYOUTS.get(chosen["layout"], chosen["layout"])
     names = read_labels(labels) if labels is not None else None
     importer = kind.importer(**chosen, **own)

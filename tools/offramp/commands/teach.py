@@ -7,6 +7,7 @@ import click
 from gateway.errors import UsageError
 from gateway.settings.image import Region
 from offramp.options import Finite, RegionType
+from offramp.outputs import BUNDLE, check_outputs
 
 CLOUD_MODEL = "google/siglip2-base-patch16-224"
 
@@ -43,6 +44,8 @@ def command(
     """
     if not classes and not examples:
         raise UsageError("say what to look for, such as: offramp teach person vehicle animal -o yard.bundle")
+    cloud_output = output.with_stem(f"{output.stem}-cloud")
+    check_outputs([("-o", output, BUNDLE), ("-o", cloud_output, BUNDLE)], [examples])
 
     from offramp.hub.held_out import compare_with_old
     from offramp.teach.bundles import Request, teach
@@ -53,7 +56,6 @@ def command(
     described = parse_classes(classes)
     pictures = read_pictures(examples, region) if examples else []
     pair = teach(Request(name or output.stem, described, pictures, cloud_model, network, tolerance / 100))
-    cloud_output = output.with_stem(f"{output.stem}-cloud")
     pair.cloud.save(cloud_output)
     pair.gateway.save(output)
     click.echo("\n".join(summary_lines(pair)))

@@ -9,6 +9,7 @@ from gateway.errors import UsageError
 from gateway.model.bundle import open_bundle
 from offramp.kinds import kind_named, kind_names
 from offramp.kinds.options import KindOptions
+from offramp.outputs import BUNDLE, check_outputs
 
 KIND_OPTIONS = KindOptions(lambda kind: kind.train_options)
 
@@ -53,6 +54,7 @@ def command(
     cloud = open_bundle(teacher) if teacher else None
     if teacher and output.exists() and output.samefile(teacher):
         raise UsageError(f"-o would replace the teacher, {teacher}; give another name")
+    check_outputs([("-o", output, BUNDLE)], [chosen["data"]])
 
     from offramp.calibration.calibrate import calibrate
     from offramp.calibration.goal import Goal

@@ -22,7 +22,7 @@ from offramp.data.spelling import label_key
 from offramp.teach.networks import ImageTextModel, Network, backbone
 from offramp.teach.pictures import MOST_IN_ALL, TURNED_VIEWS, Embedded, Picture, embed
 from offramp.teach.regression import Fit, Labelled, best_fit, fit
-from offramp.teach.words import NOTHING, Described, check_name, phrases_for
+from offramp.teach.words import NOTHING, Described, check_different, check_name, phrases_for
 
 # The gateway's networks, each with the side of its input. The larger sees small subjects and small defects.
 SMALL = "mobilenetv3_small_100.lamb_in1k", 224
@@ -110,6 +110,7 @@ def _are_crops(pictures: Sequence[Picture]) -> bool:
 
 
 def _from_words(request: Request, classes: list[Described], model: ImageTextModel, data: Labelled) -> Pair:
+    check_different(classes)
     network = backbone(request.network or SMALL[0], SMALL[1])
     phrases, corrections = phrases_for(classes, model), None
     if request.pictures:

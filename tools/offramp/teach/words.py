@@ -108,6 +108,18 @@ def check_name(name: str) -> None:
         raise UsageError(f'"{name}" is what a gateway says when it has no answer; give the class another name')
 
 
+def check_different(classes: Sequence[Described]) -> None:
+    """Two classes with the same phrases would share every answer equally, and neither would ever be sure."""
+    by_meaning: dict[frozenset[str], Described] = {}
+    for each in classes:
+        phrases = each.own_words if each.phrases else PHRASES_OF.get(each.own_words[0], each.own_words)
+        if (first := by_meaning.setdefault(frozenset(phrases), each)) is not each:
+            raise UsageError(
+                f'"{first.name}" and "{each.name}" look the same to the model. Use one name for both, '
+                f'or say how they differ, as "{each.name}=phrase,phrase"'
+            )
+
+
 def phrases_for(classes: Sequence[Described], model: ImageTextModel) -> Phrases:
     """The weighted phrases of each class, as the cloud model's head needs them."""
     things = [each for each in classes if not each.is_nothing]
