@@ -147,6 +147,13 @@ def test_words_and_enough_examples_of_each_class_rest_on_the_examples(teach, cla
     assert labels(classify([scene((0, 1, 0), 50), scene((1, 0, 0), 51)])) == ["good", "bad"]
 
 
+def test_examples_of_visitors_without_the_empty_scene_leave_the_words_to_decide(teach, classify, parts):
+    assert "an empty scene will get one of the other classes" in teach("good", "bad", "--examples", parts).stdout
+    (parts / "good").rename(parts / "fox")
+    assert "The words decide" in teach("fox", "bad", "--examples", parts).stdout
+    assert labels(classify([GREY])) == ["unknown"]
+
+
 def test_one_example_corrects_the_words_only_for_pictures_like_it(teach, classify, tmp_path):
     frames = [YELLOW, shade("red", 0), GREY]
     teach("red", "yellow", "--examples", save_examples(tmp_path / "wrong", {"Nothing": [YELLOW]}))

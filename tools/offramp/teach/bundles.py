@@ -86,6 +86,8 @@ def teach(request: Request) -> Pair:
         )
     model = ImageTextModel(request.cloud_model)
     lacks_examples = not all(each.is_nothing for each in scarce) or len(classes) - len(scarce) < 2
+    # Examples that never show the empty scene would give it one of their own classes, and be sure of that.
+    lacks_examples |= bool(scarce) and any(each.comes_and_goes for each in classes)
     if request.classes and (lacks_examples or _are_crops(request.pictures)):
         return _from_words(request, classes, model, data)
     return _from_examples(request, classes, model, data, needs_words=bool(scarce))

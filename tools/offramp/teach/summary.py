@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gateway.observe.agreement import interval
-from offramp.teach.bundles import Pair
+from offramp.teach.bundles import FEWEST_EXAMPLES, Pair
 from offramp.teach.regression import Fit, Labelled
+from offramp.teach.words import NOTHING
 
 WEAK_RECALL = 0.75
 FEW_GROUPS = 3
@@ -28,12 +29,18 @@ def summary_lines(pair: Pair) -> Iterator[str]:
     yield f"  the cloud model    {_accuracy(pair.cloud_fit, data)}"
     if pair.gateway_fit is None:
         yield "The words decide, and the examples correct them for pictures that look like those examples."
+        yield f'For the examples to decide, give {FEWEST_EXAMPLES} or more whole frames of each class, "{NOTHING}" too.'
         return
     if not manifest.taught.cloud_is_better:
         yield "The cloud model is no better here, so the gateway will ask it only about unfamiliar pictures."
     else:
         points = 100 * manifest.taught.tolerance
         yield f"The gateway will ask when it is unsure, and aims to lose at most {points:g}% against the cloud model."
+    if NOTHING not in (manifest.labels[at] for at in data.labels):
+        yield (
+            f'No example is of "{NOTHING}", so an empty scene will get one of the other classes. '
+            f'If the camera can see one, put pictures of it in a folder named "{NOTHING}".'
+        )
     for at, label in enumerate(manifest.labels):
         own = data.labels == at
         if own.any() and (recall := pair.cloud_fit.right[own].mean()) < WEAK_RECALL:

@@ -78,6 +78,12 @@ class Described:
         )
 
     @property
+    def comes_and_goes(self) -> bool:
+        """Whether it is known to be a thing that is often absent, such as a fox, and not a state, such as "open"."""
+        word = Described(self.name).own_words
+        return word[0] in PHRASES_OF or word[1] in (*_PERSON, *_VEHICLE, *_ANIMAL)
+
+    @property
     def is_nothing(self) -> bool:
         return label_key(self.name) == NOTHING
 
