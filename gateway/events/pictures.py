@@ -29,7 +29,7 @@ class EventPicture:
 
 
 class Pictures:
-    """Gives no picture that shows what the settings in force hide, and takes such a retained one off the broker."""
+    """Makes events' pictures, and keeps each source's latest on the broker for as long as the settings allow it."""
 
     def __init__(
         self, pipelines: Mapping[str, Running], results: Results, journal: Journal, save_soon: Callable[[], None]
@@ -39,10 +39,11 @@ class Pictures:
         self._sending: dict[str, asyncio.Future[Receipt]] = {}  # by topic
         self._painter = ThreadPoolExecutor(1, "event pictures")
 
-    async def jpeg(self, pipeline: str, source: str, picture: EventPicture) -> bytes | None:
+    async def jpeg(self, picture: EventPicture | None) -> bytes | None:
+        if picture is None:
+            return None
         sample = picture.sample if isinstance(picture.sample, Sample) else Sample(await picture.sample or b"")
-        jpeg = await asyncio.get_running_loop().run_in_executor(self._painter, _paint, picture.spec, sample)
-        return jpeg if self._may_show(RetainedPicture(pipeline, source, picture.masks)) else None
+        return await asyncio.get_running_loop().run_in_executor(self._painter, _paint, picture.spec, sample)
 
     def retain(self, pipeline: str, source: str, jpeg: bytes, masks: frozenset[str]) -> None:
         topic = self._results.topics.picture(self._results.gateway, pipeline, source)
@@ -52,14 +53,15 @@ class Pictures:
 
     def clear_outdated(self) -> None:
         for topic, picture in self._retained.items():
-            if not self._may_show(picture):
+            if not self.may_show(picture.pipeline, picture.source, picture.masks):
                 self._send(topic, b"")
 
-    def _may_show(self, picture: RetainedPicture) -> bool:
-        if picture.pipeline not in self._pipelines:
+    def may_show(self, pipeline: str, source: str, masks: frozenset[str]) -> bool:
+        """Whether a picture that was made under these masks hides all that the settings in force do."""
+        if pipeline not in self._pipelines:
             return False
-        classifier = self._pipelines[picture.pipeline].classifier
-        return classifier.has_source(picture.source) and classifier.masks_of(picture.source) <= picture.masks
+        classifier = self._pipelines[pipeline].classifier
+        return classifier.has_source(source) and classifier.masks_of(source) <= masks
 
     def _send(self, topic: str, jpeg: bytes) -> None:
         """Only the newest waits for a broker that is away."""

@@ -73,11 +73,12 @@ class EventPublisher:
     async def _publish_all(self) -> None:
         while self._queue:
             batch, self._queue = self._queue, deque()
+            jpegs = asyncio.gather(*(self.pictures.jpeg(picture) for _, _, picture in batch))
             if any(event.phase == "start" for _, event, _ in batch):
                 await self._save()  # before anyone hears of the start
-            for pipeline, event, picture in batch:
-                jpeg = await self.pictures.jpeg(pipeline, event.source, picture) if picture else None
-                self._send(pipeline, event, jpeg, picture)
+            for (pipeline, event, picture), jpeg in zip(batch, await jpegs, strict=True):
+                may_show = picture and self.pictures.may_show(pipeline, event.source, picture.masks)
+                self._send(pipeline, event, jpeg if may_show else None, picture)
         self._publishing = False
 
     def _send(self, pipeline: str, event: Event, jpeg: bytes | None, picture: EventPicture | None) -> None:
