@@ -58,7 +58,10 @@ def test_a_trial_report_and_export_work_on_a_hub_and_say_what_it_lacks(folder, t
 
     with closing(sqlite3.connect(folder / "hub.db")) as db, db:  # as in a hub with no [review]
         db.execute("DELETE FROM samples")
-    assert "No sample was classified" not in succeed("trial", "report", folder, "-o", tmp_path / "trial.html")
+        db.execute("UPDATE alerts SET label = ?", ("\x1b]0;title\x07",))  # a command to a terminal
+    done = offramp("trial", "report", folder, "-o", tmp_path / "trial.html")
+    assert done.returncode == 0 and "No sample was classified" not in done.stdout
+    assert "]0;title" in done.stderr and "\x1b" not in done.stderr
 
 
 def test_a_later_format_or_a_damaged_file_is_refused_by_name_and_left_alone(folder, tmp_path):

@@ -43,8 +43,8 @@ def _matches(text: str, patterns: Iterable[str]) -> bool:
     return any(text == pattern or fnmatchcase(text.casefold(), pattern.casefold()) for pattern in patterns)
 
 
-def _one_line(text: str, length: int) -> str:
-    """A gateway's text goes into headers and subjects, where a line break would be a command."""
+def one_line(text: str, length: int) -> str:
+    """A gateway's text goes into headers and terminals, where a control character would be a command."""
     return "".join(character if character.isprintable() else " " for character in text[:length])
 
 
@@ -97,7 +97,7 @@ def _raised(peer: Peer, name: str, text: str) -> Notice:
 
 def queue(db: sqlite3.Connection, notice: Notice, destinations: dict[str, NotifySettings]) -> None:
     """A subject has one row, so an outage of any length needs little space."""
-    text = _one_line(notice.title, LONGEST_TITLE), _one_line(notice.body, LONGEST_BODY)
+    text = one_line(notice.title, LONGEST_TITLE), one_line(notice.body, LONGEST_BODY)
     held = "SELECT count(*) FROM notices WHERE destination = ? AND sender = ? AND subject != ?"
     for destination in (name for name, settings in destinations.items() if notice.is_for(settings)):
         has_room = db.execute(held, (destination, notice.sender, notice.subject)).fetchone()[0] < MOST_SUBJECTS

@@ -18,12 +18,14 @@ from gateway.observe.trial import entries
 from offramp.hub import samples
 from offramp.hub.database import FILE, open_to_read
 from offramp.hub.fleet import SILENT, PeerStatus, PipelineStatus, saved_peers
+from offramp.hub.notices import one_line
 from offramp.report.words import counted
 from offramp.trial.record import Answer, Run, Seen, Stream, Trial
 from offramp.trial.truth import Truth
 
 BY_A_PERSON = "person"
 SHOWN_LABELS = 10
+LONGEST_SHOWN_LABEL = 60
 UNKNOWN_MODEL = "the gateway's model"
 
 
@@ -116,7 +118,9 @@ def _notes(db: sqlite3.Connection, histories: Collection[list[tuple[float, PeerS
         f"them to the cloud, and refused {errors:,} more."
     )
     if alerts := db.execute("SELECT label, count(*) FROM alerts GROUP BY 1 ORDER BY 2 DESC").fetchall():
-        commonest = ", ".join(f"{count:,} {label}" for label, count in alerts[:SHOWN_LABELS])
+        commonest = ", ".join(
+            f"{count:,} {one_line(label, LONGEST_SHOWN_LABEL)}" for label, count in alerts[:SHOWN_LABELS]
+        )
         yield f"They sent {counted(sum(count for _, count in alerts), 'alert')}: {commonest}."
     yield (
         "The hub lacks the samples that gateways answered alone, all latencies, restarts, events that were not alerts, "
