@@ -78,6 +78,8 @@ def excess(wanted: Mapping[str, Any], allowed: Mapping[str, Any]) -> dict[str, A
     """The settings of one pipeline that let more leave than is allowed, each with the value that would not."""
     ours, theirs = _checked(wanted), _checked(allowed)
     narrowed = {key: limit.narrowed(getattr(ours, key), getattr(theirs, key)) for key, limit in LIMITS.items()}
+    if not ours.alert:
+        del narrowed["alert_picture"]
     return {key: value for key, value in narrowed.items() if value != getattr(ours, key)}
 
 

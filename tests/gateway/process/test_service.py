@@ -70,7 +70,7 @@ FAULTS = {
     "a task that raises": "import gateway.offload.database as d; d.Database.insert = None",
     "a model that has failed": """import gateway.model.runner as r
 climb = r.Runner.climb
-r.Runner.climb = lambda self, *rest: setattr(self, "run", None) or climb(self, *rest)""",
+r.Runner.climb = lambda self, *rest: setattr(self, "run_rung", None) or climb(self, *rest)""",
 }
 
 

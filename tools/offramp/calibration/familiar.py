@@ -38,13 +38,14 @@ def with_familiar(
 
     A trained bundle keeps the test that its training data gave it, with a limit wide enough for these examples too.
     """
-    rows, margin = _spread_over_classes(examples), kind_for(bundle.manifest.input).unfamiliar_margin
+    rows, kind = _spread_over_classes(examples), kind_for(bundle.manifest.input)
     signatures, classes = _run_first_rung(bundle, [examples[row] for row in rows], region)
     if bundle.trained_on and bundle.familiar and (known := bundle.familiar[0]):
-        limit = margin * _usual_distance(known.distances(signatures), classes)
+        limit = kind.unfamiliar_margin * _usual_distance(known.distances(signatures), classes)
         test: Familiar | None = replace(known, limit=max(known.limit, limit))
     else:
-        test = fit_familiar(signatures, classes, [groups[row] for row in rows], margin)
+        test = fit_familiar(signatures, classes, [groups[row] for row in rows], kind.unfamiliar_margin)
+        test = test and replace(test, limit=max(test.limit, kind.familiar_share * signatures.shape[1]))
     return dataclasses.replace(bundle, familiar=(test, *(None,) * (len(bundle.graphs) - 1)) if test else ())
 
 

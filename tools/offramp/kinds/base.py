@@ -48,6 +48,8 @@ class Kind:
     has_small_copies = False  # whether its spec can `shrink` a sample, so that `calibrate` should try that
     # A sample is unfamiliar beyond this multiple of the usual distance. A new person or device can be far, and known.
     unfamiliar_margin = 3.0
+    # A sample is always familiar within this share of the known samples' whole variance, however alike they are.
+    familiar_share = 0.0
     replay_order = 50  # `replay` offers DATA to the kinds in this order, lowest first
 
     def __init__(self, name: str) -> None:

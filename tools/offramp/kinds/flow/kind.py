@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 class FlowKind(Kind):
     unfamiliar_margin = 6.0  # a known device has a few flows that are unlike all its others
+    familiar_share = 0.1  # one unit may repeat its flows exactly, and another unit differs a little
     train_options = (
         click.Option(
             ["--packets"],
