@@ -54,13 +54,10 @@ async def watch(bundle: Path, cloud_bundle: Path, cameras: dict[str, str], secon
             return stage.statuses[TOPICS.status(ID)]
 
         def print_new_alarms() -> None:
-            for line in {
-                f"{name}: {problem}"
-                for name, problem in status().get("alarms", {}).items()
-                if name.startswith("camera")
-            } - alarms:
-                alarms.add(line)
-                console.print(printable(line), style="red")
+            for name, problem in status().get("alarms", {}).items():
+                if name.startswith("camera") and (line := f"{name}: {problem}") not in alarms:
+                    alarms.add(line)
+                    console.print(printable(line), style="red")
 
         if not await stage.is_ready():
             return

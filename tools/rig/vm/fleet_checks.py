@@ -5,6 +5,7 @@ from rig.vm.board import GATEWAY, eventually
 from rig.vm.machine import BROKER_URL
 
 SERVER = ("offramp-broker", "offramp-worker@1", "offramp-hub")
+ENROLLED = "/var/tmp/gw"  # the gateway's folder, inside the virtual machine
 DEVICES = f"""
 [cameras.clip]
 url = "/payload/yard.mp4"
@@ -54,13 +55,13 @@ def cloud(board):
 
 def enrol(board):
     """A gateway is installed from its folder, and the server's worker answers it over TLS."""
-    board.run("rm -f /root/gw/gateway.toml; offramp cloud enrol /etc/offramp gw -o /root/gw")
-    settings = board.run("cat /root/gw/gateway.toml")
-    board.write("/root/gw/gateway.toml", f'{settings}\n[broker]\nurl = "{BROKER_URL}"\n{DOOR}{DEVICES}')
-    board.write("/root/gw/secrets/gate.password", "for-the-camera")
+    board.run(f"rm -f {ENROLLED}/gateway.toml; offramp cloud enrol /etc/offramp gw -o {ENROLLED}")
+    settings = board.run(f"cat {ENROLLED}/gateway.toml")
+    board.write(f"{ENROLLED}/gateway.toml", f'{settings}\n[broker]\nurl = "{BROKER_URL}"\n{DOOR}{DEVICES}')
+    board.write(f"{ENROLLED}/secrets/gate.password", "for-the-camera")
     board.run("cp /payload/yard.bundle /payload/ports.bundle /etc/offramp/")
     before = [board.property(unit, "MainPID") for unit in SERVER]
-    board.install("--from /root/gw --camera --capture")
+    board.install(f"--from {ENROLLED} --camera --capture")
     restarted = [board.property(unit, "MainPID") != pid for unit, pid in zip(SERVER, before, strict=True)]
     assert restarted == [False, True, True]  # all that run the code which was replaced
     board.online()
