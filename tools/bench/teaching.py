@@ -5,10 +5,8 @@ import shutil
 import tempfile
 import time
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 
-import av
 import click
 import numpy as np
 import psutil
@@ -24,7 +22,6 @@ from offramp.data.example import Example
 from offramp.kinds.image.data import read_images
 from rig.pictures import saved, scene
 from rig.site import offramp, temporary_site, wait_for
-from rig.video import RtspServer
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 WORDS = ("person", "vehicle", "animal", "bicycle", "boat")
@@ -127,33 +124,6 @@ def fidelity(cloud: Path, data: Path, every: int) -> None:
     truth = [labels.index(example.label) if example.label in labels else -1 for example in found]
     print(f"{len(found)} pictures: the worker {(ours == truth).mean():.1%}, the source {(theirs == truth).mean():.1%}")
     print(f"They give the same answer on {(ours == theirs).mean():.1%}.")
-
-
-@main.command()
-@click.argument("bundle", type=click.Path(exists=True, path_type=Path, resolve_path=True))
-@click.argument("video", type=click.Path(exists=True, path_type=Path, resolve_path=True))
-def live(bundle: Path, video: Path) -> None:
-    """The events of one video: from the file, and then over RTSP through a new gateway, a broker and a worker."""
-    cloud = bundle.with_stem(f"{bundle.stem}-cloud")
-    for event in map(json.loads, run("classify", bundle, video, "--cloud", cloud, "--events", "--json").splitlines()):
-        print(f"file: {event['label']} for {event['end_s'] - event['start_s']:.1f} s, from {event['start_s']:.1f}")
-    with av.open(str(video)) as container, temporary_site() as site:
-        broker = site.broker()
-        probe = site.probe(broker)
-        site.worker(broker, [cloud])
-        probe.online("w", "worker")
-        camera = f'[cameras.gate]\nurl = "{RtspServer(site, [video]).url(video.stem)}"\n'
-        gateway = site.gateway(broker, f'{camera}[pipelines.yard]\ncameras = ["gate"]\nbundle = "{bundle}"')
-        probe.online()
-        began_s = time.time()
-        time.sleep((container.duration or 0) / av.time_base)
-        gateway.stop()
-        for event in probe.json_on("offramp/gateway/gw/event/yard"):
-            if event["phase"] == "end":
-                start_s, end_s = (
-                    datetime.fromisoformat(f"{event[key][:-1]}+00:00").timestamp() for key in ("start", "end")
-                )
-                print(f"live: {event['label']} for {end_s - start_s:.1f} s, from {start_s - began_s:.1f}")
 
 
 @main.command()
