@@ -33,6 +33,7 @@ TICK_S = 0.25
 CHECKED_PER_TICK = 500
 CACHE_BYTES = 16_000_000
 LONGEST_BUSY_S = 60
+MISMATCH_SHOWN_S = 60  # a good reply may be from another worker, so it does not clear the alarm at once
 
 
 class Offloader:
@@ -201,7 +202,7 @@ class Offloader:
         if row.late:
             self._uncache(sample)
         sample.request = None
-        self._enqueue(sample, first=not row.failures)
+        self._enqueue(sample, first=not (row.failures or sample.wrong_replies))
 
     def _read_reply(self, sample: WaitingSample, reply: Reply, now_s: float) -> None:
         row, route, queue = sample.row, sample.route, self._queues[sample.model]
@@ -210,7 +211,10 @@ class Offloader:
         if reply.retry_after_s is not None:
             queue.overloaded(now_s, max(0.05, min(LONGEST_BUSY_S, reply.retry_after_s)))
             return
-        self._alarms.set(f"cloud model {sample.model}", route.mismatch(reply))
+        if mismatch := route.mismatch(reply):
+            self._alarms.set(f"cloud model {sample.model}", mismatch)
+        else:
+            self._alarms.clear_after(f"cloud model {sample.model}", MISMATCH_SHOWN_S)
         try:
             if reply.labels_hash != route.labels_hash:
                 raise ValueError("the worker's model has other labels")

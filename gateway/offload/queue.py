@@ -12,7 +12,6 @@ LARGEST_WINDOW = 256  # well under the 1,000 messages past which Mosquitto drops
 FIRST_PROBE_S = 0.5
 LONGEST_PROBE_S = 15
 TRUSTED_FOR_S = 60
-STRAY_FAILURE = 0.2  # what a wrong reply counts as while another worker answers well
 PAUSE_AFTER_WRONG_S = 0.5
 
 
@@ -28,7 +27,7 @@ class CloudQueue:
         self.probe_token = new_token()
         self.open_requests = 0
         self.absent = False  # no worker answers, so only probes are sent
-        self.heard_s = self.resume_s = self._halved_s = self._answered_s = float("-inf")
+        self.heard_s = self.answered_s = self.resume_s = self._halved_s = float("-inf")
         self._window: float = FIRST_WINDOW
         self._probe_s = FIRST_PROBE_S
         self._backlog_credit_bytes = 0.0
@@ -80,20 +79,16 @@ class CloudQueue:
             self.absent, self.resume_s, self._probe_s = False, now_s, FIRST_PROBE_S
         self.heard_s = now_s
 
-    def answered_wrongly(self, now_s: float, previous_s: float | None) -> float:
-        """How much of a failure this is for a sample whose last wrong reply, if any, came at `previous_s`.
+    def answered_wrongly(self, now_s: float, again: bool) -> None:
+        """A worker with other labels replied. A pause gives a slower worker with the right ones the time to.
 
-        If some worker has answered well since then, the next try may reach that one. If none has, a pause gives a
-        slower one the time to.
+        `again` says that no worker has answered well since this sample's last such reply.
         """
-        if previous_s is not None and self._answered_s > previous_s:
-            return STRAY_FAILURE
-        if previous_s is not None or now_s - self._answered_s > TRUSTED_FOR_S:
+        if again or now_s - self.answered_s > TRUSTED_FOR_S:
             self.resume_s = max(self.resume_s, now_s + PAUSE_AFTER_WRONG_S)
-        return 1
 
     def answered(self, now_s: float) -> None:
-        self._answered_s = now_s
+        self.answered_s = now_s
         if self.open_requests + 1 >= self._window:
             self._window = min(self._window + 4 / self._window, LARGEST_WINDOW)
 

@@ -15,6 +15,7 @@ from gateway.offload.waiting import WaitingSample
 from gateway.process.logs import log
 
 MOST_FAILURES = 4  # a try follows only once a worker is heard again, so an outage counts once
+MOST_WRONG_REPLIES = 32  # while some workers have the right labels, and others do not
 
 # Why a sample was given up.
 Reason = Literal[
@@ -88,11 +89,14 @@ def count_wrong_reply(
     sample: WaitingSample, queue: CloudQueue, reply: Reply, problem: str, now_s: float
 ) -> Reason | None:
     """After a reply with no usable scores. Gives a reason if it was the last try."""
-    row, other_labels = sample.row, reply.labels_hash != sample.route.labels_hash
-    its_own_fault = reply.error is not None and not other_labels  # so another worker would do no better
-    row.failures += 1 if its_own_fault else queue.answered_wrongly(now_s, sample.wrong_reply_s)
-    sample.wrong_reply_s = now_s
-    if row.failures < MOST_FAILURES:
+    other_labels = reply.labels_hash != sample.route.labels_hash
+    if other_labels:  # the worker is at fault, so the sample goes on trying while another one answers well
+        sample.wrong_in_a_row = 1 if queue.answered_s > sample.wrong_reply_s else sample.wrong_in_a_row + 1
+        sample.wrong_replies, sample.wrong_reply_s = sample.wrong_replies + 1, now_s
+        queue.answered_wrongly(now_s, again=sample.wrong_in_a_row > 1)
+    else:
+        sample.row.failures += 1
+    if max(sample.row.failures, sample.wrong_in_a_row) < MOST_FAILURES and sample.wrong_replies < MOST_WRONG_REPLIES:
         return None
-    log.warning("the cloud cannot answer for a sample", pipeline=row.pipeline, problem=reply.error or problem)
+    log.warning("the cloud cannot answer for a sample", pipeline=sample.row.pipeline, problem=reply.error or problem)
     return "other_labels" if other_labels else "worker_failed"

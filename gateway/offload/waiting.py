@@ -35,7 +35,9 @@ class WaitingSample(msgspec.Struct, eq=False, gc=False):
     data: bytes | None = None  # of a live sample, so that its request does not wait for the disk
     request: asyncio.Future[None] | None = None  # while SENDING or ASKED; done when it needs no more waiting
     finished: asyncio.Future[None] | None = None  # while FINISHING
-    wrong_reply_s: float | None = None  # when the last one came
+    wrong_replies: int = 0  # from workers with other labels
+    wrong_in_a_row: int = 0  # of those, since any worker last answered well
+    wrong_reply_s: float = 0.0  # when the last one came
 
     def stop_waiting(self) -> None:
         if self.request and not self.request.done():

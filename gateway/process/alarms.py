@@ -37,7 +37,12 @@ class Alarms:
     def set_for_a_while(self, name: str, problem: str) -> None:
         """For a loss that is over as soon as it happens, so that nothing else would clear its alarm."""
         self.set(name, problem)
-        self._timers[name] = asyncio.get_running_loop().call_later(LOSS_SHOWN_S, self.set, name, None)
+        self.clear_after(name, LOSS_SHOWN_S)
+
+    def clear_after(self, name: str, delay_s: float) -> None:
+        """Unless it is set again before then. A second call does not put it off."""
+        if name in self.active and name not in self._timers:
+            self._timers[name] = asyncio.get_running_loop().call_later(delay_s, self.set, name, None)
 
     def shown(self) -> dict[str, str]:
         """For the status. Of those with one cause, the one with the shortest name is the most general."""

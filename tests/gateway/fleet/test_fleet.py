@@ -16,7 +16,7 @@ from gateway.model.bundle import Bundle
 from offramp.fleet.key import generate
 from rig.fleet import FAINT, TOPICS, TRUSTING, Operator, bundle, threshold
 from rig.models import DOOR, GREY, colour_bundle, frame
-from rig.site import offramp, wait_for
+from rig.site import PATIENCE_S, offramp, patched, wait_for
 
 pytestmark = pytest.mark.usefixtures("bundles")
 
@@ -167,7 +167,8 @@ def test_a_bundle_resumes_after_cuts_and_a_kill(site, broker, probe, operator):
         link.cut()
     wait_for(lambda: link.bytes["down"] > 0.9 * size_bytes)
     gateway.kill()
-    operator.restart(gateway)
+    wait_for(lambda: not probe.status()["online"])
+    gateway = operator.gateway()
     assert (push.communicate()[0].splitlines()[-1], push.returncode) == ("1 of 1 confirmed version 1", 0)
     assert operator.ask(RED)["label"] == "next-red"
     assert link.bytes["down"] < 1.5 * size_bytes
@@ -231,12 +232,14 @@ def test_a_canary_whose_few_samples_all_fail_never_passes_and_its_alarm_ends_wit
 
 def test_a_kill_in_mid_apply_leaves_the_old_state_and_a_version_that_keeps_crashing_is_dropped(site, probe, operator):
     save_bundle(site, "next")
-    gateway = operator.gateway()
+    dies_in_self_test = "import os, gateway.pipelines as p\np.self_test = lambda *_: os.kill(os.getpid(), 9)"
+    doomed = site.gateway(operator.broker, DOOR + TRUSTING, launcher=patched(dies_in_self_test))
+    probe.online()
     push = operator.begin_push(bundle("next"), "--trial", 0)
-    wait_for(lambda: psutil.Process(gateway.child.pid).children())  # the self-test
-    gateway.kill()
+    assert doomed.child.wait(PATIENCE_S) == -9
     assert json.loads((site.folder / "state-gw/fleet.json").read_text())["layers"] == {}
-    operator.restart(gateway)
+    wait_for(lambda: not probe.status()["online"])
+    gateway = operator.gateway()
     assert (push.communicate()[0].splitlines()[-1], push.returncode) == ("1 of 1 confirmed version 1", 0)
     assert "ended while it was applying" in gateway.output()
 

@@ -2,10 +2,16 @@
 
 import random
 import signal
+from types import SimpleNamespace
 
 import pytest
 
-from rig.models import DOOR, GREY
+from gateway.model.manifest import labels_hash
+from gateway.mqtt.requests import unpack_reply
+from gateway.offload.queue import CloudQueue
+from gateway.offload.request import count_wrong_reply
+from gateway.offload.waiting import WaitingSample
+from rig.models import COLOURS, DOOR, GREY
 from rig.site import patched, slow_worker, wait_for
 from rig.standins import ScriptedWorker, reply
 
@@ -72,10 +78,21 @@ def test_a_worker_that_is_always_wrong_leaves_the_local_answer_with_the_reason(s
 
 def test_one_worker_with_other_labels_costs_no_sample_its_cloud_answer(site, broker, probe):
     ScriptedWorker(site, broker), ScriptedWorker(site, broker, lambda token: [reply(token, labels=("a", "b", "c"))])
-    site.gateway(broker, DOOR)
+    gateway = site.gateway(broker, DOOR)
     probe.online()
     send(probe, 200)
     assert deciders(probe, 200) == {("cloud", "blue", None)}
+    assert gateway.output().count('alarm="cloud model large"') == 1
+
+
+def test_a_sample_that_reaches_only_the_wrong_worker_goes_on_trying_up_to_a_limit():
+    queue, route = CloudQueue(), SimpleNamespace(labels_hash=labels_hash(COLOURS))
+    sample = WaitingSample(SimpleNamespace(failures=0, pipeline="door"), route, "large")
+    wrong, reasons = unpack_reply(reply(bytes(12), labels=("a", "b", "c"))), []
+    for now_s in range(1, 33):
+        queue.answered(now_s - 0.5)
+        reasons.append(count_wrong_reply(sample, queue, wrong, "other labels", now_s))
+    assert reasons == [None] * 31 + ["other_labels"]
 
 
 def test_an_overloaded_worker_says_so_and_every_sample_is_still_answered(site, broker, probe):
