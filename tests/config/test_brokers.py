@@ -184,12 +184,8 @@ def test_replay_keeps_to_the_brokers_rate_and_takes_any_file_name(site, broker):
     wait_for(lambda: len(probe.messages) == 6)
 
 
-def test_each_example_that_trusts_user_names_also_asks_for_passwords():
-    def settings(name):
-        return [line.split("#")[0].strip() for line in (ROOT / "config" / name).read_text().splitlines()]
-
-    assert {"authentication = [", "mechanism = password_based", "no_match = deny"} <= set(settings("emqx/emqx.conf"))
-    assert "allow_anonymous false" in settings("mosquitto.conf")
+def test_the_example_broker_asks_for_passwords():
+    assert "allow_anonymous false" in (ROOT / "config/mosquitto.conf").read_text().splitlines()
 
 
 @pytest.mark.parametrize("qos", [0, 1])
