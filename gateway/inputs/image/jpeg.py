@@ -23,6 +23,8 @@ _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # restart markers belong to 
 _DATA_LOST = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST|Inconsistent prog|two SOI", re.I)
 # Some encoders leave out the last bits of every frame. This is enough for those, and too little for 16x16 pixels.
 _LAST_BYTES = bytes(8)
+_STRAY_AT_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+_MOST_TRIALS = 20  # libjpeg reads up to 16 bytes ahead, and does not count those as extraneous
 
 
 class Segment(NamedTuple):
@@ -71,6 +73,30 @@ def read_header(data: bytes) -> Header:
                 samples = sum(x * y for x, y in zip(across, down, strict=True)) / max(max(across) * max(down), 1)
             return Header((width, height), components, samples, exif, data.rfind(b"\xff\xd9", end) > 0)
     raise ValueError("it holds no picture")
+
+
+def picture_bytes(file: bytes) -> int:
+    """How much of `file`, which ends with a scan's data, the decoder needs. Only decoding can tell where a scan ends.
+
+    A clean file takes one quick decoding. Raises `ValueError` if it has stray bytes elsewhere, or another fault.
+    """
+    enough, trial = len(file), len(file) - 1
+    for _ in range(_MOST_TRIALS):
+        fault = _first_fault(b"".join((memoryview(file)[:trial], b"\xff\xd9")))
+        if _DATA_LOST.search(fault) and trial == enough - 1:
+            return enough
+        if not (stray := _STRAY_AT_END.search(fault)) and fault:
+            break
+        enough, trial = trial, trial - (int(stray[1]) if stray else 1)
+    raise ValueError("the end of its picture cannot be found")
+
+
+def _first_fault(file: bytes) -> str:
+    try:
+        simplejpeg.decode_jpeg(file, "GRAY", min_width=1, min_height=1, strict=True)
+    except ValueError as error:
+        return str(error)
+    return ""
 
 
 def decode(data: bytes, header: Header, grey: bool, shrunk: int) -> Tensor | None:

@@ -4,13 +4,15 @@ Each format is rebuilt from an allow-list: the parts that a decoder needs for th
 Whatever else the file holds, known or not, is left out.
 """
 
+import math
 import struct
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
 from gateway.inputs.image import avif, jpeg, png
 from gateway.inputs.image.formats import format_of
 from gateway.inputs.image.orientation import orientation_alone
+from gateway.process.memory import reserved
 
 Parts = Iterator[bytes | memoryview]
 
@@ -34,22 +36,35 @@ def without_metadata(data: bytes, limit_bytes: int) -> bytes | None:
 
 
 def _jpeg(data: bytes) -> Parts:
-    whole, scan_start = memoryview(data), None
-    exif = orientation_alone(jpeg.read_header(data).exif)
+    header = jpeg.read_header(data)
+    with reserved(int(2 * header.buffered_samples * math.prod(header.size)) + 2 * len(data)):
+        file = b"".join(_jpeg_parts(data, header)).rstrip(b"\xff")  # any number of these may come before a marker
+        length = jpeg.picture_bytes(file)
+    yield memoryview(file)[:length]
+    yield b"\xff\xd9"
+
+
+def _jpeg_parts(data: bytes, header: jpeg.Header) -> Parts:
+    """Up to the marker that follows the last scan."""
+    whole, exif = memoryview(data), orientation_alone(header.exif)
+    segments = list(jpeg.segments(data))
+    scans = [at for at, segment in enumerate(segments) if segment.marker == jpeg.SCAN]
+    last_scan = scans[-1 if header.buffered_samples else 0]
     yield whole[:2]
-    for marker, start, end in jpeg.segments(data):
-        if scan_start is not None:
-            yield whole[scan_start:start]
-        scan_start = start if marker == jpeg.SCAN else None
+    for (marker, start, end), following in pairwise(segments[: last_scan + 2]):
+        if marker == jpeg.SCAN:
+            # A sole scan always has all the coefficients. Some cameras write zeros here, and libjpeg warns of that.
+            yield whole[start:end] if header.buffered_samples else data[start : end - 3] + b"\0\x3f\0"
+            yield whole[end : following.start]
         # The JFIF and Adobe segments tell the decoder which colour space the picture is in.
-        if marker == jpeg.JFIF and data.startswith(b"JFIF\0", start + 4) and end - start >= 18:
+        elif marker == jpeg.JFIF and data.startswith(b"JFIF\0", start + 4) and end - start >= 18:
             yield b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
         elif marker == jpeg.ADOBE and data.startswith(b"Adobe", start + 4) and end - start >= 16:
             yield b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0" + data[start + 15 : start + 16]
         elif marker == jpeg.EXIF and exif:
             yield struct.pack(">2sH6s", b"\xff\xe1", 8 + len(exif), b"Exif") + exif
             exif = b""
-        elif marker in jpeg.FRAMES or marker in jpeg.TABLES or marker == jpeg.END:
+        elif marker in jpeg.FRAMES or marker in jpeg.TABLES:
             yield whole[start:end]
 
 

@@ -94,9 +94,9 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
 
     def original(self, data: bytes, limit_bytes: int) -> bytes:
         """The camera's own picture without its metadata, or else a JPEG of the region that fits the limit."""
+        frame = self._frame(data)
         if self.region is None and (picture := without_metadata(data, limit_bytes)):
             return picture
-        frame = self._frame(data)
         # A JPEG of this quality holds about four pixels to a byte, so more need not be decoded.
         pixel_count = (frame.box[2] - frame.box[0]) * (frame.box[3] - frame.box[1])
         scale = frame.scale((pixel_count / max(4 * limit_bytes, 1)) ** 0.5)

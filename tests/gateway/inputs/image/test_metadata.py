@@ -133,3 +133,45 @@ def test_no_request_audit_or_forwarded_sample_holds_metadata(site, broker, probe
     forwarded = wait_for(lambda: probe.json_on("offramp/gateway/gw/forward/#"))[0]
     assert base64.b64decode(forwarded["sample"]) == saved(sure)
     assert not any(SECRET in message.payload for message in probe.on("#"))
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        b"\1",
+        SECRET,
+        SECRET * 500,
+        b"\xff\0" * 40 + b"\xff" * 40,
+        SECRET + segment(0xDB, b"\2" + SECRET.ljust(64)),
+        b"\xff\xd0" + SECRET * 9,
+    ],
+    ids=["one byte", "a few", "many", "filling", "like a table", "after a restart marker"],
+)
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [("RGB", {}), ("L", {}), ("CMYK", {}), ("RGB", {"progressive": True}), ("RGB", {"restart_marker_blocks": 5})],
+)
+def test_a_jpeg_loses_the_bytes_between_its_picture_and_its_end_marker(mode, options, stray):
+    clean = SPEC.original(saved(PICTURE.convert(mode), **options), 10**6)
+    assert SPEC.original(clean[:-2] + stray + clean[-2:], 10**6) == clean
+
+
+def test_a_jpeg_with_no_end_marker_loses_a_trailer_that_holds_another_picture():
+    bare = saved(PICTURE)
+    assert SPEC.original(bare[:-2] + SECRET + saved(OTHER)[2:], 10**6) == bare
+
+
+@pytest.mark.parametrize(
+    ("options", "marker"), [({"restart_marker_rows": 1}, b"\xff\xd1"), ({"progressive": True}, b"\xff\xc4")]
+)
+def test_a_jpeg_with_stray_bytes_inside_its_picture_is_encoded_again(options, marker):
+    before, _, after = (bare := saved(PICTURE, **options)).rpartition(marker)
+    sent = SPEC.original(before + SECRET * 3 + marker + after, 10**6)
+    assert_bare(sent)
+    assert gap(opened(sent), opened(bare)) < 8
+
+
+def test_the_harmless_faults_of_webcams_do_not_have_a_jpeg_encoded_again():
+    bare = saved(PICTURE)
+    assert SPEC.original(short := bare[:-3] + bare[-2:], 10**6) == short
+    assert SPEC.original(bare.replace(b"\3\x11\0\x3f\0", b"\3\x11\0\0\0"), 10**6) == bare  # in the scan's header
