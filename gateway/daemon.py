@@ -66,7 +66,9 @@ class Gateway:
         results.listeners.append(self.events)
 
         sessions = Sessions(settings.broker, client_id, state, alarms, self.output.traffic)
-        self.pipelines = Pipelines(running, sessions, dispatcher, results.listeners, alarms, self._on_settings)
+        self.pipelines = Pipelines(
+            running, sessions, dispatcher, results.listeners, alarms, self.monitor.prepare, self._on_settings
+        )
         self.layers = Layers(config, settings, state)
         self.layers.start_on(self.pipelines.load)
 
@@ -94,6 +96,7 @@ class Gateway:
         )
 
     async def start(self) -> None:
+        await self.monitor.prepare({name: pipeline.classifier for name, pipeline in self.running.items()})
         if not self.output.unused:
             self.output.start()
         self.board.start()

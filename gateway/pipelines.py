@@ -1,7 +1,7 @@
 """The running pipelines: starting them, swapping their settings and models without a pause, and removing them."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -34,6 +34,7 @@ class Pipelines(Listener):
     """Keeps `running` in step with the settings. The other parts read that mapping, and never change it.
 
     `on_settings` is called at the start and after each swap, before a new classifier takes a sample.
+    `before_swap` is given the classifiers to come, for slow work that changes nothing yet.
     """
 
     settings: GatewaySettings  # those in force
@@ -45,10 +46,11 @@ class Pipelines(Listener):
         dispatcher: Dispatcher,
         listeners: Listeners,
         alarms: Alarms,
+        before_swap: Callable[[Mapping[str, Classifier]], Awaitable[None]],
         on_settings: Callable[[GatewaySettings], None],
     ) -> None:
         self._running, self._sessions, self._dispatcher = running, sessions, dispatcher
-        self._alarms, self._on_settings = alarms, on_settings
+        self._alarms, self._before_swap, self._on_settings = alarms, before_swap, on_settings
         self._ending: asyncio.Task[None] | None = None
         self._cameras: dict[str, SharedCamera] = {}
         self._listeners = listeners
@@ -78,6 +80,7 @@ class Pipelines(Listener):
             settings = settings or old_settings
             wanted = settings.pipelines.items()
             prepared = {name: await self._prepare(name, each, before.get(name), reread) for name, each in wanted}
+            await self._before_swap(prepared)
             await self._swap(settings, prepared)
 
         await swap_to(settings, reread)

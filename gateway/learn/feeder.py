@@ -57,9 +57,11 @@ def basis_of(classifier: Classifier) -> str:
 class LearnerFeeder:
     """Pairs each sample with the cloud's answer, and gives them to the learner in a thread."""
 
-    def __init__(self, name: str, pipeline: LearningPipeline, state: StateFolder) -> None:
-        classifier = pipeline.classifier
-        self._name, self._state, self._pipeline = name, state, pipeline
+    _pipeline: LearningPipeline  # from `attach`
+
+    def __init__(self, name: str, classifier: Classifier, state: StateFolder) -> None:
+        """Slow: it reads what was learnt before, and fits a head to that."""
+        self._name, self._state = name, state
         self.basis = basis_of(classifier)
         saved = state.read(f"site-{name}", _Saved)
         saved = saved if saved and saved.basis == self.basis else _Saved(self.basis, None)

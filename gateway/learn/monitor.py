@@ -53,9 +53,20 @@ class ModelMonitor(Listener):
         self._drifts: dict[str, _Drift] = {}
         self._unknowns: dict[str, Cusum] = {}  # for each pipeline that has given an unknown result
         self._feeders: dict[str, LearnerFeeder] = {}
+        self._prepared: dict[str, LearnerFeeder] = {}
+
+    async def prepare(self, classifiers: Mapping[str, Classifier]) -> None:
+        """Makes the learners that `follow` will need for these classifiers, in a thread. Nothing changes until then."""
+        self._prepared = {}
+        for name, classifier in classifiers.items():
+            if classifier.runner.head or classifier.settings.learn:
+                feeder = self._feeders.get(name)
+                if not feeder or feeder.basis != basis_of(classifier):
+                    feeder = await asyncio.to_thread(LearnerFeeder, name, classifier, self._state)
+                self._prepared[name] = feeder
 
     def follow(self) -> None:
-        """At the start, and whenever the pipelines or their settings have changed."""
+        """After `prepare`: at the start, and whenever the pipelines or their settings have changed."""
         for name in self._unknowns.keys() - self._pipelines.keys():
             del self._unknowns[name]
             self._alarms.set(f"unfamiliar {name}", None)
@@ -66,9 +77,8 @@ class ModelMonitor(Listener):
                 classifier, basis = pipeline.classifier, basis_of(pipeline.classifier)
                 if classifier.runner.manifest.calibration:
                     self._drifts[name] = drift if drift and drift.basis == basis else _Drift(classifier)
-                if classifier.runner.head or classifier.settings.learn:
-                    kept = feeder if feeder and feeder.basis == basis else None
-                    self._feeders[name] = kept or LearnerFeeder(name, pipeline, self._state)
+                if name in self._prepared:
+                    self._feeders[name] = self._prepared[name]
                     self._feeders[name].attach(pipeline)
             if feeder and feeder is not self._feeders.get(name):
                 feeder.retire()

@@ -1,6 +1,8 @@
 """The head of a taught bundle: first on made-up embeddings, and then in a running gateway."""
 
+import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -8,14 +10,19 @@ import pytest
 
 from gateway.learn.head import HeadLearner, SavedHead
 from gateway.learn.memory import MOST_ANSWERS
+from gateway.learn.monitor import ModelMonitor
 from gateway.learn.observation import Observation
+from gateway.model.classifier import load_classifier
 from gateway.model.head import Head
 from gateway.model.ladder import normal_rule
 from gateway.model.matrix import unit_rows
 from gateway.model.runner import Answer, Runner
 from gateway.policy.conditions import Conditions
 from gateway.policy.plans import choose
+from gateway.process.alarms import Alarms
+from gateway.process.state import StateFolder
 from gateway.settings.pipeline import PipelineSettings
+from gateway.settings.runtime import RuntimeSettings
 from rig.models import COLOURS
 from rig.site import wait_for
 from rig.taught import YARD, save_taught_pair, shade, taught_pair
@@ -145,6 +152,24 @@ def test_bundles_with_the_same_network_open_it_once(monkeypatch):
     runners = [Runner(bundle, runtime) for bundle in (*taught_pair(), taught_pair(np.eye(3)[::-1])[1])]
     assert len(opened) == 1
     assert [int(each.logits([shade("red", 0)])[0].argmax()) for each in runners[1:]] == [0, 2]
+
+
+async def test_the_first_fit_is_made_off_the_event_loop_and_before_the_first_sample(tmp_path, monkeypatch):
+    from gateway.learn import head
+
+    threads, fit = [], head.FittedHead
+    monkeypatch.setattr(head, "FittedHead", lambda *given: threads.append(threading.current_thread()) or fit(*given))
+    save_taught_pair(tmp_path)
+    running = {}
+    monitor = ModelMonitor(running, lambda name: None, set(), StateFolder(tmp_path / "state"), Alarms())
+    for epoch, fits in ((0, 1), (0, 1), (1, 2)):  # the start, a push that keeps what was learnt, and one that does not
+        settings = PipelineSettings(bundle=tmp_path / "yard.bundle", topics="frames", learn_epoch=epoch)
+        classifier = load_classifier("yard", settings, RuntimeSettings())
+        await monitor.prepare({"yard": classifier})
+        running["yard"] = SimpleNamespace(classifier=classifier, learnt=None)
+        monitor.follow()
+        assert isinstance(running["yard"].learnt, fit)
+        assert len(threads) == fits and threading.current_thread() not in threads
 
 
 def test_a_live_gateway_learns_keeps_it_through_a_kill_and_drops_it_with_the_cloud_model(site, broker, probe):
