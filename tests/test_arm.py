@@ -89,7 +89,7 @@ def test_sensors(tmp_path, monkeypatch):
     for seed in range(4):
         recording(tmp_path / f"data/{seed}.csv", seed)
     bundle = tmp_path / "machine.bundle"
-    succeed("train", tmp_path / "data", "--input", "sensor", "--window", 32, "--epochs", 10, "-o", bundle)
+    succeed("train", tmp_path / "data", "--input", "sensor", "--window", 32, "--epochs", 10, "--no-int8", "-o", bundle)
     assert labels(same_answers(bundle, recording(tmp_path / "new.csv", seed=9))) == {"idle", "busy", "worn"}
 
 
@@ -105,7 +105,7 @@ def test_a_live_gateway_and_worker_answer_a_sample(site, broker, probe, bundles,
     worker = site.worker(broker, ["large.bundle"], launcher=offramp_on(board))
     gateway = site.gateway(broker, DOOR, launcher=offramp_on(board))
     wait_for(lambda: probe.status().get("online") and probe.status("w", "worker").get("online"), timeout_s=150)
-    probe.send("cameras/door/frame", GREY, id="grey")
+    probe.send("cameras/door/frame", GREY, id="grey", retain=True)  # under QEMU, it may not have subscribed yet
     assert probe.result(id="grey", final=False)["label"] == "red"
     assert probe.result(id="grey", decided_by="cloud")["label"] == "blue"
     assert (gateway.stop(), worker.stop()) == (0, 0)

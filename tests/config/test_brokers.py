@@ -1,6 +1,7 @@
 """The examples in config/, brokers that refuse things, and what `check` says of them."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -45,7 +46,7 @@ def test_the_example_acl_lets_the_whole_job_through_and_check_finds_no_fault(sit
     wait_for(lambda: operator.errors() and operator.on("offramp/gateway/gw-1/forward/door"))
     checked = offramp("check", "-c", site.folder / "gw-1.toml")
     assert {line.split()[0] for line in checked.stdout.splitlines()} == {"ok"}, checked.stdout
-    assert not operator.status("gw-1")["alarms"]
+    wait_for(lambda: not operator.status("gw-1")["alarms"])
 
 
 def test_the_example_acl_confines_a_gateway_to_its_own_topics(site, guarded):
@@ -110,9 +111,11 @@ def test_a_refused_subscription_is_shown_and_tried_again(site, broker, probe):
     # Mosquitto's ACL file grants every subscription; other brokers answer with this code.
     link.replace_down = (b"\x90\x04\x00\x01\x00\x01", b"\x90\x04\x00\x01\x00\x87")
     hasty = patched("import gateway.mqtt.client as c; c.RESUBSCRIBE_EVERY_S = 2")
-    site.gateway(link, DOOR, launcher=hasty)
-    assert "refused a subscription to cameras/+/frame" in probe.alarm("input door")
+    gateway = site.gateway(link, DOOR, launcher=hasty)
+    wait_for(lambda: re.search(r'alarm="input door".*refused a subscription to cameras/\+/frame', gateway.output()))
     wait_for(lambda: not probe.status()["alarms"])
+    probe.send(CAMERA, frame("red"))
+    assert probe.result()["label"] == "red"
 
 
 def test_the_aws_example_stays_within_awss_limits(site, broker, probe):
@@ -126,8 +129,7 @@ def test_the_aws_example_stays_within_awss_limits(site, broker, probe):
         probe.send(CAMERA, GREY if n else noise(400_000), id=str(n))
     wait_for(lambda: len(probe.finals()) == 250)
     assert {result["decided_by"] for result in probe.finals().values()} == {"cloud"}
-    assert aws.hang_ups == 0
-    assert aws.discarded < 25  # none, unless the stand-in itself is held up and then sees a bunch
+    assert (aws.hang_ups, aws.discarded) == (0, 0)
 
 
 def test_a_size_limit_that_the_broker_does_not_state_is_learnt(site, broker, probe):

@@ -62,7 +62,7 @@ def test_the_readme_goes_from_words_to_a_camera_s_first_event(teacher, probe, ga
     teacher.follow("README.md", "Your own camera")
     gate.walking_since_s = time.monotonic()
     teacher.sees("gw-1/yard  event .* gate .* person starts")
-    assert probe.json_on("offramp/gateway/gw-1/event/yard")[0]["box"]
+    assert wait_for(lambda: probe.json_on("offramp/gateway/gw-1/event/yard"))[0]["box"]
 
 
 def test_watch_a_gate(teacher, probe, gate):
@@ -75,7 +75,7 @@ def test_watch_a_gate(teacher, probe, gate):
     assert "a worker answers" in printed
     gate.walking_since_s = time.monotonic()
     teacher.sees("gw-1/yard  alert .* gate .* person starts")
-    assert probe.json_on("offramp/gateway/gw-1/alert/yard")[0]["picture"]
+    assert wait_for(lambda: probe.json_on("offramp/gateway/gw-1/alert/yard"))[0]["picture"]
 
 
 def test_tell_states_apart(teacher, probe):

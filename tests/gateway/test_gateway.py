@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import islice
 
 import pytest
 
@@ -183,7 +184,7 @@ def test_replay_and_watch_show_each_files_result(site, broker, probe):
                 "replay", site.folder / "data", "--topic", "cameras/+/frame", "-c", site.folder / "gw.toml"
             )
             assert replay.returncode == 0, replay.stderr
-            results = [json.loads(watch.stdout.readline())["result"] for _ in range(2)]
+            results = list(islice(filter(None, (json.loads(line).get("result") for line in watch.stdout)), 2))
         finally:
             watch.terminate()
     assert {result["id"]: result["label"] for result in results} == {"red/1.png": "red", "blue/1.png": "blue"}

@@ -31,7 +31,8 @@ def pixel_bomb():
     return encoded.getvalue()
 
 
-def test_input_past_each_limit_is_refused_in_words_and_the_next_is_served(site, broker):
+def test_input_past_each_limit_is_refused_in_words_and_the_next_is_served(site):
+    broker = site.broker("allow_anonymous true\nmax_queued_messages 10000")  # for a probe that falls behind
     meter_bundle().save(site.folder / "meter.bundle"), port_bundle().save(site.folder / "ports.bundle")
     probe = site.probe(broker, "offramp/gateway/#")
     gateway = site.gateway(broker, f"{DOOR}{METER}max_sensors = 5\n{TAP}", launcher=CAPPED)

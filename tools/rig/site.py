@@ -10,7 +10,8 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from datetime import datetime, timezone
 from functools import lru_cache
 from pathlib import Path
 
@@ -21,7 +22,8 @@ from paho.mqtt.properties import Properties
 from gateway.errors import OfframpError
 from rig.link import Link
 
-PATIENCE_S = 30  # only a failing test waits this long
+PATIENCE_S = 60  # only a failing test waits this long
+MOST_PORT_CLAIMS = 50  # more than one test uses
 ROOT = Path(__file__).parents[2]
 # The two variables point the tests at another installation, or at another Mosquitto.
 OFFRAMP = [os.environ["RIG_OFFRAMP"]] if "RIG_OFFRAMP" in os.environ else [sys.executable, "-m", "offramp"]
@@ -29,14 +31,26 @@ MOSQUITTO = os.environ.get("RIG_MOSQUITTO") or shutil.which("mosquitto") or "/us
 
 
 matches = lru_cache(10_000)(mqtt.topic_matches_sub)
+_port_claims = []
 
 
 def free_port():
-    """Below the ports that outgoing connections take, so that it is still free when a broker restarts."""
+    """Below the ports that outgoing connections take, so that it is still free when a broker restarts.
+
+    A socket that is named after the port tells other test processes that it is taken, even while nothing listens on it.
+    """
     while True:
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
-            return probe.getsockname()[1]
+        port, claim = 10_000 + secrets.randbelow(22_000), socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0offramp-test-port-{port}")
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            claim.close()
+        else:
+            _port_claims.append(claim)
+            if len(_port_claims) > MOST_PORT_CLAIMS:
+                _port_claims.pop(0).close()
+            return port
 
 
 def wait_for(condition, timeout_s=PATIENCE_S):
@@ -82,6 +96,13 @@ def wall_clock_from(path):
         "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
     }
+
+
+def early_in_a_billing_period(folder):
+    """The environment for a process whose budget is not renewed during the test, whenever that runs."""
+    start_s = datetime(2027, 1, 3, 0, 10, tzinfo=timezone.utc).timestamp()
+    (clock := Path(folder, "clock")).write_text(f"{start_s - time.time():+.0f}")
+    return wall_clock_from(clock)
 
 
 def offramp(*arguments, **options):
@@ -183,8 +204,14 @@ class Probe:
         return {result["id"]: result for result in self.results(final=True)}
 
     def alarm(self, name, id="gw"):
-        """Wait for it, and give its text."""
-        return wait_for(lambda: self.status(id).get("alarms", {}).get(name))
+        """Wait for it, and give its text. It may have ended again by the time that this returns."""
+        topic = f"offramp/gateway/{id}/status"
+        first = max(len(self.json_on(topic)) - 1, 0)
+
+        def texts():
+            return [each["alarms"][name] for each in self.json_on(topic)[first:] if name in each.get("alarms", {})]
+
+        return wait_for(texts)[-1]
 
     def errors(self):
         return self.json_on("offramp/gateway/+/error/#")

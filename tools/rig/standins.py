@@ -1,10 +1,10 @@
 """Peers that misbehave on cue: a worker, a listener that is no broker, and a broker with AWS IoT's limits."""
 
 import io
+import itertools
 import socketserver
 import threading
 import time
-from collections import deque
 from functools import cache
 
 import numpy as np
@@ -19,6 +19,7 @@ from rig.models import COLOURS
 from rig.site import Probe
 
 CONNECT = 1
+BURST = 5  # messages that `AwsIot` takes beyond its rate
 
 
 @cache
@@ -88,7 +89,8 @@ class AwsIot(Link):
         site.links.append(self)
 
     def inspector(self):
-        splitter, times, version = Splitter(), deque(maxlen=self.publishes_per_s), []
+        # The rate is judged over the whole connection, since this process sees a bunch whenever it has been held up.
+        splitter, began_s, published, version = Splitter(), time.monotonic(), itertools.count(1), []
 
         def passes(packet):
             kind = packet.header[0] >> 4
@@ -100,10 +102,9 @@ class AwsIot(Link):
             if message.size_bytes > 128 * 1024 or message.topic.count("/") > 7 or len(message.topic) > 256:
                 self.hang_ups += 1
                 raise ConnectionError
-            if len(times) == times.maxlen and time.monotonic() - times[0] < 1:
+            if next(published) > BURST + self.publishes_per_s * (time.monotonic() - began_s):
                 self.discarded += 1
                 return False
-            times.append(time.monotonic())
             if message.retained:
                 if time.monotonic() - self.retained_s.get(message.topic, -1) < 1:
                     self.retained_too_soon.append(message.topic)

@@ -198,7 +198,7 @@ def test_a_camera_reconnects_and_reports_the_loss(site, clips):
         server.kill()
         problem = wait_for(lambda: watched.problem)
         assert problem.startswith(f"rtsp://127.0.0.1:{server.port} ") and "s3cret" not in problem
-        assert delivered[-1] is None
+        wait_for(lambda: delivered[-1] is None)
         server.start()
         wait_for(lambda: delivered[-1] and watched.problem is None)
 

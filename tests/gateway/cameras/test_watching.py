@@ -86,7 +86,7 @@ def test_the_cloud_is_asked_after_another_look_and_sees_nothing_that_is_ignored(
         tables = camera("gate", f"{served.url}/snapshot", "fps = 15\nignore = [[0, 0, 1, 0.45]]")
         settings = 'cameras = ["gate"]\nlook = "motion"\nthreshold = 1.0\ncloud_model = "large"'
         site.gateway(broker, tables + YARD + settings)
-        assert probe.result(decided_by="cloud")["label"] == "blue"
+        probe.result(decided_by="cloud", label="blue")
     requests = [unpack_request(message.payload) for message in probe.on("offramp/cloud/+/request/+")]
     crops = [np.asarray(opened(data), int) for _, data in requests if data]
     assert crops and all((crop[..., 0] - crop[..., 2]).max() < 60 for crop in crops)
@@ -138,11 +138,11 @@ def test_a_camera_on_a_topic_raises_alarms_too(site, broker, probe, look):
         for topic, picture in senders.items():
             probe.send(topic, picture())
         time.sleep(0.03)
-        return len(found := probe.status()["alarms"]) >= 3 and found
+        found = probe.status()["alarms"]  # a sender that is held up has stopped publishing too, for a moment
+        shown = found.get("camera dark"), found.get("camera torn"), "camera gone" in found, "camera good" in found
+        return shown == (BLACK, BROKEN, True, False) and found
 
-    found = wait_for(alarms)
-    assert "stopped publishing" in found["camera gone"]
-    assert (found["camera dark"], found["camera torn"]) == (BLACK, BROKEN)
+    assert "stopped publishing" in wait_for(alarms)["camera gone"]
     libraries = Path(f"/proc/{gateway.child.pid}/maps").read_text()
     assert "/av/" not in libraries and ("/cv2/" in libraries) == (look == "motion")
 

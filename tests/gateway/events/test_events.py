@@ -10,7 +10,7 @@ import pytest
 from rig.models import DOOR, GREY, METER, YARD, frame, meter_bundle, yard_bundle
 from rig.packets import CLOUD, End, capture, port_bundle, udp
 from rig.pictures import opened
-from rig.site import offramp, patched, wait_for, wall_clock_from
+from rig.site import early_in_a_billing_period, offramp, patched, wait_for
 from rig.standins import ScriptedWorker, reply
 from rig.video import HttpCamera, crossing, jpeg, yard
 from rig.web import Web
@@ -98,10 +98,9 @@ def test_an_alert_waits_through_an_outage_and_has_only_the_region_in_its_picture
 
 
 def test_an_alerts_text_goes_when_the_budget_has_no_room_for_its_picture(site, broker, probe):
-    (clock := site.folder / "clock").write_text("@2027-01-03 00:10:00")
     phone = site.probe(cloud := site.broker(), ALERTS)
     uplink = f'[uplink]\nurl = "{cloud.url}"\nbudget = "60kB/day"\n'
-    site.gateway(broker, f'{uplink}{STATES}alert = "red"', environment=wall_clock_from(clock))
+    site.gateway(broker, f'{uplink}{STATES}alert = "red"', environment=early_in_a_billing_period(site.folder))
     probe.online()
     assert "picture" not in show(probe, frame("red"), lambda: phone.json_on(ALERTS))[0]
 
@@ -211,9 +210,9 @@ def test_an_event_ends_when_its_camera_sends_only_broken_frames(site, broker, pr
         camera = f'[cameras.gate]\nurl = "{served.url}/snapshot"\n'
         site.gateway(broker, f'{camera}{STATES}cameras = "gate"', launcher=hasty)
         probe.online()
-        show(probe, whole, lambda: len(events(probe, phase="start")) == 2)
+        show(probe, whole, lambda: {each["source"] for each in events(probe, phase="start")} == {"gate", FRAMES})
         served.picture = lambda: whole[:-40]
-        show(probe, whole[:-40], lambda: len(events(probe, phase="end")) == 2)
+        show(probe, whole[:-40], lambda: {each["source"] for each in events(probe, phase="end")} == {"gate", FRAMES})
 
 
 def test_an_end_keeps_its_time_through_a_stop_while_the_broker_is_away(site, broker, probe):

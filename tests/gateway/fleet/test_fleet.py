@@ -191,9 +191,8 @@ def test_a_bundle_that_is_damaged_or_cannot_run_is_refused_and_old_ones_are_clea
         assert "finite scores" in fails(operator.push(bundle(name)))
     assert operator.ask(RED)["label"] == "next-red"
     assert next_hash in stored(site)
-    assert len(stored(site)) == 3
-    on_broker = {message.topic: message.payload for message in probe.on("offramp/fleet/bundle/+/0")}
-    assert sum(map(bool, on_broker.values())) == 2
+    wait_for(lambda: len(stored(site)) == 3)
+    wait_for(lambda: sum({m.topic: bool(m.payload) for m in probe.on("offramp/fleet/bundle/+/0")}.values()) == 2)
 
     succeeds(operator.rollback("--to", "gw"))  # to the last that worked, past all that were refused
     assert (operator.ask(RED)["label"], operator.report().get("refused")) == ("next-red", None)
@@ -215,11 +214,11 @@ def test_a_spare_bundle_that_the_disk_has_spoilt_is_fetched_again(site, operator
 
 def test_a_canary_whose_few_samples_all_fail_never_passes_and_its_alarm_ends_with_a_good_push(probe, operator):
     operator.gateway()
-    push = operator.begin_push(WRONG_FIELD, "--all", "--canary", 1, "--trial", 2)
+    push = operator.begin_push(WRONG_FIELD, "--all", "--canary", 1, "--trial", 5)
     wait_for(lambda: operator.report().get("on_trial"))
     began_s = time.monotonic()
     probe.send("cameras/front/frame", RED)
-    wait_for(lambda: time.monotonic() > began_s + 3 or push.poll() is not None)
+    wait_for(lambda: time.monotonic() > began_s + 6 or push.poll() is not None)
     assert (operator.report()["on_trial"], probe.on(TOPICS.push("all"))) == (True, [])
     for _ in range(4):
         probe.send("cameras/front/frame", RED)

@@ -31,7 +31,7 @@ from offramp.fleet.index import Index, unpack_index
 from offramp.fleet.key import Key, generate
 from offramp.fleet.roster import Peer, StatusSummary
 from rig.fleet import TRUSTING, Operator, threshold
-from rig.site import offramp, wait_for
+from rig.site import early_in_a_billing_period, offramp, wait_for
 
 
 def push(version, target="all", **fields):
@@ -235,8 +235,12 @@ def test_a_download_waits_for_the_budget_and_holds_up_no_other_layer(site, broke
     big = replace(sum_bundle(1), trained_on=np.random.default_rng(0).bytes(400_000))
     big.save(site.folder / "big.bundle")
     operator = Operator(site, broker, probe)
-    operator.gateway('[uplink]\nbudget = "200kB/hour"\n' + TRUSTING)
-    run = operator.push('[pipelines.pump]\ntopics = "pump"\nbundle = "big.bundle"', "--all", "--timeout", 1.5)
-    assert (run.returncode, "waits for its data budget" in run.stdout) == (1, True)
+    site.gateway(
+        broker, '[uplink]\nbudget = "200kB/hour"\n' + TRUSTING, environment=early_in_a_billing_period(site.folder)
+    )
+    probe.online()
+    with operator.begin_push('[pipelines.pump]\ntopics = "pump"\nbundle = "big.bundle"', "--all") as push:
+        assert any("waits for its data budget" in line for line in push.stderr)
+        push.kill()
     assert operator.push("[outbox]\nmax_samples = 5").returncode == 0
     assert wait_for(lambda: probe.status()["budget"]["spent_bytes"]) < 200_000

@@ -65,7 +65,7 @@ def test_nothing_leaves_after_a_damaged_record_until_the_operator_says_so(site, 
     assert "--lift door.offload" in operator.push(DEBUG).stderr
     assert operator.push(DEBUG, "--lift", "door.offload").returncode == 0
     assert not stays_local(operator)
-    assert "pushed settings" not in probe.status()["alarms"]
+    wait_for(lambda: "pushed settings" not in probe.status()["alarms"])
 
 
 def test_a_limit_outlasts_the_rollback_of_a_push_and_of_a_reload(site, probe, operator):

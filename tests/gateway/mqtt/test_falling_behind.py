@@ -1,5 +1,6 @@
 """A gateway that is behind, or has lost input, says so."""
 
+import json
 import time
 
 import pytest
@@ -55,19 +56,24 @@ def test_steady_input_from_a_distant_broker_is_not_taken_for_a_backlog(site, bro
     gateway = site.gateway(site.link(broker, delay_s=0.1), DOOR, launcher=launcher)
     probe.online()
     for _ in range(300):
-        probe.send(FRAMES, frame("red"))
+        probe.send(FRAMES, frame("red"), id=str(time.monotonic()))
         time.sleep(1 / 60)  # about 12 are on their way at any time, and 12 more wait for their results
     wait_for(lambda: len(probe.results()) == 300)
-    assert not probe.results(late=True)
-    assert "behind" not in gateway.output()
+    # On a busy machine there may be a real backlog. Without one, a result takes 0.2 s.
+    results = probe.on("offramp/gateway/gw/result/door")
+    longest_s = max(each.timestamp - float(json.loads(each.payload)["id"]) for each in results)
+    assert longest_s > 0.6 or not (probe.results(late=True) or "behind" in gateway.output())
 
 
 def test_shedding_raises_an_alarm(site, broker, probe):
     site.gateway(broker, f"{DOOR}queue_bytes = 5000", launcher=gated(site))
     probe.online()
-    for _ in range(100):
-        probe.send(FRAMES, frame("red"), qos=0)
-    assert "dropped" in probe.alarm("behind door")
+
+    def flood():
+        for _ in range(20):
+            probe.send(FRAMES, frame("red"), qos=0)
+
+    wait_for(lambda: flood() or "dropped" in probe.status()["alarms"]["behind door"])
     wait_for(lambda: not probe.status()["alarms"])
 
 
@@ -78,7 +84,7 @@ def test_the_local_broker_is_tried_without_backoff_and_a_lost_session_is_shown(s
     link.cut(stay_down=True)
     broker.kill()
     before = link.connections
-    wait_for(lambda: link.connections >= before + 24)  # two connections that backed off would need over a minute
+    wait_for(lambda: link.connections >= before + 24, 40)  # two connections that backed off would need over a minute
     broker.start()
     link.restore()
     assert "lost the session" in probe.alarm("session door")

@@ -1,10 +1,12 @@
 """Brokers and links that fail, against real processes."""
 
+import itertools
+
 import pytest
 
 from rig.models import DOOR, GREY, frame
 from rig.site import patched, wait_for
-from rig.standins import Listener, ScriptedWorker, noise
+from rig.standins import Listener, ScriptedWorker, noise, reply
 
 pytestmark = pytest.mark.usefixtures("bundles")
 
@@ -73,11 +75,15 @@ def test_an_uplink_that_dies_silently_while_the_backlog_drains_loses_nothing(sit
     for n in range(300):
         probe.send(CAMERA, GREY, id=str(n))
     probe.result(id="299")
-    ScriptedWorker(site, cloud)
-    probe.result(final=True)
-    link.drop(), link.restore()
-    assert len(probe.finals()) < 300
-    link.bytes_per_s = None
+    requests = itertools.count(1)
+
+    def answer(token):
+        if next(requests) == 30:
+            link.drop(), link.restore()
+            link.bytes_per_s = None
+        return [reply(token)]
+
+    ScriptedWorker(site, cloud, answer)
     wait_for(lambda: len(probe.finals()) == 300)
     assert {result["decided_by"] for result in probe.finals().values()} == {"cloud"}
 
@@ -110,12 +116,12 @@ def test_a_sample_too_large_for_the_uplink_blocks_none_behind_it(site, broker, p
 
 def test_transfers_longer_than_two_keepalives_finish_on_their_first_connections(site, broker, probe):
     links = down, up, to_worker = [site.link(each, bytes_per_s=40_000) for each in (broker, *[site.broker()] * 2)]
-    site.worker(to_worker, ["large.bundle"], tables="keepalive_s = 1")
-    site.gateway(down, f"keepalive_s = 1\n{uplink(up, 'keepalive_s = 1')}")
+    site.worker(to_worker, ["large.bundle"], tables="keepalive_s = 3")
+    site.gateway(down, f"keepalive_s = 3\n{uplink(up, 'keepalive_s = 3')}")
     probe.online()
-    wait_for(lambda: to_worker.bytes["down"])
+    wait_for(lambda: to_worker.bytes["down"] and probe.status()["link"]["quality"] == "good")
     before = [link.connections for link in links]
-    probe.send(CAMERA, noise(100_000))
+    probe.send(CAMERA, noise(250_000))
     assert probe.result(final=True)["decided_by"] == "cloud"
     assert [link.connections for link in links] == before
 

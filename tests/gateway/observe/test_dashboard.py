@@ -184,7 +184,7 @@ def test_each_cause_has_one_line_that_says_what_to_do_and_a_first_failure_is_sho
     expect(page.locator(".alarms")).to_contain_text("1 sample is waiting safely")
     broker.kill()
     wait_for(lambda: "connection refused" in web.state()["status"]["alarms"]["broker"])
-    assert web.state()["status"]["alarms"].keys() == {"broker", "workers large"}
+    wait_for(lambda: web.state()["status"]["alarms"].keys() == {"broker", "workers large"})
     expect(page.locator(".alarms li", has_text="Check that the broker is running")).to_have_count(1)
     assert_readable(page)
 

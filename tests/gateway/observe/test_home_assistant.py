@@ -53,6 +53,8 @@ def test_each_source_has_entities_that_follow_the_gateway_and_go_with_their_pipe
     wait_for(lambda: entities(probe).items() >= expected.items())
     late = site.probe(broker, "#")
     wait_for(lambda: entities(late).items() >= expected.items())
+    late.send("last", b"")  # it comes after all that is retained
+    wait_for(lambda: late.on("last"))
     configs = late.json_on("homeassistant/#")
     assert len({config["unique_id"] for config in configs}) == len(configs) == len(entities(late))
 

@@ -78,7 +78,7 @@ def test_a_bad_chunk_gets_an_error_and_the_next_capture_is_read(site, broker, pr
     probe.send("taps/1", b"not a capture at all")
     probe.send("taps/1", capture(TRAFFIC))
     probe.result(device=CAMERA.mac)
-    assert "not a pcap" in probe.errors()[0]["error"]
+    assert "not a pcap" in wait_for(probe.errors)[0]["error"]
 
 
 def test_a_named_pipe_takes_one_writer_after_another_with_flow_results_off(site, broker, probe):

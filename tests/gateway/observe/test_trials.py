@@ -258,7 +258,7 @@ def test_a_record_that_cannot_be_written_raises_an_alarm_and_stops_no_sample(sit
         clear(site.folder / "record")
         probe.send("cameras/front/frame", frame("green"))
         wait_for(lambda: any(file.stat().st_size for file in site.folder.glob("record/*.gz")))
-        wait_for(lambda: totals(site.folder / "record")["labels"] == {"green": 1})
+        wait_for(lambda: totals(site.folder / "record")["labels"]["green"] == 1)
 
 
 def test_a_gateway_learns_its_site_by_record_export_train_and_push(site, broker, probe):

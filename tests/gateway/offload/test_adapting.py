@@ -14,7 +14,7 @@ from gateway.offload.queue import CloudQueue
 from gateway.offload.row import Row
 from gateway.policy.account import is_off_site
 from rig.models import DOOR, GREY, frame, planned_bundle
-from rig.site import patched, wait_for
+from rig.site import early_in_a_billing_period, patched, wait_for
 from rig.standins import AwsIot, ScriptedWorker, noise, reply
 
 pytestmark = pytest.mark.usefixtures("bundles")
@@ -94,7 +94,8 @@ def test_the_budget_is_not_passed_across_a_kill(site, broker, probe, cloud):
     link, large = site.link(cloud), noisy_grey(60)
     site.worker(cloud, ["large.bundle"])
     # Every sample is important, so only the hard limit holds them back.
-    gateway = site.gateway(broker, f'[uplink]\nurl = "{link.url}"\nbudget = "200kB/hour"\n{DOOR}important = "blue"')
+    tables = f'[uplink]\nurl = "{link.url}"\nbudget = "200kB/hour"\n{DOOR}important = "blue"'
+    gateway = site.gateway(broker, tables, environment=early_in_a_billing_period(site.folder))
     for run in "ab":
         probe.online()
         for n in range(25):
@@ -146,7 +147,8 @@ def test_an_audit_changes_no_result_and_never_leaves_a_pipeline_that_may_not_off
 
 def test_an_upload_is_in_the_saved_total_before_it_leaves(site, broker, probe, cloud):
     cloud_probe, large = site.probe(cloud), noisy_grey(100)
-    gateway = site.gateway(broker, f'[uplink]\nurl = "{cloud.url}"\nbudget = "1MB/day"\n{DOOR}')
+    tables = f'[uplink]\nurl = "{cloud.url}"\nbudget = "1MB/day"\n{DOOR}'
+    gateway = site.gateway(broker, tables, environment=early_in_a_billing_period(site.folder))
     probe.online()
     probe.send(FRAMES, large)
     wait_for(lambda: cloud_probe.on("offramp/cloud/#"))
@@ -155,7 +157,8 @@ def test_an_upload_is_in_the_saved_total_before_it_leaves(site, broker, probe, c
 
 
 def test_an_uplink_that_a_spent_budget_closes_does_not_stay_online(site, broker, probe, cloud):
-    site.gateway(broker, f'[uplink]\nurl = "{cloud.url}"\nbudget = "2kB/month"\n{DOOR}')
+    tables = f'[uplink]\nurl = "{cloud.url}"\nbudget = "2kB/month"\n{DOOR}'
+    site.gateway(broker, tables, environment=early_in_a_billing_period(site.folder))
     remote = site.probe(cloud)
     wait_for(lambda: "closed" in probe.alarm("budget"))
     wait_for(lambda: remote.status().get("online") is False and probe.status()["link"]["quality"] == "dead")
@@ -178,7 +181,8 @@ def test_a_broker_is_off_site_if_its_address_is_public_and_on_another_network(br
 
 def test_input_and_results_on_a_broker_that_is_off_site_are_charged_to_the_budget(site, broker, probe):
     off_site = patched("import gateway.policy.account as a\na.is_off_site = lambda _: True")
-    site.gateway(broker, f'[uplink]\nbudget = "200kB/hour"\n{DOOR}offload = false', launcher=off_site)
+    tables = f'[uplink]\nbudget = "200kB/hour"\n{DOOR}offload = false'
+    site.gateway(broker, tables, launcher=off_site, environment=early_in_a_billing_period(site.folder))
     probe.online()
     probe.send("cameras/front/frame", noise(300_000))
     wait_for(lambda: "[broker] is not on site" in probe.alarm("budget"))
@@ -186,7 +190,7 @@ def test_input_and_results_on_a_broker_that_is_off_site_are_charged_to_the_budge
 
 
 def test_a_budget_too_small_for_the_keepalives_says_so(site, broker, probe):
-    site.gateway(broker, f'[uplink]\nbudget = "100kB/day"\n{DOOR}')
+    site.gateway(broker, f'[uplink]\nbudget = "100kB/day"\n{DOOR}', environment=early_in_a_billing_period(site.folder))
     assert "keepalives and status alone" in probe.alarm("budget")
 
 

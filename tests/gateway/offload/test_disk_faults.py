@@ -66,6 +66,7 @@ def test_rows_on_a_disk_that_boots_read_only_are_answered_once_it_is_writable(si
     probe.send(CAMERA, frame("red"), id="sure"), probe.send(CAMERA, GREY, id="unsure")
     assert probe.result(id="sure")["final"]
     assert probe.result(id="unsure", final=True)["reason"] == "outbox_failed"
+    probe.alarm("outbox")
     inside = ["nsenter", "-t", str(gateway.child.pid), "-U", "-m", "--preserve-credentials"]
     subprocess.run([*inside, "mount", "-o", "remount,bind,rw", site.folder / "state-gw"], check=True)
     wait_for(lambda: "outbox" not in probe.status()["alarms"])

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from rig.models import DOOR, GREY, METER, frame, meter_bundle
-from rig.site import patched, wait_for, wall_clock_from
+from rig.site import early_in_a_billing_period, patched, wait_for
 from rig.standins import ScriptedWorker, reply
 
 pytestmark = pytest.mark.usefixtures("bundles")
@@ -45,11 +45,10 @@ def test_forwarded_results_wait_until_something_subscribes(site, broker, probe):
 
 
 def test_forwarded_results_may_use_all_that_the_budget_has_left_and_then_say_that_they_wait(site, broker, probe):
-    (clock := site.folder / "clock").write_text("@2027-01-03 00:10:00")
     cloud = site.broker()
     consumer = site.probe(cloud, FORWARDED)
     uplink = f'[uplink]\nurl = "{cloud.url}"\nbudget = "60kB/day"\n'  # less than is kept back for keepalives
-    site.gateway(broker, f'{uplink}{DOOR}forward = "blue"', environment=wall_clock_from(clock))
+    site.gateway(broker, f'{uplink}{DOOR}forward = "blue"', environment=early_in_a_billing_period(site.folder))
     probe.online()
     for _ in range(20):
         probe.send(FRAMES, frame("blue"))

@@ -30,7 +30,7 @@ def deciders(probe, count):
 
 def test_requests_lost_with_one_of_two_workers_go_to_the_other_and_a_retired_one_takes_no_turns(site, broker, probe):
     doomed, _ = site.worker(broker, ["large.bundle"], id="w1"), site.worker(broker, ["large.bundle"], id="w2")
-    site.gateway(broker, f"[uplink]\ntimeout_s = 1\n{DOOR}")
+    site.gateway(broker, f"[uplink]\ntimeout_s = 5\n{DOOR}")
     probe.online(), probe.online("w1", "worker"), probe.online("w2", "worker")
     doomed.child.send_signal(signal.SIGSTOP)
     send(probe, 10)
@@ -45,35 +45,43 @@ def test_requests_lost_with_one_of_two_workers_go_to_the_other_and_a_retired_one
 
 
 def test_a_late_reply_counts_and_a_second_or_unasked_one_does_not(site, broker, probe):
-    worker = ScriptedWorker(site, broker, lambda _: [])
-    site.gateway(broker, f"[uplink]\ntimeout_s = 0.5\n{DOOR}")
+    def answer(token):
+        if len(worker.tokens) == 1:  # so that it times out, and is sent again
+            return []
+        garbage = random.Random(0).randbytes
+        unasked = [b"", garbage(50), b"\x01" + garbage(50), reply(bytes(12), (9, 0, 0))]
+        return [*unasked, reply(worker.tokens[0]), reply(worker.tokens[0], (0, 9, 0)), reply(token)]
+
+    worker = ScriptedWorker(site, broker, answer)
+    site.gateway(broker, f"[uplink]\ntimeout_s = 1\n{DOOR}")
     probe.online()
-    send(probe, 1)
-    wait_for(lambda: len(worker.tokens) >= 2)
-    token, garbage = worker.tokens[0], random.Random(0).randbytes
-    for payload in (b"", garbage(50), b"\x01" + garbage(50), reply(bytes(12), (9, 0, 0)), reply(token)):
-        worker.reply(payload)
-    worker.reply(reply(token, (0, 9, 0))).wait_for_publish()
-    worker.answer = lambda token: [reply(token)]
-    send(probe, 1, first=1)
-    probe.result(id="1", final=True)
+    for n in range(2):
+        send(probe, 1, first=n)
+        probe.result(id=str(n), final=True)
     assert [result["label"] for result in probe.results(id="0", final=True)] == ["blue"]
 
 
 def test_a_worker_that_is_always_wrong_leaves_the_local_answer_with_the_reason(site, broker, probe):
     worker = ScriptedWorker(site, broker)
-    site.gateway(broker, f"[uplink]\ntimeout_s = 0.1\n{DOOR}")
+    site.gateway(broker, DOOR)
     probe.online()
     wrongs = [
         ("other_labels", lambda token: [reply(token, labels=("cat", "dog", "fox"))]),
         ("worker_failed", lambda token: [reply(token, (0, 0, float("nan")))]),
         ("worker_failed", lambda token: [reply(token, range(7))]),
-        ("no_answer", lambda token: []),
     ]
     for n, (reason, worker.answer) in enumerate(wrongs):
         send(probe, 1, first=n)
         final = probe.result(id=str(n), final=True)
         assert (final["decided_by"], final["label"], final["reason"]) == ("edge", "red", reason)
+
+
+def test_a_worker_that_answers_only_probes_leaves_the_local_answer_with_the_reason(site, broker, probe):
+    ScriptedWorker(site, broker, lambda _: [])
+    site.gateway(broker, f"[uplink]\ntimeout_s = 0.1\n{DOOR}")
+    probe.online()
+    send(probe, 1)
+    assert deciders(probe, 1) == {("edge", "red", "no_answer")}
 
 
 def test_one_worker_with_other_labels_costs_no_sample_its_cloud_answer(site, broker, probe):

@@ -148,6 +148,6 @@ def test_one_gateways_malformed_huge_or_endless_messages_harm_no_other(site):
     assert [text.split()[0] for text in hub.alerts("gateway=good")] == ["deer", "fox"]
     assert hub.ask("/picture/1") == (200, PICTURE)
     assert ids(hub) == ["bad", "good"]
-    assert "the hub refused a message" in hub.rows()[0]
+    wait_for(lambda: "the hub refused a message" in hub.rows()[0])
     assert len(hub.html("/")) < 20_000
     assert hub.process.output().count("refused a message") == 1
