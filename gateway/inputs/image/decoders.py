@@ -5,6 +5,7 @@ import io
 import math
 import sys
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
@@ -33,6 +34,7 @@ BAND_PIXELS = 500_000
 READ_AT_ONCE_BYTES = 4_000_000  # the decoder releases the GIL for each such block
 
 Levels = tuple[float, float]
+Mode = Literal["RGB", "RGBA", "L"]
 
 
 class Decoder:
@@ -43,6 +45,7 @@ class Decoder:
     orientation: int
     max_pixels = MAX_PIXELS
     max_bytes: int | None = None
+    quickest_colour_mode: Mode = "RGB"
 
     def useful_shrink(self, allowed: float) -> float:
         """By how much to shrink the picture while decoding it, if the caller needs only 1/`allowed` of each side."""
@@ -61,6 +64,7 @@ class JpegDecoder(Decoder):
     """libjpeg can decode at a half, a quarter or an eighth of the size, which is quicker and takes less memory."""
 
     name = "JPEG"
+    quickest_colour_mode = "RGBA"  # with no transparency; Pillow holds four bytes a pixel, and must repack three
 
     def __init__(self, data: bytes) -> None:
         self._data, self._header = data, jpeg.read_header(data)
@@ -78,9 +82,9 @@ class JpegDecoder(Decoder):
         return math.prod(self.size) * (2 * self._header.buffered_samples + 4 / shrunk**2)
 
     def part(self, mode: str, shrunk: int, box: Box) -> Image.Image:
-        left, top, right, bottom = box
-        if (pixels := jpeg.decode(self._data, self._header, mode == "L", shrunk)) is not None:
-            return Image.fromarray(pixels[top:bottom, left:right])
+        if (pixels := jpeg.decode(self._data, self._header, mode, shrunk)) is not None:
+            left, top, right, bottom = box
+            return Image.fromarray(np.ascontiguousarray(pixels[top:bottom, left:right]))
         with _opened("Jpeg", self._data) as source:
             source.draft(mode, (source.width // shrunk, source.height // shrunk))
             return _converted(source.crop(box), mode)

@@ -4,12 +4,12 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image
 
 from gateway.errors import BadSample, BrokenInput
-from gateway.inputs.image.decoders import MAX_PIXELS, Decoder, JpegDecoder, Levels, PillowDecoder
+from gateway.inputs.image.decoders import MAX_PIXELS, Decoder, JpegDecoder, Levels, Mode, PillowDecoder
 from gateway.inputs.image.formats import format_of
 from gateway.inputs.image.orientation import REVERSES_X, REVERSES_Y, SWAPS_SIDES, TURNS, Box, stored_box
 from gateway.process import memory
@@ -20,8 +20,6 @@ MAX_COPIED_BYTES = 32_000_000  # the largest message; a larger file comes from a
 SHRINK_FACTORS = (1, 2, 4, 8)
 PIXEL_BYTES = 4  # as Pillow holds RGB
 WORKING_PIXEL_BYTES = 17  # the measured peak while a picture is resized or encoded, the picture included
-
-Mode = Literal["RGB", "L"]
 
 # Pillow warns of odd metadata, which would put a line in the log for each frame of such a camera.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -54,7 +52,7 @@ class Frame:
             raise _too_large(decoder, f"is {width}x{height}", f"{decoder.max_pixels:,} pixels")
         if decoder.max_bytes and len(data) > decoder.max_bytes:
             raise _too_large(decoder, f"has {len(data):,} bytes", f"{decoder.max_bytes:,}")
-        self._decoder, self._file_bytes = decoder, len(data)
+        self._decoder, self._file_bytes, self.quickest_colour_mode = decoder, len(data), decoder.quickest_colour_mode
         self._size = (height, width) if decoder.orientation in SWAPS_SIDES else (width, height)
         left, top, right, bottom = region or (0, 0, 1, 1)
         (x0, x1), (y0, y1) = _inside(left, right, self._size[0]), _inside(top, bottom, self._size[1])

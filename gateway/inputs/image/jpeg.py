@@ -99,11 +99,11 @@ def _first_fault(file: bytes) -> str:
     return ""
 
 
-def decode(data: bytes, header: Header, grey: bool, shrunk: int) -> Tensor | None:
+def decode(data: bytes, header: Header, mode: str, shrunk: int) -> Tensor | None:
     """None if only Pillow can read this kind of JPEG. The two give the same pixels. Raises `ValueError`."""
     if header.components not in (1, 3) or header.size[0] < NARROWEST or not header.has_end:
         return None
-    colours, width = "GRAY" if grey else "RGB", math.ceil(header.size[0] / shrunk)
+    colours, width = "GRAY" if mode == "L" else mode, math.ceil(header.size[0] / shrunk)
 
     def decoded(file: bytes, strict: bool) -> Tensor | None:
         try:
@@ -112,7 +112,7 @@ def decode(data: bytes, header: Header, grey: bool, shrunk: int) -> Tensor | Non
             if _DATA_LOST.search(str(error)):
                 raise
             return None
-        return pixels[..., 0] if grey else pixels
+        return pixels[..., 0] if mode == "L" else pixels
 
     try:
         pixels = decoded(data, strict=True)

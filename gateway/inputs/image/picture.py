@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gateway.inputs.image.decoders import Levels
-from gateway.inputs.image.frame import Frame, Mode
+from gateway.inputs.image.decoders import Levels, Mode
+from gateway.inputs.image.frame import Frame
 from gateway.look.boxes import Box
 from gateway.look.picture import Pixels, Size, resized, shrunk_quickly
 

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
-from gateway.inputs.image.decoders import Levels
+from gateway.inputs.image.decoders import Levels, Mode
 from gateway.inputs.image.encoding import ORIGINAL_QUALITY, encode, encode_within
-from gateway.inputs.image.frame import MAX_SIDE, Frame, Mode
+from gateway.inputs.image.frame import MAX_SIDE, Frame
 from gateway.inputs.image.metadata import without_metadata
 from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.view import Fit, Interpolation, axes, resized, uncropped, view

@@ -11,7 +11,8 @@ import numpy as np
 import pic_scale
 from PIL import Image
 
-from gateway.inputs.image.frame import Frame, Mode
+from gateway.inputs.image.decoders import Mode
+from gateway.inputs.image.frame import Frame
 from gateway.inputs.sample import Tensor
 
 Fit = Literal["crop", "squash", "letterbox"]
@@ -59,8 +60,10 @@ def view(
     shrunk, origin, inside = scale = frame.scale(MOST_ENLARGED * min(step_x, step_y))
     x0, x1, before_x, wide = _span(origin[0], step_x / shrunk, across, inside[0], inside[2])
     y0, y1, before_y, high = _span(origin[1], step_y / shrunk, down, inside[1], inside[3])
-    with frame.pixels(mode, scale, (x0, y0, x1, y1)) as image:
-        pixels = np.asarray(resized(image, (wide, high), interpolation)).reshape(high, wide, -1)
+    decoded_mode = frame.quickest_colour_mode if (mode, interpolation) == ("RGB", "bicubic") else mode
+    with frame.pixels(decoded_mode, scale, (x0, y0, x1, y1)) as image:
+        packed = resized(image, (wide, high), interpolation).tobytes("raw", mode)
+    pixels = np.frombuffer(packed, np.uint8).reshape(high, wide, -1)
     return pixels[before_y : before_y + down.kept, before_x : before_x + across.kept]
 
 
@@ -71,7 +74,7 @@ def resized(image: Image.Image, size: tuple[int, int], interpolation: Interpolat
     # Only pic-scale's bicubic filter gives Pillow's pixels.
     if max(steps) > MOST_FAST_STEP or min(steps) < 1 / 2 or interpolation != "bicubic":
         return image.resize(size, Image.Resampling[interpolation.upper()])
-    result: Image.Image = pic_scale.resize(image, size, pic_scale.Resampling.BICUBIC)
+    result: Image.Image = pic_scale.resize(image, size, pic_scale.Resampling.BICUBIC, premultiply_alpha=False)
     return result
 
 

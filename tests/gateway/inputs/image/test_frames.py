@@ -51,7 +51,7 @@ def test_a_jpeg_decoded_at_a_reduced_scale_shows_the_same_view(size):
 def test_both_jpeg_decoders_give_the_same_pixels(size, options, monkeypatch):
     data = saved(scene(*size), **options)
     specs = (CROP, SQUASH, ImageInput(40, 40, 1, region=(0.1, 0.1, 0.6, 0.5)))
-    assert jpeg.decode(data, jpeg.read_header(data), grey=False, shrunk=1) is not None
+    assert jpeg.decode(data, jpeg.read_header(data), "RGB", shrunk=1) is not None
     quick = [spec.decode(data) for spec in specs]
     monkeypatch.setattr(jpeg, "decode", lambda *_: None)
     assert [gap(spec.decode(data), pixels) for spec, pixels in zip(specs, quick, strict=True)] == [0, 0, 0]
