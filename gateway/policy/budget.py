@@ -7,10 +7,21 @@ that would use up exactly what is left, given the demand that is forecast for th
 import math
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.mqtt.connection import Traffic
 from gateway.policy.demand import Demand, SavedDemand, position
-from gateway.policy.ledger import SECONDS, Ledger, advanced, estimated, opened, rescheduled, resumed
+from gateway.policy.ledger import (
+    CLOCK_JUMP_S,
+    SECONDS,
+    Ledger,
+    advanced,
+    estimated,
+    if_clock_returned,
+    opened,
+    rescheduled,
+    resumed,
+)
 from gateway.settings.broker import UplinkSettings
 from gateway.settings.policy import Period
 
@@ -58,8 +69,9 @@ class Budget:
         self._period_s = SECONDS[self.allowance.period]
         terms = self.allowance, self._billing_day, wall_s
         self.ledger = resumed(saved.ledger, *terms) if saved else estimated(*terms) if lost else opened(*terms)
+        self._unjumped = saved.ledger if saved else None  # the ledger without the clock's jump, until its period ends
         if saved and (saved.period, saved.billing_day) != (self.allowance.period, self._billing_day):
-            self.ledger = rescheduled(saved.ledger, saved.period, *terms)
+            self.ledger, self._unjumped = rescheduled(saved.ledger, saved.period, *terms), None
         self._demand = Demand(self._period_s, self.allowance.size_bytes, saved.demand if saved else None)
         self._demand.advance(0, wall_s, self.ledger.left_s)
         pings = wire_bytes(4, 2, settings.tls) / (0.75 * settings.keepalive_s)
@@ -86,15 +98,17 @@ class Budget:
         return self._cutoff != math.inf
 
     def saved(self, margin_bytes: float = 0) -> SavedBudget:
-        ledger = msgspec.structs.replace(self.ledger, spent_bytes=self.ledger.spent_bytes + margin_bytes)
+        ledger = replace(self.ledger, spent_bytes=self.ledger.spent_bytes + margin_bytes)
         return SavedBudget(ledger, self._demand.saved(), self.allowance.period, self._billing_day)
 
     def spend(self, size_bytes: float) -> None:
-        self.ledger = msgspec.structs.replace(self.ledger, spent_bytes=self.ledger.spent_bytes + size_bytes)
+        self.ledger = replace(self.ledger, spent_bytes=self.ledger.spent_bytes + size_bytes)
+        if unjumped := self._unjumped:
+            self._unjumped = replace(unjumped, spent_bytes=unjumped.spent_bytes + size_bytes)
 
     def advance(self, elapsed_s: float, wall_s: float, promised_bytes: float = 0) -> None:
         """`promised_bytes` is what the samples already in the outbox will cost."""
-        self.ledger = advanced(self.ledger, self.allowance, self._billing_day, elapsed_s, wall_s)
+        self._advance_ledger(elapsed_s, wall_s)
         self._demand.advance(elapsed_s, wall_s, self.ledger.left_s)
         self._promised_bytes = promised_bytes
         self._review()
@@ -125,6 +139,16 @@ class Budget:
         self._audit_credit_bytes -= size_bytes
         self._demand.add(0, size_bytes)
         return True
+
+    def _advance_ledger(self, elapsed_s: float, wall_s: float) -> None:
+        jump_s = wall_s - self.ledger.wall_s - elapsed_s
+        unjumped = self._unjumped or (self.ledger if jump_s > CLOCK_JUMP_S else None)
+        self.ledger = advanced(self.ledger, self.allowance, self._billing_day, elapsed_s, wall_s)
+        self._unjumped = None
+        if unjumped and elapsed_s < unjumped.left_s:
+            self._unjumped = replace(unjumped, left_s=unjumped.left_s - elapsed_s, wall_s=unjumped.wall_s + elapsed_s)
+            if jump_s < -CLOCK_JUMP_S:
+                self.ledger = if_clock_returned(self.ledger, self._unjumped)
 
     def _review(self) -> None:
         free_bytes, self._unreviewed_bytes = self.room_bytes() - self._promised_bytes, 0

@@ -85,6 +85,15 @@ def advanced(ledger: Ledger, allowance: Allowance, billing_day: int, elapsed_s: 
     return Ledger(spent_bytes, ends_s - wall_s, wall_s, ledger.behind_s, at_start_bytes)
 
 
+def if_clock_returned(ledger: Ledger, unjumped: Ledger) -> Ledger:
+    """A clock that is back in the period of `unjumped` has shown that its jump forward was no absence."""
+    absence_s = ledger.wall_s - unjumped.wall_s
+    if not -CLOCK_JUMP_S < absence_s < unjumped.left_s:
+        return ledger
+    left_s = unjumped.left_s - max(0.0, absence_s)
+    return replace(ledger, spent_bytes=unjumped.spent_bytes, left_s=left_s, behind_s=unjumped.behind_s)
+
+
 def bounds(allowance: Allowance, billing_day: int, wall_s: float) -> tuple[float, float]:
     """The start and end of the period, in UTC. A billing day past a month's end means its last day."""
     if allowance.period != "month":

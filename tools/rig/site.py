@@ -105,6 +105,12 @@ def early_in_a_billing_period(folder):
     return wall_clock_from(clock)
 
 
+def set_clock(path, date):
+    """Change the file of `wall_clock_from` in one step, since the process reads it at any moment."""
+    path.with_suffix(".new").write_text(date)
+    path.with_suffix(".new").replace(path)
+
+
 def offramp(*arguments, **options):
     """Run the real command to its end."""
     command = [*OFFRAMP, *map(str, arguments)]

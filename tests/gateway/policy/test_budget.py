@@ -1,5 +1,7 @@
 import calendar
+import time
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from gateway.policy.budget import Budget
 from gateway.policy.ledger import bounds
 from gateway.settings.broker import UplinkSettings
 from gateway.settings.policy import Allowance, parse_allowance
+from rig.site import set_clock, wait_for, wall_clock_from
 
 DAY_S = 86400
 MIDNIGHT_S = calendar.timegm((2027, 3, 1, 0, 0, 0))
@@ -128,6 +131,37 @@ def test_a_clock_that_was_behind_refills_nothing_when_it_is_put_right(restarts):
         budget = Budget(SETTINGS, NOON_S + 200, budget.saved())
     budget.advance(1, NOON_S + 201)
     assert (budget.ledger.spent_bytes, budget.ledger.left_s) == (9e7, DAY_S / 2 - 201)
+
+
+@pytest.mark.parametrize("wrong_from_the_start", [True, False])
+@pytest.mark.parametrize("jump_s", [3 * DAY_S, DAY_S / 2 - 50])
+def test_a_wrong_jump_forward_is_taken_back_when_the_clock_returns(wrong_from_the_start, jump_s):
+    budget = Budget(SETTINGS, NOON_S + jump_s * wrong_from_the_start, spent_at_noon().saved())
+    for second in (100, 200):
+        budget.advance(100, NOON_S + jump_s + second)
+        budget.spend(1000)
+    budget.advance(100, NOON_S + 300)
+    assert (budget.ledger.spent_bytes, budget.ledger.left_s) == (9e7 + 2000, DAY_S / 2 - 300)
+    assert Budget(SETTINGS, NOON_S + 4 * DAY_S, budget.saved()).ledger.spent_bytes == 0
+
+
+def test_a_small_step_back_does_not_take_back_a_true_absence():
+    budget = Budget(SETTINGS, NOON_S, spent_at_noon().saved())
+    budget.advance(1, NOON_S + 3 * DAY_S), budget.advance(1, NOON_S + 3 * DAY_S - 600)
+    assert budget.ledger.spent_bytes == 0
+
+
+def test_a_gateway_keeps_its_spent_budget_after_its_clock_was_wrong_for_a_moment(site, broker, probe):
+    ahead_s = round(NOON_S - time.time())
+    set_clock(clock := site.folder / "clock", f"{ahead_s:+}")
+    (state := site.folder / "state-gw").mkdir()
+    (state / "budget.json").write_bytes(msgspec.json.encode(spent_at_noon().saved()))
+    site.gateway(broker, '[uplink]\nbudget = "100MB/day"', environment=wall_clock_from(clock))
+    wait_for(lambda: probe.status()["budget"]["spent_bytes"] >= 9e7)
+    set_clock(clock, f"{ahead_s + 3 * DAY_S:+}")
+    wait_for(lambda: probe.status()["budget"]["spent_bytes"] < 9e7)
+    set_clock(clock, f"{ahead_s:+}")
+    wait_for(lambda: probe.status()["budget"]["spent_bytes"] >= 9e7)
 
 
 def test_a_clock_that_stays_behind_still_counts_time_that_the_gateway_is_off():
