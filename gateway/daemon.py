@@ -17,6 +17,7 @@ from gateway.mqtt.status import Status, StatusPublisher, last_will
 from gateway.mqtt.topics import Topics
 from gateway.observe.observer import Observer
 from gateway.offload.dispatcher import Dispatcher
+from gateway.offload.open_alerts import OpenAlerts
 from gateway.offload.results import Results
 from gateway.offload.uplink import UplinkParts
 from gateway.pipeline import Pipeline
@@ -57,7 +58,7 @@ class Gateway:
         self.governor = governor = Governor(settings.battery, self.board, meter, running, self._declined_share)
         self.results = results = Results(settings.id, self.output, topics, running, alarms)
         account = Account(settings.uplink, self.uplink, self.output, state, alarms) if settings.uplink.budget else None
-        parts = UplinkParts(self.uplink, meter, account, CrashCounter(state, "crashes"))
+        parts = UplinkParts(self.uplink, meter, account, CrashCounter(state, "crashes"), OpenAlerts(state))
         self.dispatcher = dispatcher = Dispatcher(settings, results, parts, governor, alarms)
         self.monitor = ModelMonitor(running, governor.plan_of, governor.drifting, state, alarms)
         results.listeners.append(self.monitor)

@@ -3,15 +3,16 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from gateway.events.journal import Journal
+from gateway.events.clock import SteadyClock
+from gateway.events.journal import Journal, Unfinished
 from gateway.events.machine import EventMachine
 from gateway.events.pictures import EventPicture
 from gateway.events.publisher import EventPublisher
-from gateway.events.visits import Change, Sighting, sighting_of
+from gateway.events.visits import Change, Sighting, sighting_of, source_of
 from gateway.inputs.fields import seconds_of, timestamp
 from gateway.inputs.spec import InputSpec
 from gateway.model.classifier import Classifier, Running
@@ -32,8 +33,10 @@ BETTER_PICTURE = 1.5  # times the quality of the start's, for the end to bring a
 class _PipelineEvents:
     machine: EventMachine
     basis: tuple[object, ...]  # the machine is replaced when this changes
-    clock_offsets_s: dict[str, float] = field(default_factory=dict)  # of each camera's clock, from running time
-    start_qualities: dict[str, float] = field(default_factory=dict)  # of each open event's first picture
+    lists_devices: bool  # then each event is a new device
+    clock: SteadyClock = field(default_factory=SteadyClock)  # the machine's
+    corrections_s: dict[str, float] = field(default_factory=dict)  # of the samples that wait for the cloud, by key
+    starts: dict[str, Sighting] = field(default_factory=dict)  # each open event's best sighting at its start
 
 
 class Events(Listener):
@@ -48,7 +51,7 @@ class Events(Listener):
         alarms: Alarms,
     ) -> None:
         self._pipelines, self._gateway, self._outbox = pipelines, results.gateway, dispatcher.outbox
-        self._journal = Journal(state)
+        self._offloader, self._journal = dispatcher.offloader, Journal(state, self._late_events)
         self._publisher = EventPublisher(pipelines, results, dispatcher.forwarder, self._journal, alarms)
         self._each: dict[str, _PipelineEvents] = {}
         self._retained_keys: set[str] = set()  # of retained messages that wait for the cloud
@@ -74,7 +77,7 @@ class Events(Listener):
             # A new device is a thing that appears, and each of its flows is not a state.
             look = "motion" if classifier.inventory else classifier.look
             machine = EventMachine(look, classifier.settings.background, classifier.settings.quiet_s, told)
-            self._each[name] = _PipelineEvents(machine, _basis(classifier))
+            self._each[name] = _PipelineEvents(machine, _basis(classifier), bool(classifier.inventory))
         self._publisher.pictures.clear_outdated()
 
     def open_events(self, pipeline: str) -> dict[str, list[str]]:
@@ -95,12 +98,13 @@ class Events(Listener):
         spec, picture = classifier.runner.input, None
         if _has_pictures(spec):
             picture = EventPicture(spec, decision.sample, classifier.masks, classifier.forwarding)
-        sighting = sighting_of(result, _time_s(result), picture)
-        if result.track is not None:
-            events.clock_offsets_s[sighting.source] = sighting.time_s - decision.arrived_s
+        time_s = _time_s(result)
+        correction_s = events.clock.correction_s(source_of(result), time_s, decision.arrived_s)
+        sighting = sighting_of(result, time_s, picture, correction_s)
         if result.final:
             events.machine.see(sighting, time.monotonic())
         else:
+            events.corrections_s[decision.key] = correction_s
             events.machine.expect(decision.key, sighting, time.monotonic())
         self._flush(decision.pipeline)
 
@@ -118,28 +122,33 @@ class Events(Listener):
             if _has_pictures(route.input):
                 sample = asyncio.ensure_future(self._outbox.payload(row))
                 picture = EventPicture(route.input, sample, route.applied_masks, route)
-        events.machine.complete(completion.key, sighting_of(result, _time_s(result), picture), time.monotonic())
+        correction_s = events.corrections_s.pop(completion.key, None)
+        sighting = sighting_of(result, _time_s(result), picture, correction_s or 0)
+        if correction_s is None:
+            events.machine.complete_earlier(sighting, time.monotonic())
+        else:
+            events.machine.complete(completion.key, sighting, time.monotonic())
         self._flush(completion.pipeline)
+        if result.label not in background:
+            self._offloader.keep_until(completion.key, self._journal.save())
 
     def on_track_end(self, ended: Ended) -> None:
         if events := self._each.get(ended.pipeline):
             end = ended.end
-            offset_s = events.clock_offsets_s.get(end.topic, end.seen - end.seen_s)
-            events.machine.end_track(end.topic, end.track, end.seen_s + offset_s, time.monotonic())
+            seen_s = events.clock.steady_s(end.topic, end.seen_s)
+            events.machine.end_track(end.topic, end.track, seen_s, time.monotonic())
             self._flush(ended.pipeline)
 
     def on_new_device(self, pipeline: str, device: Device, first_seen: str | None) -> None:
         """The inventory has had a few seconds of its flows. A type that is not known is news too."""
         if events := self._each.get(pipeline):
-            first_s, last_s = (seconds_of(each) if each else time.time() for each in (first_seen, device.last_seen))
-            events.machine.tell_once(
-                Sighting(device.device, 0, device.label, device.confidence, "edge", first_s), last_s
-            )
+            first_s = seconds_of(first_seen) if first_seen else time.time()
+            events.machine.tell_once(Sighting(device.device, 0, device.label, device.confidence, "edge", first_s))
             self._flush(pipeline)
 
     def _events_of_results(self, pipeline: str) -> _PipelineEvents | None:
         events = self._each.get(pipeline)
-        return None if events is None or self._pipelines[pipeline].classifier.inventory else events
+        return None if events is None or events.lists_devices else events
 
     def _flush(self, pipeline: str) -> None:
         self._publish(pipeline, self._each[pipeline].machine.take_changes())
@@ -158,16 +167,26 @@ class Events(Listener):
             if now_s - saved_s >= ENDS_SAVED_EVERY_S:
                 saved_s = now_s
                 self._save_ends(now_s)
+            if self._journal.has_late_events:  # a further answer may have shown one to be a flicker
+                self._publisher.save_soon()
         self._ticking = False
 
     def _save_ends(self, now_s: float) -> None:
         for each in self._each.values():
             for visit in each.machine.open_events():
                 if entry := self._journal.unfinished.get(visit.id):
-                    entry.end = msgspec.structs.replace(
-                        entry.end, end=timestamp(each.machine.seen_until_s(visit, now_s))
-                    )
+                    end_s = each.machine.seen_until_s(visit, now_s) + each.starts[visit.id].correction_s
+                    entry.end = msgspec.structs.replace(entry.end, end=timestamp(end_s))
                     self._publisher.save_soon()
+
+    def _late_events(self) -> dict[str, Unfinished]:
+        late = {}
+        for name, each in self._each.items():
+            for visit in each.machine.late_events():
+                change = Change(visit.id, "end", visit.label, visit.start_s, visit.last_s, visit.best, late=True)
+                end = _event(change, self._gateway, visit.best.correction_s)
+                late[visit.id] = Unfinished(name, msgspec.structs.replace(end, phase="start", end=None), end)
+        return late
 
     def _close(self, pipeline: str) -> None:
         self._publish(pipeline, self._each[pipeline].machine.close(time.monotonic()))
@@ -178,13 +197,14 @@ class Events(Listener):
         for change in changes:
             best, picture = change.best, change.best.picture
             if change.phase == "start":
-                events.start_qualities[change.id] = best.quality
+                first = events.starts[change.id] = replace(best, picture=None)
             else:
-                self._journal.told[pipeline] = list(events.machine.told)
-                if best.quality < BETTER_PICTURE * events.start_qualities.pop(change.id):
+                first = events.starts.pop(change.id)
+                if best.quality < BETTER_PICTURE * first.quality:
                     picture = None
             assert picture is None or isinstance(picture, EventPicture)
-            self._publisher.publish(pipeline, _event(change, self._gateway), picture)
+            event = _event(change, self._gateway, first.correction_s, events.lists_devices)
+            self._publisher.publish(pipeline, event, picture)
 
 
 def _basis(classifier: Classifier) -> tuple[object, ...]:
@@ -200,7 +220,8 @@ def _time_s(result: Result) -> float:
     return seconds_of(result.time) if result.time else time.time()
 
 
-def _event(change: Change, gateway: str) -> Event:
+def _event(change: Change, gateway: str, correction_s: float, new_device: bool = False) -> Event:
+    """Both of its times are by the clock as it was at its start."""
     best = change.best
     return Event(
         id=change.id,
@@ -210,8 +231,9 @@ def _event(change: Change, gateway: str) -> Event:
         label=change.label,
         confidence=best.confidence,
         decided_by=best.decided_by,
-        start=timestamp(change.start_s),
-        end=None if change.end_s is None else timestamp(change.end_s),
+        start=timestamp(change.start_s + correction_s),
+        end=None if change.end_s is None else timestamp(change.end_s + correction_s),
         box=best.box,
         late=change.late or msgspec.UNSET,
+        new_device=new_device or msgspec.UNSET,
     )

@@ -37,7 +37,7 @@ class EventMachine:
     def __init__(self, look: LookMode, background: Collection[str], quiet_s: float, told: Iterable[Span] = ()) -> None:
         self._look, self._background, self._quiet_s = look, background, quiet_s
         self._longest_delay_s = CLOUD_PATIENCE_S + quiet_s  # a larger step back in time is a clock that was set
-        self.told = deque(told, maxlen=REMEMBERED_EVENTS)  # so that a late answer does not tell a visit again
+        self._told = deque(told, maxlen=REMEMBERED_EVENTS)  # so that a late answer does not tell a visit again
         self._tracks: OrderedDict[tuple[str, int], Track] = OrderedDict()  # the longest unheard first
         self._awaited: OrderedDict[str, tuple[Sighting, float]] = OrderedDict()  # by key, with when to stop waiting
         self._open: dict[tuple[str, str], Visit] = {}  # by source and label
@@ -55,6 +55,11 @@ class EventMachine:
     def open_events(self) -> list[Visit]:
         return [visit for visit in self._open.values() if visit.told]
 
+    def late_events(self) -> list[Visit]:
+        """The visits that late answers have shown, and that will be told if no further answer comes."""
+        unconfirmed = [each for each in self._open.values() if self._look == "frames" and each.late and not each.told]
+        return unconfirmed + [each for each in self._past.values() if self._is_steady(each)]
+
     def expect(self, key: str, local: Sighting, now_s: float) -> None:
         """The gateway's own answer to a sample that the cloud is asked about."""
         self._awaited.setdefault(key, (local, now_s + CLOUD_PATIENCE_S))
@@ -71,6 +76,10 @@ class EventMachine:
             self.see(replace(final, late=True), now_s)
         else:
             self._see_in_the_past(final, track.ended_s or final.time_s if final.track else final.time_s, now_s)
+
+    def complete_earlier(self, final: Sighting, now_s: float) -> None:
+        """The final answer to a sample from before this machine began, whose clock may have been another."""
+        self._see_in_the_past(final, final.time_s, now_s)
 
     def see(self, sighting: Sighting, now_s: float) -> None:
         """A final answer."""
@@ -95,10 +104,10 @@ class EventMachine:
         if track.ended_s is not None:
             self._leave(track, sighting.track, track.ended_s, now_s)
 
-    def tell_once(self, sighting: Sighting, until_s: float) -> None:
+    def tell_once(self, sighting: Sighting) -> None:
         """Something that has simply happened, such as a new device. Its start and end come together."""
         if sighting.label is not None and sighting.label not in self._background:
-            visit = Visit(sighting.label, sighting, sighting.time_s, max(sighting.time_s, until_s), 0, 0, late=False)
+            visit = Visit(sighting.label, sighting, sighting.time_s, sighting.time_s, 0, 0, late=False)
             self._tell_start(visit)
             self._finish({}, visit)
 
@@ -135,6 +144,8 @@ class EventMachine:
         for sighting, _ in self._awaited.values():
             self.see(sighting, now_s)
         self._awaited.clear()
+        for visit in self.late_events():
+            self._tell_start(visit)
         for (_, number), track in self._tracks.items():
             self._leave(track, number, self._present_s(track, now_s), now_s)
         for visits in (self._open, self._past):
@@ -204,7 +215,7 @@ class EventMachine:
             return
         if self._look == "motion" and sighting.confidence < LEAST_CONFIDENCE:
             return
-        spans = [(start_s, end_s) for *name, start_s, end_s in self.told if name == [sighting.source, label]]
+        spans = [(start_s, end_s) for *name, start_s, end_s in self._told if name == [sighting.source, label]]
         if (live := self._open.get((sighting.source, label))) and live.told:
             spans.append((live.start_s, float("inf")))
         if any(start_s - quiet_s <= until_s and sighting.time_s <= end_s + quiet_s for start_s, end_s in spans):
@@ -248,4 +259,4 @@ class EventMachine:
             self._changes.append(
                 Change(visit.id, "end", visit.label, visit.start_s, visit.last_s, visit.best, visit.late)
             )
-            self.told.append((visit.best.source, visit.label, visit.start_s, visit.last_s))
+            self._told.append((visit.best.source, visit.label, visit.start_s, visit.last_s))

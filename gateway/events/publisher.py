@@ -9,7 +9,6 @@ import msgspec
 
 from gateway.events.journal import Journal, Unfinished
 from gateway.events.pictures import EventPicture, Pictures
-from gateway.inputs.fields import seconds_of
 from gateway.model.classifier import Running
 from gateway.model.decision import Announcement
 from gateway.mqtt.client import Receipt
@@ -27,7 +26,7 @@ class EventPublisher:
     def __init__(
         self, pipelines: Mapping[str, Running], results: Results, forwarder: Forwarder, journal: Journal, alarms: Alarms
     ) -> None:
-        self._pipelines, self._results, self._forwarder = pipelines, results, forwarder
+        self._results, self._forwarder = results, forwarder
         self._journal, self._alarms = journal, alarms
         self._queue: deque[tuple[str, Event, EventPicture | None]] = deque()
         self._unconfirmed: dict[asyncio.Future[Receipt], None] = {}  # the oldest first
@@ -37,9 +36,6 @@ class EventPublisher:
     def start(self) -> None:
         """End the events that the last process left open."""
         for each in list(self._journal.unfinished.values()):
-            end = each.end
-            span = end.source, end.label, seconds_of(end.start), seconds_of(end.end)
-            self._journal.told.setdefault(each.pipeline, []).append(span)  # or a late answer would tell it again
             for event in [each.end] if each.start_is_out else [each.start, each.end]:
                 self.publish(each.pipeline, msgspec.structs.replace(event, late=True), None)
 
@@ -54,6 +50,7 @@ class EventPublisher:
             self._journal.unfinished.setdefault(event.id, Unfinished(pipeline, event, end))
         elif entry := self._journal.unfinished.get(event.id):
             entry.end = event
+            self._journal.remember(pipeline, event)
             self.save_soon()  # the broker may be away for longer than this process lives
         self._queue.append((pipeline, event, picture))
         if not self._publishing:
@@ -82,16 +79,13 @@ class EventPublisher:
         self._publishing = False
 
     def _send(self, pipeline: str, event: Event, jpeg: bytes | None, picture: EventPicture | None) -> None:
-        results, topics, route = self._results, self._results.topics, picture and picture.route
-        classifier = self._pipelines[pipeline].classifier if pipeline in self._pipelines else None
+        results, topics, route = self._results, self._results.topics, picture.route if picture else None
         if jpeg and picture and not event.late:
             self.pictures.retain(pipeline, event.source, jpeg, picture.masks)
         published = results.send(topics.event(event.gateway, pipeline), msgspec.json.encode(event))
         safe: list[Awaitable[Any]] = [published]
-        if classifier and classifier.forwarding and event.label in classifier.settings.alert:
-            data = jpeg if jpeg and route and classifier.settings.alert_picture else b""
-            stored = self._forwarder.take_alert(pipeline, event, data, route or classifier.forwarding)
-            safe += [stored] if stored else []
+        if stored := self._forwarder.take_alert(pipeline, event, jpeg or b"", route):
+            safe.append(stored)
         results.listeners.tell(Announcement(pipeline, event, jpeg))
         self._unconfirmed[published] = None
         if len(self._unconfirmed) > MOST_UNCONFIRMED:

@@ -22,6 +22,7 @@ class Sighting:
     box: Region | None = None
     late: bool = False
     picture: object = None  # whatever the caller needs to make one
+    correction_s: float = 0  # what was taken off `time_s`, for the steps of the wall clock
 
     @property
     def doubt(self) -> float:
@@ -35,11 +36,14 @@ class Sighting:
         return self.confidence * math.sqrt((right - left) * (bottom - top))
 
 
-def sighting_of(result: Result, time_s: float, picture: object = None) -> Sighting:
-    source, label = result.device or result.topic or result.file or "", None if result.is_unknown else result.label
-    return Sighting(
-        source, result.track or 0, label, result.confidence, result.decided_by, time_s, result.box, result.late, picture
-    )
+def source_of(result: Result) -> str:
+    return result.device or result.topic or result.file or ""
+
+
+def sighting_of(result: Result, time_s: float, picture: object = None, correction_s: float = 0) -> Sighting:
+    source, label = source_of(result), None if result.is_unknown else result.label
+    answer, steady_s = (label, result.confidence, result.decided_by), time_s - correction_s
+    return Sighting(source, result.track or 0, *answer, steady_s, result.box, result.late, picture, correction_s)
 
 
 @dataclass(slots=True, eq=False)

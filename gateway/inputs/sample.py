@@ -75,8 +75,7 @@ class TrackEnd(msgspec.Struct, frozen=True):
 
     topic: str
     track: int
-    seen: float  # when it was last in view, in seconds since the epoch
-    seen_s: float  # the same, by `time.monotonic()`
+    seen_s: float  # when it was last in view, by `time.monotonic()`
 
 
 class Refusal(msgspec.Struct, frozen=True):

@@ -59,6 +59,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
     end: str | None
     box: tuple[float, float, float, float] | None
     late: bool | msgspec.UnsetType = msgspec.UNSET
+    new_device: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 class Device(msgspec.Struct, frozen=True):

@@ -128,7 +128,7 @@ class Database:
     def load(self) -> Contents:
         rows = [_row(stored) for (stored,) in self._db.execute("SELECT row FROM rows ORDER BY number")]
         stored = dict(self._db.execute("SELECT key, route FROM routes"))
-        routes = {key: _route(stored.get(key)) for key in {row.route for row in rows}}
+        routes = {key: _route(stored.get(key)) for key in {row.route for row in rows if row.route}}
         (running_s,) = self._db.execute("SELECT total(running_s) FROM clock").fetchone()
         return rows, routes, running_s
 
@@ -151,8 +151,8 @@ class Database:
                 if self._older_format:
                     db.execute(f"PRAGMA user_version = {FORMAT}")
 
-    def insert(self, number: int, row: bytes, data: bytes | None, route: Route) -> None:
-        if not self._db.execute("SELECT 1 FROM routes WHERE key = ?", (route.key,)).fetchone():
+    def insert(self, number: int, row: bytes, data: bytes | None, route: Route | None) -> None:
+        if route and not self._db.execute("SELECT 1 FROM routes WHERE key = ?", (route.key,)).fetchone():
             self._db.execute(
                 "INSERT INTO routes VALUES (?, ?)", (route.key, _with_checksum(msgspec.msgpack.encode(route)))
             )
@@ -198,7 +198,7 @@ class Database:
         """What can still be read of a damaged file, from both ends of each table."""
         rows = {row.number: row for row in self._readable("row", _row)}
         routes = {route.key: route for route in self._readable("route", _route)}
-        kept = [row for _, row in sorted(rows.items()) if row.route in routes]
+        kept = [row for _, row in sorted(rows.items()) if row.route in routes or not row.route]
         return kept, routes, max((row.born_s for row in kept), default=0.0)
 
     def rebuild(self, rows: list[Stored], routes: Mapping[str, Route], running_s: float) -> None:
@@ -208,7 +208,7 @@ class Database:
             Path(f"{self._rebuilt}{suffix}").unlink(missing_ok=True)
         with closing(Database(self._rebuilt)) as new, new.transaction(running_s):
             for row in rows:
-                new.insert(row.number, msgspec.msgpack.encode(row), None, routes[row.route])
+                new.insert(row.number, msgspec.msgpack.encode(row), None, routes.get(row.route))
         aside = set_aside(self.path)
         for suffix in ("-wal", "-shm"):
             if (companion := Path(f"{self.path}{suffix}")).exists():

@@ -35,7 +35,7 @@ class Dispatcher:
         self.outbox = outbox = Outbox(settings.state_dir / "outbox.db", settings.outbox, alarms, self._resume)
         self.uplink = uplink = Uplink(parts, results.topics, settings.id, self._on_reply, self._on_room)
         self.offloader = Offloader(outbox, uplink, results, permissions, alarms, timeout_s, self._forward)
-        self.forwarder = Forwarder(outbox, uplink, permissions, alarms, self.offloader.make_room)
+        self.forwarder = Forwarder(outbox, uplink, permissions, parts.open_alerts, alarms, self.offloader.make_room)
         self.admission = Admission(outbox, uplink, governor)
         self._auditor = Auditor(uplink, permissions, timeout_s, results.listeners.tell)
         results.listeners.append(self.admission)

@@ -76,6 +76,10 @@ class Offloader:
     def holds(self, key: str) -> bool:
         return key in self._samples
 
+    def keep_until(self, key: str, saved: asyncio.Future[bool]) -> None:
+        """For a listener that hears a `Completion`: the sample stays in the outbox until this is done."""
+        self._samples[key].kept_until = saved
+
     def make_room(self, pipeline: str, size_bytes: int, important: bool) -> bool:
         """Whether the outbox now has room for one more row. Evicts nothing unless that frees enough space."""
         victims = self._eviction.victims(pipeline, size_bytes, important)
@@ -267,6 +271,8 @@ class Offloader:
 
     async def _remove(self, sample: WaitingSample, completion: Completion, published: Awaitable[Receipt]) -> None:
         await published
+        if sample.kept_until:
+            await sample.kept_until
         row, route = sample.row, sample.route
         forwards = completion.result.label in route.forward
         data = forwards and route.forward_sample and await self._outbox.payload(row)

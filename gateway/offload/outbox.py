@@ -81,11 +81,13 @@ class Outbox:
         largest = max(self._pipeline_rows, key=share, default=pipeline)
         return largest if share(largest) > 2 * share(pipeline) else None
 
-    def add(self, row: Stored, data: bytes, route: Route) -> asyncio.Future[bool]:
+    def add(self, row: Stored, data: bytes, route: Route | None) -> asyncio.Future[bool]:
         """The future says whether the disk has it. Either way it is in `rows` until it is removed."""
         if self._loaded:  # else its number could be that of a row in the file
             row.number, self._next_number = self._next_number, self._next_number + 1
-        self.rows[row.key], self.routes[row.route] = row, route
+        self.rows[row.key] = row
+        if route:
+            self.routes[row.route] = route
         self._count(row, 1)
         return self._write(partial(self._insert, row.number, msgspec.msgpack.encode(row), data, route))
 
@@ -266,7 +268,7 @@ class Outbox:
             self._lacking_bytes = 0
         return True
 
-    def _insert(self, number: int, row: bytes, data: bytes, route: Route) -> bool:
+    def _insert(self, number: int, row: bytes, data: bytes, route: Route | None) -> bool:
         size_bytes = 2 * (len(data) + ROW_OVERHEAD_BYTES)  # in the log, and then in the file
         if size_bytes > self._room_bytes:
             self._lacking_bytes = size_bytes

@@ -34,7 +34,7 @@ class Forward(msgspec.Struct, gc=False):
 
     key: str
     pipeline: str
-    route: str  # the key of its `Route`
+    route: str  # the key of its `Route`; an alert with no picture may have none
     result: bytes = msgspec.field(
         name="provisional"
     )  # a packed `Result` or `Event`, under the name that format 1 gave it

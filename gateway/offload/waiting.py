@@ -35,6 +35,7 @@ class WaitingSample(msgspec.Struct, eq=False, gc=False):
     data: bytes | None = None  # of a live sample, so that its request does not wait for the disk
     request: asyncio.Future[None] | None = None  # while SENDING or ASKED; done when it needs no more waiting
     finished: asyncio.Future[None] | None = None  # while FINISHING
+    kept_until: asyncio.Future[bool] | None = None  # while FINISHING: a listener saves what its answer showed
     wrong_replies: int = 0  # from workers with other labels
     wrong_in_a_row: int = 0  # of those, since any worker last answered well
     wrong_reply_s: float = 0.0  # when the last one came

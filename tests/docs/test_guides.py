@@ -124,7 +124,7 @@ def test_list_a_network_s_devices(reader, probe):
     Path("today.pcap").write_bytes(capture(traffic(PLUG, 443, 5)))
     assert PLUG.mac in reader.follow("docs/guides/network.md")
     assert wait_for(lambda: probe.json_on(f"offramp/gateway/gw-1/device/{PLUG.mac}")[-1]["best_guess"] == "plug")
-    reader.sees(f"gw-1/lan  event .* {PLUG.mac} .* starts")
+    reader.sees(f"gw-1/lan  event .* {PLUG.mac} .* new device")
 
 
 def test_run_a_fleet(reader, site):

@@ -9,6 +9,7 @@ import msgspec
 
 from gateway.errors import OfframpError
 from gateway.mqtt.dots import restore_dots
+from gateway.mqtt.messages import UNKNOWN
 from gateway.mqtt.topics import Topics
 from gateway.settings.broker import BrokerSettings
 from gateway.settings.daemon import Brokers
@@ -64,6 +65,8 @@ class Watcher:
             line = f"{'/'.join([id, *pipeline])}  {DESCRIBE[channel](body)}"
         except (msgspec.DecodeError, RecursionError, KeyError, TypeError, ValueError, AttributeError):
             return  # a cleared status, or another program's message
+        if body.get("new_device") and body.get("phase") == "end" and not self._as_json:
+            return  # it comes with its start, and does not mean that the device has gone
         if channel == "status":
             if self._shown_status.get(id) == line:
                 return
@@ -93,8 +96,11 @@ def _alert(event: dict[str, Any]) -> str:
 
 
 def _event(event: dict[str, Any]) -> str:
-    when, change = (event["end"], "ends") if event["phase"] == "end" else (event["start"], "starts")
-    return f"event  {when}  {event['source']}  {event['id']}  {event['label']} {change}"
+    label = event["label"]
+    when, what = (event["end"], f"{label} ends") if event["phase"] == "end" else (event["start"], f"{label} starts")
+    if event.get("new_device"):
+        what = "new device, of unknown type" if label == UNKNOWN else f"new device, of type {label}"
+    return f"event  {when}  {event['source']}  {event['id']}  {what}"
 
 
 def _error(error: dict[str, Any]) -> str:

@@ -177,8 +177,7 @@ def _interrupted(name: str, topic: Topic) -> list[Sample | TrackEnd]:
 def _content(found: Look | Gone, frame: Sample, clock_s: float, running_s: float, now: float) -> Sample | TrackEnd:
     """The three times are the frame's: on the looker's clock, on the monotonic one, and since the epoch."""
     if isinstance(found, Gone):
-        ago_s = clock_s - found.seen_s
-        return TrackEnd(frame.topic, found.track, now - ago_s, running_s - ago_s)
+        return TrackEnd(frame.topic, found.track, running_s - (clock_s - found.seen_s))
     return Sample(
         PixelContent(found.pixels),
         frame.topic,

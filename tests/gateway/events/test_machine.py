@@ -120,6 +120,13 @@ def test_answers_from_before_a_restart_are_gathered_into_their_visits():
     assert [each[2:] for each in scene.at(3610) if each[0] == "end"] == [(0, 32), (500, 500)]
 
 
+def test_a_late_answer_that_nothing_has_contradicted_is_an_event_also_at_a_stop():
+    scene = Scene("frames")
+    scene.ask(0, None), scene.answer(3600, 0, "lynx")
+    assert [each.label for each in scene.machine.late_events()] == ["lynx"]
+    assert [(each.phase, each.start_s) for each in scene.machine.close(3601)] == [("start", 0), ("end", 0)]
+
+
 STEPS = st.tuples(
     st.sampled_from(["see", "ask", "answer", "gone"]),
     st.sampled_from([0.1, 1, 7]),

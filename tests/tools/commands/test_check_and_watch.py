@@ -5,7 +5,8 @@ import json
 import pytest
 
 from rig.models import DOOR, frame
-from rig.site import offramp, wait_for
+from rig.packets import CLOUD, End, capture, port_bundle, udp
+from rig.site import offramp, patched, wait_for
 
 pytestmark = pytest.mark.usefixtures("bundles")
 
@@ -34,6 +35,23 @@ def test_watch_shows_forwarded_results_events_and_alerts_from_both_brokers(site,
         return all(text in watch.output() for text in expected)
 
     wait_for(is_shown)
+
+
+def test_watch_tells_a_new_device_once_in_plain_words(site, broker, probe):
+    port_bundle().save(site.folder / "ports.bundle")
+    tables = '[pipelines.lan]\ntopics = "tap"\nbundle = "ports.bundle"\nevents = true'
+    site.gateway(broker, tables, launcher=patched("import gateway.observe.inventory as i; i.NEW_DEVICE_S = 0.1"))
+    watch = site.start("watch", f'[broker]\nurl = "{broker.url}"', "watch")
+    wait_for(lambda: "online" in watch.output())
+    probe.send("tap", capture([udp(End("50:c7:bf:00:00:01", "192.168.1.5"), CLOUD, (40_000, 443))]))
+    probe.send("tap", b"")
+    topic = "offramp/gateway/gw/event/lan"
+    wait_for(lambda: len(probe.json_on(topic)) == 2)
+    start = probe.json_on(topic)[0]
+    probe.send(topic, json.dumps(start | {"label": "unknown"}))
+    wait_for(lambda: "  new device, of unknown type\n" in watch.output())
+    line, _ = [line for line in watch.output().splitlines() if "  event  " in line]
+    assert "50:c7:bf:00:00:01" in line and line.endswith("  new device, of type plug")
 
 
 def test_watch_says_what_to_do_when_its_broker_goes(site, broker, probe):
