@@ -29,7 +29,7 @@ COMMANDS = {
 }
 
 # The extra that brings each optional package.
-EXTRAS = {"torch": "train", "timm": "train", "onnx": "onnx", "amqtt": "demo"}
+EXTRAS = {"torch": "train", "timm": "train", "onnx": "onnx", "amqtt": "demo", "setproctitle": "demo"}
 EXTRAS |= dict.fromkeys(("apprise", "cryptography", "jinja2"), "hub")
 EXTRAS |= dict.fromkeys(("transformers", "huggingface_hub"), "teach")
 

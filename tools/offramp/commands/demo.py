@@ -13,7 +13,12 @@ from gateway.errors import UsageError
 @click.option(
     "--classes", metavar="WORD,...", help="Teach these, such as person,vehicle, and watch real video for them."
 )
-@click.option("--camera", metavar="URL|FILE", help="With --classes: your own.  [default: two clips that ship with it]")
+@click.option(
+    "--camera",
+    metavar="URL|FILE|-",
+    help="With --classes: your own. It asks for the password of rtsp://USER@HOST/PATH, and with - for the whole url."
+    "  [default: two clips that ship with it]",
+)
 @click.option("--cloud-model", metavar="NAME|DIR", help="With --classes: as for `offramp teach`.")
 @click.option("--network", metavar="NAME|DIR", help="With --classes: as for `offramp teach`.")
 @click.option(
@@ -31,6 +36,10 @@ def command(classes: str | None, camera: str | None, seconds: float | None, **mo
 
         asyncio.run(demo(seconds))
         return
+
+    from setproctitle import setproctitle
+
+    setproctitle("offramp demo")  # takes the camera's url, which may hold a password, out of the process list
 
     from offramp.commands import teach
     from offramp.demo.watching import camera_urls, watch

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,8 +67,8 @@ class Daemon:
 
 
 @asynccontextmanager
-async def daemon(command: str, config: str, file: Path) -> AsyncIterator[Daemon]:
-    """Write `config` to `file`, and run `offramp COMMAND` on it."""
+async def daemon(command: str, config: str, file: Path, secrets: Mapping[str, str]) -> AsyncIterator[Daemon]:
+    """Write `config` to `file`, and run `offramp COMMAND` on it. `secrets` are further settings, as variables."""
     await asyncio.to_thread(file.write_text, config, "utf-8")
     # The user's own settings would point the demo at their real broker.
     environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(ENVIRONMENT_PREFIX)}
@@ -83,10 +83,11 @@ async def daemon(command: str, config: str, file: Path) -> AsyncIterator[Daemon]
             env=environment,
             start_new_session=True,  # Ctrl-C is for the demo, which still wants their last answers
         )
+    assert process.stdin
     try:
+        process.stdin.write(json.dumps(secrets).encode() + b"\n")
         yield Daemon(process, log)
     finally:
-        assert process.stdin
         process.stdin.close()
         if not await wait(asyncio.ensure_future(process.wait()), STOP_WITHIN_S + 1):
             with suppress(ProcessLookupError):

@@ -34,7 +34,7 @@ async def demo(seconds: float | None) -> None:
 
     console.print("A camera, a gateway and a worker on this machine. Ctrl-C ends it.")
     console.print("The images are Fashion-MNIST's (Zalando Research); neither model has seen them.")
-    async with staged(PIPELINE, CLOUD_BUNDLE, TOPICS.result(ID, "clothes"), count, tally.comparison) as stage:
+    async with staged(PIPELINE, {}, CLOUD_BUNDLE, TOPICS.result(ID, "clothes"), count, tally.comparison) as stage:
         if not await stage.is_ready():
             return
         console.print(f"Dashboard: {stage.dashboard.url}  (drain the battery there, or cut the link)", style="bold")

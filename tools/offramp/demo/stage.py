@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import msgspec
 from gateway.errors import OfframpError
 from gateway.mqtt.topics import Topics
 from gateway.settings.broker import BrokerSettings
+from gateway.settings.load import ENVIRONMENT_PREFIX
 from offramp.broker import connect, subscribe
 from offramp.demo.broker import embedded_broker, free_port
 from offramp.demo.daemons import ID, Daemon, daemon, gateway_config, worker_config
@@ -66,9 +67,14 @@ class Stage:
 
 @asynccontextmanager
 async def staged(
-    tables: str, cloud_bundle: Path, topic: str, on_message: Callable[[bytes], None], scores: Callable[[], Scores]
+    tables: str,
+    cameras: Mapping[str, str],
+    cloud_bundle: Path,
+    topic: str,
+    on_message: Callable[[bytes], None],
+    scores: Callable[[], Scores],
 ) -> AsyncIterator[Stage]:
-    """`tables` are the gateway's pipeline and cameras. `on_message` is given what it publishes on `topic`."""
+    """`tables` has the gateway's pipeline, and `cameras` its urls. `on_message` gets what it publishes on `topic`."""
     stop, statuses = asyncio.Event(), dict[str, dict[str, object]]()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -90,10 +96,11 @@ async def staged(
         listening = asyncio.create_task(listen(client))
         stack.callback(listening.cancel)
         worker = await stack.enter_async_context(
-            daemon("worker", worker_config(url, cloud_bundle), folder / "worker.toml")
+            daemon("worker", worker_config(url, cloud_bundle), folder / "worker.toml", {})
         )
         link, http_port = await stack.enter_async_context(Link(url).serving()), free_port()
         config = gateway_config(url, link.url, http_port) + tables
-        gateway = await stack.enter_async_context(daemon("run", config, folder / "gateway.toml"))
+        urls = {f"{ENVIRONMENT_PREFIX}CAMERAS__{name}__URL": url for name, url in cameras.items()}  # kept off the disk
+        gateway = await stack.enter_async_context(daemon("run", config, folder / "gateway.toml", urls))
         dashboard = await stack.enter_async_context(Dashboard(http_port, link, client, scores).serving())
         yield Stage(client, link, dashboard, stop, [worker, gateway], listening, statuses)

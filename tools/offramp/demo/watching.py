@@ -25,6 +25,8 @@ def camera_urls(camera: str | None) -> dict[str, str]:
     """By name. It asks for a password that the url lacks, since anyone on the machine can read a command line."""
     if camera is None:
         return {clip.stem: str(clip) for clip in sorted(CLIPS.glob("*.mp4"))}
+    if camera == "-":
+        camera = click.prompt("The camera's url", hide_input=True, err=True)
     with errors_at("--camera: "):  # this makes a file's path absolute, and the gateway runs in another folder
         settings = validated(CameraSettings, {"url": camera}, Path())
     url, (username, password) = settings.url.get_secret_value(), settings.login()
@@ -38,8 +40,7 @@ def camera_urls(camera: str | None) -> dict[str, str]:
 async def watch(bundle: Path, cloud_bundle: Path, cameras: dict[str, str], seconds: float | None) -> None:
     """Until Ctrl-C, or for `seconds`."""
     console, started, alarms = Console(highlight=False, markup=False, soft_wrap=True), set[str](), set[str]()
-    tables = "".join(f"\n[cameras.{name}]\nurl = {quoted(url)}\n" for name, url in cameras.items())
-    tables += f'\n[pipelines.{PIPELINE}]\ncameras = ["*"]\nbundle = {quoted(bundle)}\n'
+    tables = f'\n[pipelines.{PIPELINE}]\ncameras = ["*"]\nbundle = {quoted(bundle)}\n'
 
     def print_event(payload: bytes) -> None:
         event = msgspec.json.decode(payload, type=Event)
@@ -48,7 +49,7 @@ async def watch(bundle: Path, cloud_bundle: Path, cameras: dict[str, str], secon
         news = "has gone" if event.end else f"appeared ({event.confidence:.0%}, decided by {decider})"
         console.print(printable(f"{time.strftime('%X')}  {event.source}: {event.label} {news}"))
 
-    async with staged(tables, cloud_bundle, TOPICS.event(ID, PIPELINE), print_event, scores=dict) as stage:
+    async with staged(tables, cameras, cloud_bundle, TOPICS.event(ID, PIPELINE), print_event, scores=dict) as stage:
 
         def status() -> dict[str, Any]:
             return stage.statuses[TOPICS.status(ID)]
