@@ -140,6 +140,28 @@ def test_whole_frames_teach_a_pipeline_that_has_a_region(teach, classify, tmp_pa
     assert labels(classify([beside_blue(colour, 50) for colour in colours.values()], *region)) == ["good", "bad"]
 
 
+def test_whole_frames_teach_a_pipeline_that_ignores_a_part(teach, classify, tmp_path):
+    def beside_sign(colour, sign, seed):
+        whole = Image.new("RGB", (480, 240), sign)
+        whole.paste(opened(scene(colour, seed)))
+        return saved(whole)
+
+    # What is ignored would give the opposite answer.
+    looks, ignore = {"good": ((0, 1, 0), "red"), "bad": ((1, 0, 0), "lime")}, ("--ignore", "0.3,0,1,1")
+    examples = {label: [beside_sign(*look, seed) for seed in range(12)] for label, look in looks.items()}
+    teach("--examples", save_examples(tmp_path / "frames", examples), *ignore)
+    later = {label: [beside_sign(*look, 50)] for label, look in looks.items()}
+    assert labels(classify([*later["good"], *later["bad"]], "--look", "frames", *ignore)) == ["good", "bad"]
+    run("evaluate", "yard.bundle", save_examples(tmp_path / "later", later), *ignore, "--decisions", "later.jsonl")
+    assert labels(map(json.loads, (tmp_path / "later.jsonl").read_text().splitlines())) == ["bad", "good"]
+
+
+def test_a_class_folder_with_no_usable_example_is_named(teach, parts):
+    save_examples(parts, {"dented": [], "rusty": [GREY[:60]]})
+    printed = teach("--examples", parts).stderr
+    assert all(f"{parts / name}: no usable example" in printed for name in ("dented", "rusty"))
+
+
 def test_words_and_enough_examples_of_each_class_rest_on_the_examples(teach, classify, parts, tmp_path):
     teach("good", "bad", "--examples", parts)
     manifest = open_bundle(tmp_path / "yard.bundle").manifest

@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 
 from gateway.errors import UsageError
-from gateway.settings.image import Region
+from gateway.settings.image import Polygon, Region
 from offramp.options import Finite, RegionType
 from offramp.outputs import BUNDLE, check_outputs
+from offramp.video.options import ignore_option
 
 CLOUD_MODEL = "google/siglip2-base-patch16-224"
 
@@ -17,6 +18,7 @@ CLOUD_MODEL = "google/siglip2-base-patch16-224"
 @click.option("--examples", type=click.Path(exists=True, path_type=Path), metavar="DIR", help="As DIR/<class>/*.jpg.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, metavar="X.bundle")
 @click.option("--region", type=RegionType(), help="The pipeline's region, if the examples are whole frames.")
+@ignore_option
 @click.option("--name", help="The model's name. The worker's has -cloud added.  [default: the output's stem]")
 @click.option("--cloud-model", default=CLOUD_MODEL, show_default=True, metavar="NAME|DIR", help="A SigLIP model.")
 @click.option("--network", metavar="NAME|DIR", help="The gateway's network, from timm.  [default: a MobileNetV3]")
@@ -33,6 +35,7 @@ def command(
     examples: Path | None,
     output: Path,
     region: Region | None,
+    ignore: tuple[Polygon, ...],
     name: str | None,
     cloud_model: str,
     network: str | None,
@@ -54,7 +57,7 @@ def command(
     from offramp.teach.words import parse_classes
 
     described = parse_classes(classes)
-    pictures = read_pictures(examples, region) if examples else []
+    pictures = read_pictures(examples, region, ignore) if examples else []
     pair = teach(Request(name or output.stem, described, pictures, cloud_model, network, tolerance / 100))
     pair.cloud.save(cloud_output)
     pair.gateway.save(output)

@@ -1,6 +1,6 @@
 """One entry of DATA."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
@@ -27,6 +27,7 @@ class Example:
     label_is_guess: bool = False  # the label is from a path, which may name a place or a day instead
     # Where different samples can have equal bytes, as single readings do, this tells them apart.
     context: bytes = b""
+    view: Callable[[bytes], bytes] | None = None  # makes the sample from what is stored, as by hiding a part of it
 
     def __post_init__(self) -> None:
         if self.label:  # a Mac spells the accents in a folder's name otherwise than a keyboard does
@@ -41,11 +42,15 @@ class Example:
 
     def data(self) -> bytes:
         """The bytes that a gateway would hold as `Sample.data`."""
+        return self.view(self.stored()) if self.view else self.stored()
+
+    def stored(self) -> bytes:
+        """The bytes as DATA holds them."""
         if self.fault:
             raise BadSample(self.fault)
         return self.file.read_bytes() if self.content is None else self.content
 
     def is_among(self, fingerprints: Container[bytes]) -> bool:
         """Whether a model with these fingerprints was trained on it. Bundles from 0.1.0 have them with no context."""
-        data = self.data()
+        data = self.stored()
         return any(fingerprint(data + context) in fingerprints for context in {b"", self.context})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gateway.inputs.kinds import Input
 from offramp.data.example import Example
+from offramp.data.files import name_empty_classes
 from offramp.kinds.base import Kind
 
 
@@ -28,4 +29,6 @@ def kind_for(spec: Input) -> Kind:
 
 def read_data(path: Path, spec: Input) -> list[Example]:
     """DATA as `train`, `calibrate` and `evaluate` read it, in a fixed order."""
-    return kind_for(spec).read_data(path, spec)
+    examples = kind_for(spec).read_data(path, spec)
+    name_empty_classes(path, examples)
+    return examples

@@ -14,18 +14,21 @@ from gateway.errors import BadSample, OfframpError
 from gateway.inputs.image.frame import Frame
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.sample import Tensor
+from gateway.look.area import Area
 from gateway.model.bundle import Bundle, fingerprint
 from gateway.model.head import Head
 from gateway.model.manifest import LocalRung, Manifest
 from gateway.model.matrix import Floats
 from gateway.model.runner import Outputs, Runner
-from gateway.settings.image import Region
+from gateway.settings.image import Polygon, Region
 from gateway.settings.runtime import cores
 from offramp.calibration.progress import note, progress
 from offramp.data.example import Example
+from offramp.data.files import name_empty_classes
 from offramp.data.spelling import one_spelling
 from offramp.kinds.image.data import read_images
 from offramp.teach.networks import Network
+from offramp.video.data import seen_by_camera
 
 MOST_OF_A_CLASS = 100
 MOST_IN_ALL = 1000  # the head's time to learn grows with the cube of this
@@ -56,11 +59,13 @@ class Embedded:
     signatures: Floats
 
 
-def read_pictures(path: Path, region: Region | None) -> list[Picture]:
+def read_pictures(path: Path, region: Region | None, ignore: tuple[Polygon, ...]) -> list[Picture]:
     """Pictures that are damaged or have no class are named on stderr and left out."""
     from offramp.kinds.image.bursts import bursts
 
     found = one_spelling(read_images(path))
+    if ignore:
+        found, region = seen_by_camera(found, Area().within(region, ignore)), None
     by_label: dict[str, list[Example]] = defaultdict(list)
     for example in found:
         if example.label:
@@ -77,12 +82,14 @@ def read_pictures(path: Path, region: Region | None) -> list[Picture]:
             examples = [examples[at * len(examples) // most] for at in range(most)]
         for example in examples:
             try:
-                thumbnails.append(THUMBNAIL.in_region(region).decode(data := example.data()))
+                thumbnails.append(THUMBNAIL.in_region(region).decode(example.data()))
+                data = example.stored()
                 pictures.append(Picture(example, label, "", max(Frame(data).box), fingerprint(data), region))
             except (BadSample, OSError) as error:
                 note(f"skipped {example.file}: {error}")
     if not pictures:
         raise OfframpError(f"{path}: none of its pictures can be read")
+    name_empty_classes(path, (picture.example for picture in pictures))
     groups = bursts([picture.example for picture in pictures], np.stack(thumbnails))
     return [replace(picture, group=group) for picture, group in zip(pictures, groups, strict=True)]
 

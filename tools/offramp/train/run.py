@@ -21,6 +21,7 @@ from offramp.calibration.plans import MIN_SAMPLES
 from offramp.calibration.progress import note
 from offramp.calibration.scoring import label_indices
 from offramp.data.example import Example
+from offramp.data.files import name_empty_classes
 from offramp.data.spelling import label_key, one_spelling, without_wrong_guesses
 from offramp.export.torch_rung import export_rung
 from offramp.kinds import kind_for, kind_named
@@ -45,6 +46,7 @@ def train(options: Options, output: Path, name: str, teacher: Bundle | None) -> 
     output.parent.mkdir(parents=True, exist_ok=True)
     recipe = kind_named(options.kind).recipe(options, **options.for_kind)
     samples = decode(_usable(recipe.examples, teacher), recipe.input, output.parent)
+    name_empty_classes(options.data, samples.examples)
     labels, classes = _classes(samples.examples, teacher)
     groups = recipe.groups(samples.examples, samples.tensors)
     groups, rows, held = _split(groups, samples.examples, classes, labels, teacher, options.hold_out)

@@ -1,20 +1,23 @@
-"""Videos as DATA: the samples that looking makes of them, and the frames that a camera would publish."""
+"""DATA as a camera sees it: the samples that looking makes of videos and pictures, and the frames of a video."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from gateway.errors import BadSample, OfframpError
+from gateway.inputs.image.decoders import Levels
+from gateway.inputs.image.picture import EncodedPicture
 from gateway.inputs.image.pixels import PixelContent
 from gateway.look.area import Area
-from gateway.look.looker import Looker
+from gateway.look.looker import LONGEST_FRAME_SIDE, Looker
 from gateway.look.looks import Feedback, Look
 from gateway.settings.camera import DEFAULT_FPS
 from gateway.settings.image import LookMode
 from offramp.calibration.progress import note
 from offramp.data.example import Example
+from offramp.data.files import name_empty_classes
 from offramp.replay.publish import Replayed
 from offramp.report.words import counted
 from offramp.video.files import videos_in
@@ -38,6 +41,7 @@ def video_examples(data: Path, look: LookMode, looking: Looking) -> list[Example
                 )
     if not examples:
         raise OfframpError(f"{data}: nothing moves in it, so there are no samples; give other video, or another --look")
+    name_empty_classes(data, examples)
     note(f'With look = "{look}", the video gives {counted(len(examples), "sample")}.')
     return examples
 
@@ -53,6 +57,16 @@ def _looks(file: Path, look: LookMode, looking: Looking) -> Iterator[Look]:
         for each in looks:
             looker.take(Feedback(each.track, sure=False, background=False))
             yield each
+
+
+def seen_by_camera(examples: Iterable[Example], area: Area, levels: Levels | None = None) -> list[Example]:
+    """Pictures as a pipeline with this `region` and `ignore` sees them: cut to the one, and with the other grey."""
+
+    def seen(data: bytes) -> bytes:
+        picture = EncodedPicture(data, levels)
+        return PixelContent(area.crop(picture, area.box(picture.size), LONGEST_FRAME_SIDE)).encode()
+
+    return [replace(example, view=seen) for example in examples]
 
 
 def replayed_frames(data: Path) -> Iterator[Replayed]:

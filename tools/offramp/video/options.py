@@ -49,15 +49,18 @@ class Shape(Numbers):
             self.fail("must be left,top,right,bottom or x,y,x,y,x,y..., as shares of the frame from 0 to 1", param, ctx)
 
 
+ignore_option = click.option(
+    "--ignore", type=Shape(), multiple=True, help="A rectangle or polygon that the pipeline ignores. May be repeated."
+)
+
+
 def looking_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives `looking` to a command that has `region`. It goes directly above the function."""
 
     @click.option(
         "--look", type=click.Choice(get_args(LookMode)), help="Video: what to classify.  [default: as a camera]"
     )
-    @click.option(
-        "--ignore", type=Shape(), multiple=True, help="Video: a rectangle or polygon to hide. May be repeated."
-    )
+    @ignore_option
     @click.option("--fps", type=Finite(0.001, 60), default=DEFAULT_FPS, help="Video: frames to look at in a second.")
     @wraps(command)
     def with_looking(look: LookMode | None, ignore: tuple[Polygon, ...], fps: float, **options: Any) -> None:
@@ -69,11 +72,17 @@ def looking_options(command: Callable[..., None]) -> Callable[..., None]:
 def read_looked_at(data: Path, manifest: Manifest, looking: Looking) -> tuple[list[Example], Region | None]:
     """DATA's examples, and the region that is still to be applied to them."""
     if not holds_only_videos(data):
-        if looking.applies_to_pictures:
-            raise UsageError(
-                f"--look and --ignore are for video, and {data} is not a video or a folder of videos alone"
-            )
-        return read_data(data, manifest.input), looking.region
+        if looking.look not in (None, "frames"):
+            raise UsageError(f"--look is for video, and {data} is not a video or a folder of videos alone")
+        if not looking.ignore:
+            return read_data(data, manifest.input), looking.region
+        from gateway.inputs.image.spec import ImageInput
+        from gateway.look.area import Area
+        from offramp.video.data import seen_by_camera
+
+        spec = manifest.input.for_looking()  # it refuses another kind of input
+        assert isinstance(spec, ImageInput)
+        return seen_by_camera(read_data(data, spec), Area().within(looking.region, looking.ignore), spec.levels), None
     from offramp.video.data import video_examples
 
     manifest.input.for_looking()  # it refuses another kind of input

@@ -103,6 +103,8 @@ def read_captures(folder: Path, spec: FlowInput) -> list[Example]:
             _warn(file, f"no flow in it is from {', '.join(mac.hex(':') for mac in list(labels)[:4])}; see devices.csv")
     if not examples:
         raise OfframpError(f"{folder}: no capture has a flow from a device in devices.csv")
+    for label in sorted(devices.keys() - {example.label for example in examples}):
+        _warn(folder / "devices.csv", f'no capture has a flow of "{label}", so that type is left out')
     return _in_stretches(examples)
 
 
