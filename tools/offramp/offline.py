@@ -15,14 +15,13 @@ from gateway.model.decide import Decider
 from gateway.model.decision import Decision, Refused
 from gateway.model.ladder import Probabilities, Rule, normal_rule
 from gateway.model.route import Route, cloud_answer
-from gateway.model.runner import Runner
 from gateway.mqtt.messages import Result
 from gateway.mqtt.requests import Reply
-from gateway.settings.image import Region
 from gateway.settings.runtime import RuntimeSettings, cores
 from offramp.calibration.calibrate import cloud_model
 from offramp.calibration.progress import note
 from offramp.calibration.scoring import PACKET_LIMIT_BYTES, check_pair
+from offramp.data.framing import AS_STORED, Framing
 
 AUDIT_EVERY = 100  # sure samples: a gateway's default share, without its chance
 
@@ -44,11 +43,10 @@ class OfflineGateway:
         bundle: Bundle,
         cloud: Bundle | None = None,
         rule: Rule | None = None,
-        region: Region | None = None,
-        looks: bool = False,
+        framing: Framing = AS_STORED,
     ) -> None:
         manifest = bundle.manifest
-        self.runner, self.rule = Runner(bundle, region=region, looks=looks), rule or normal_rule(manifest)
+        self.runner, self.rule = framing.runner(bundle), rule or normal_rule(manifest)
         self._route: Route | None = None
         if cloud:
             check_pair(bundle, cloud)
@@ -56,7 +54,7 @@ class OfflineGateway:
                 note(f"{manifest.name} was made for another version of {manifest.cloud.name}.")
             self._worker = Model(cloud, RuntimeSettings(model_threads=min(cores(), 8)))
             top = manifest.cloud or cloud_model(cloud)
-            inputs = self.runner.input, top.input.as_seen(region, looks)
+            inputs = self.runner.input, framing.of(top.input)
             self._route = Route(cloud.manifest.name, top.hash, manifest.labels, len(manifest.rungs), top.rungs, *inputs)
         self._audits = bool(manifest.taught and manifest.taught.cloud_is_better)
         self.restart()

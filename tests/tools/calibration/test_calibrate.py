@@ -29,6 +29,7 @@ from offramp.calibration.calibrate import cloud_model
 from offramp.calibration.int8 import Quantised, try_int8
 from offramp.calibration.scoring import Scorer, check_pair, label_indices
 from offramp.data.example import Example
+from offramp.data.framing import AS_STORED
 from offramp.data.labels import read_labels
 from offramp.evaluation.subjects import read_scores
 from offramp.kinds import read_data
@@ -350,7 +351,7 @@ def test_int8_is_kept_only_where_it_is_faster_and_within_the_tolerance(
     monkeypatch.setattr("offramp.export.int8.quantised", lambda *_: candidate)
     monkeypatch.setattr("offramp.calibration.int8.timed", lambda bundle, *_: costing(bundle, cost_ms))
     scored = Scorer(small).score(read_data(data, small.manifest.input))
-    assert try_int8(small, scored, 0.01, None).bundle.graphs == (candidate if kept else small).graphs
+    assert try_int8(small, scored, 0.01, AS_STORED).bundle.graphs == (candidate if kept else small).graphs
 
 
 def test_calibrating_in_place_keeps_the_float_model_where_int8_replaces_it(folder, data, monkeypatch):

@@ -1,9 +1,13 @@
 """Video files in classify, evaluate, calibrate and replay."""
 
 import json
+from dataclasses import replace
 
+import msgspec
 import pytest
 
+from gateway.inputs.image.spec import ImageInput
+from gateway.model.manifest import LocalRung
 from offramp.video.files import is_video
 from offramp.video.visits import Span, Visit, score
 from rig.models import yard_bundle
@@ -88,6 +92,23 @@ def test_calibrate_takes_the_samples_of_a_video(folder, tmp_path):
     options = ["--cloud", "large.bundle", "--look", "frames", "--no-copies", "--no-int8", "-o", tmp_path / "new.bundle"]
     done = offramp("calibrate", "yard.bundle", "scenes/gate.mp4", *options, cwd=folder)
     assert done.returncode == 0 and "the video gives 95 samples" in done.stderr
+
+
+def test_calibrate_and_evaluate_see_a_videos_whole_frame_as_a_camera_does_although_the_bundle_crops(tmp_path):
+    for label, (sides, centre) in {"red": (RED, BLUE), "blue": (BLUE, RED)}.items():
+        (tmp_path / "data" / label).mkdir(parents=True)
+        things = [(sides, 0, 0, 320, 180), (centre, 100, 30, 120, 120)]
+        write_video(tmp_path / "data" / label / "a.mp4", lambda t, things=things: yard(t, things), 8, fps=5)
+    for name in ("small", "large"):
+        bundle, rung = yard_bundle(name), LocalRung(input=ImageInput(16, 16, fit="crop", crop_share=0.5))
+        replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, rungs=(rung,))).save(
+            tmp_path / f"{name}.bundle"
+        )
+    options = ["small.bundle", "data", "--cloud", "large.bundle", "--look", "frames"]
+    done = offramp("calibrate", *options, "--no-copies", "--no-int8", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    (figures,) = lines(offramp("evaluate", *options, "--json", cwd=tmp_path))
+    assert (figures["accuracy"], figures["cloud_accuracy"]) == (1, 1)
 
 
 def test_replay_publishes_a_video_as_a_camera_would(folder, site, broker):

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from gateway.model.bundle import Bundle
 from gateway.model.familiar import Familiar
 from gateway.model.matrix import Floats, matrix
-from gateway.model.runner import Runner
-from gateway.settings.image import Region
 from gateway.settings.runtime import cores
 from offramp.data.example import Example
+from offramp.data.framing import AS_STORED, Framing
 from offramp.kinds import kind_for
 
 FEWEST_SAMPLES = 8
@@ -32,14 +31,14 @@ Indices = NDArray[np.intp]
 
 
 def with_familiar(
-    bundle: Bundle, examples: Sequence[Example], groups: Sequence[Hashable], region: Region | None = None
+    bundle: Bundle, examples: Sequence[Example], groups: Sequence[Hashable], framing: Framing = AS_STORED
 ) -> Bundle:
     """The bundle with a test on its first rung, which every sample runs. All the examples must be readable.
 
     A trained bundle keeps the test that its training data gave it, with a limit wide enough for these examples too.
     """
     rows, kind = _spread_over_classes(examples), kind_for(bundle.manifest.input)
-    signatures, classes = _run_first_rung(bundle, [examples[row] for row in rows], region)
+    signatures, classes = _run_first_rung(bundle, [examples[row] for row in rows], framing)
     if bundle.trained_on and bundle.familiar and (known := bundle.familiar[0]):
         limit = kind.unfamiliar_margin * _usual_distance(known.distances(signatures), classes)
         test: Familiar | None = replace(known, limit=max(known.limit, limit))
@@ -97,9 +96,9 @@ def _spread_over_classes(examples: Sequence[Example]) -> list[int]:
     return sorted(row for _, row in sorted(turns)[:MOST_SAMPLES])
 
 
-def _run_first_rung(bundle: Bundle, examples: Sequence[Example], region: Region | None) -> tuple[Floats, Indices]:
+def _run_first_rung(bundle: Bundle, examples: Sequence[Example], framing: Framing) -> tuple[Floats, Indices]:
     """Each example's signature, and its class: by its label if it has one, or else by the model's answer."""
-    runner = Runner(bundle, region=region)
+    runner = framing.runner(bundle)
 
     def run(example: Example) -> tuple[Floats, str]:
         outputs = runner.run_rung(0, runner.input.decode(example.data())[None])

@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from gateway.errors import OfframpError
 from gateway.model.bundle import Bundle
-from gateway.model.runner import Runner
-from gateway.settings.image import Region
 from offramp.calibration.costs import timed
 from offramp.calibration.outcomes import balancing, is_skewed
 from offramp.calibration.scores import RungScores, Scores
 from offramp.calibration.scoring import ScoredData, Scorer
+from offramp.data.framing import Framing
 
 RANGE_SAMPLES = 100  # that set the activations' ranges
 FASTER = 0.85  # of the time; a smaller gain is within the noise of the timing
@@ -27,16 +26,16 @@ class Quantised:
     top_loss: float = 0.0  # of the tolerance, what the top rung itself has used up
 
 
-def try_int8(bundle: Bundle, data: ScoredData, tolerance: float, region: Region | None) -> Quantised:
+def try_int8(bundle: Bundle, data: ScoredData, tolerance: float, framing: Framing) -> Quantised:
     """`bundle` has been timed, and `data` scored with it."""
     unchanged = Quantised(bundle, data.scores, ())
     try:
         from offramp.export.int8 import quantised
 
-        candidate = quantised(bundle, data.samples(RANGE_SAMPLES), region)
+        candidate = quantised(bundle, data.samples(RANGE_SAMPLES), framing)
         if candidate.graphs == bundle.graphs:
             return unchanged
-        candidate = timed(candidate, Runner(candidate, region=region), data)
+        candidate = timed(candidate, framing.runner(candidate), data)
     except ModuleNotFoundError:
         return dataclasses.replace(unchanged, notes=("Int8 was not tried: it needs the `onnx` extra.",))
     except OfframpError as error:
@@ -51,7 +50,7 @@ def try_int8(bundle: Bundle, data: ScoredData, tolerance: float, region: Region 
         if after > FASTER * before:
             notes.append(f"{name} was not kept: it is little or no faster, at {speed}.")
             continue
-        trial = trial or Scorer(candidate, region=region).score(data.examples)
+        trial = trial or Scorer(candidate, framing=framing).score(data.examples)
         if len(trial.scores) != len(data.scores):
             return dataclasses.replace(unchanged, notes=("Int8 was not kept: some of its scores are not finite.",))
         loss, error_of_loss = _loss(data.scores, part.stop - 1, trial.scores.rungs[part.stop - 1])

@@ -14,13 +14,13 @@ from gateway.model.bundle import Bundle
 from gateway.model.ladder import Logits, log, softmax
 from gateway.model.manifest import Manifest
 from gateway.model.runner import Runner
-from gateway.settings.image import Region
 from offramp.calibration.goal import Goal
 from offramp.calibration.progress import note
 from offramp.calibration.scores import Floats, Indices
 from offramp.calibration.scoring import Scorer
 from offramp.calibration.temperature import fit_powers
 from offramp.data.example import Example
+from offramp.data.framing import Framing
 
 FEWEST_SAMPLES, MOST_SAMPLES = 10, 200
 FIRST_SAMPLES = 40  # a choice that is clearly worse on these is not run on the rest
@@ -46,7 +46,7 @@ class _Tried:
 
 
 def try_preparations(
-    bundle: Bundle, examples: Sequence[Example], cloud: Bundle | None, goal: Goal, region: Region | None
+    bundle: Bundle, examples: Sequence[Example], cloud: Bundle | None, goal: Goal, framing: Framing
 ) -> Prepared:
     """Raises `OfframpError` if it is the cloud model's guess that is wrong, since its bundle is not ours to change."""
     cloud_is_guessed = bool(cloud and cloud.manifest.rungs[-1].guessed)
@@ -54,7 +54,7 @@ def try_preparations(
         return Prepared(bundle, examples)
     chosen = _spread(examples, min(MOST_SAMPLES, int(len(examples) * (GUARANTEE_SHARE if goal.guarantee else 1))))
     try:
-        data = Scorer(bundle, cloud, region).score(chosen)
+        data = Scorer(bundle, cloud, framing).score(chosen)
     except OfframpError:  # scoring all the data will say what is wrong
         return Prepared(bundle, examples)
     scores, labelled = data.scores, data.scores.labels is not None
@@ -62,7 +62,7 @@ def try_preparations(
         return Prepared(
             bundle, examples, ("The preparation of images is still a guess: DATA is too small, or has one class.",)
         )
-    trial = _Trial(data.examples, scores.truth, region)
+    trial = _Trial(data.examples, scores.truth, framing)
     rungs, graphs, notes = list(bundle.manifest.rungs), list(bundle.graphs), []
     try:
         if cloud and cloud_is_guessed and labelled:
@@ -106,8 +106,8 @@ def _rung_alone(bundle: Bundle, at: int) -> Bundle:
 class _Trial:
     """Compares preparations by their log-likelihood at their best temperature, which tells more than accuracy does."""
 
-    def __init__(self, examples: Sequence[Example], truth: Indices, region: Region | None) -> None:
-        self._examples, self._truth, self._region = examples, truth, region
+    def __init__(self, examples: Sequence[Example], truth: Indices, framing: Framing) -> None:
+        self._examples, self._truth, self._framing = examples, truth, framing
         # Each class counts alike. Otherwise a model that is fed wrongly, and always gives the usual answer, could win.
         self._weights: Floats = 1 / np.bincount(truth)[truth]
 
@@ -121,7 +121,7 @@ class _Trial:
     def check_cloud(self, cloud: Bundle) -> None:
         from offramp.kinds.image.choices import other_pixel_values
 
-        guess = _Tried(cloud, self._logits(Runner(cloud, region=self._region), self._examples))
+        guess = _Tried(cloud, self._logits(self._framing.runner(cloud), self._examples))
         best = self._best_of(guess, other_pixel_values(cloud), CLEARLY)
         if best.changes and self._accuracy(best) > self._accuracy(guess):
             raise OfframpError(
@@ -141,7 +141,7 @@ class _Trial:
     def _best_of(self, current: _Tried, others: Iterable[tuple[str, Bundle]], evidence: float) -> _Tried:
         best = current
         for change, model in others:
-            runner = Runner(model, region=self._region)
+            runner = self._framing.runner(model)
             try:
                 logits = self._logits(runner, self._examples[:FIRST_SAMPLES])
                 if self._lead(logits, best.logits) < -CLEARLY:

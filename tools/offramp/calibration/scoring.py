@@ -15,11 +15,11 @@ from gateway.model.bundle import FINGERPRINT_BYTES, Bundle
 from gateway.model.condensed import as_replied
 from gateway.model.ladder import Logits, Mask
 from gateway.model.runner import Runner
-from gateway.settings.image import Region
 from gateway.settings.runtime import cores
 from offramp.calibration.progress import note, progress
 from offramp.calibration.scores import Indices, RungScores, Scores
 from offramp.data.example import Example
+from offramp.data.framing import AS_STORED, Framing
 from offramp.data.spelling import class_indices, label_key, without_wrong_guesses
 from offramp.kinds import kind_for
 
@@ -44,7 +44,7 @@ class ScoredData:
 class Scorer:
     """A bundle and its cloud model, run as a gateway and a worker would run them."""
 
-    def __init__(self, bundle: Bundle, cloud: Bundle | None = None, region: Region | None = None) -> None:
+    def __init__(self, bundle: Bundle, cloud: Bundle | None = None, framing: Framing = AS_STORED) -> None:
         if cloud:
             check_pair(bundle, cloud)
         self._labels = bundle.manifest.labels
@@ -53,10 +53,10 @@ class Scorer:
             for model in filter(None, (bundle, cloud))
             for at in range(0, len(model.trained_on), FINGERPRINT_BYTES)
         }
-        self.gateway = Runner(bundle, region=region)
+        self.gateway = framing.runner(bundle)
         self._worker = Runner(cloud) if cloud else None
         self._cloud_is_from_examples = bool(cloud and cloud.trained_on)
-        self._sender = (bundle.manifest.cloud or cloud.manifest).input.in_region(region) if cloud else None
+        self._sender = framing.of((bundle.manifest.cloud or cloud.manifest).input) if cloud else None
         self._batch = min(MAX_BATCH, *(runner.batch_size for runner in filter(None, (self.gateway, self._worker))))
 
     def score(self, examples: Sequence[Example], copies: Sequence[Copy] = ()) -> ScoredData:
@@ -105,7 +105,7 @@ class Scorer:
 
     def _ask(self, copy: Copy | None, samples: Sequence[bytes]) -> Scored:
         assert self._worker and self._sender
-        sender = self._sender
+        sender, copy = self._sender, copy or self._sender.copy_for_original()
         sent = [sender.shrink(data, copy) if copy else sender.original(data, PACKET_LIMIT_BYTES) for data in samples]
         outputs = self._worker.outputs(sent)
         unfamiliar = self._worker.unfamiliar(outputs) & self._cloud_is_from_examples

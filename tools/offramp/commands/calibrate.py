@@ -79,8 +79,8 @@ def command(
     goal = Goal(
         Goal.tolerance if tolerance is None else tolerance / 100, guarantee, offload_share, measure, copies, int8
     )
-    examples, region = read_looked_at(data, model.manifest, looking)
-    done = calibrate(model, examples, open_bundle(cloud) if cloud else None, goal, region)
+    examples, framing = read_looked_at(data, model.manifest, looking)
+    done = calibrate(model, examples, open_bundle(cloud) if cloud else None, goal, framing)
     float_copy = None
     if done.quantised and output.exists() and output.samefile(bundle):
         float_copy = shutil.copyfile(bundle, f"{bundle}.float")  # int8 cannot be undone

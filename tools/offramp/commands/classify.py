@@ -27,6 +27,7 @@ from gateway.settings.pipeline import Measure
 from gateway.settings.runtime import cores
 from offramp.data.example import Example
 from offramp.data.files import files_under
+from offramp.data.framing import Framing
 from offramp.kinds import kind_for
 from offramp.kinds.base import ReadFile, Summary
 from offramp.kinds.options import KindOptions
@@ -78,7 +79,7 @@ def command(
         rule = fixed_rule(model.manifest, threshold[0] if len(threshold) == 1 else threshold, measure or "margin")
     else:
         rule = no_exits_rule(model.manifest) if no_exits else _planned(model.manifest, plan)
-    gateway_for = cache(partial(OfflineGateway, model, open_bundle(cloud) if cloud else None, rule, region))
+    gateway_for = cache(partial(OfflineGateway, model, open_bundle(cloud) if cloud else None, rule))
     kind, printer = kind_for(model.manifest.input), Printer(as_json or not sys.stdout.isatty())
     own = KIND_OPTIONS.take(kind, chosen)
     read = kind.file_reader(model.manifest.input.in_region(region), files, **own)
@@ -88,10 +89,12 @@ def command(
             from offramp.video.classify import watched
 
             for stream in [[file] for file in group] if video else [list(group)]:
-                for fields, text in watched(stream, gateway_for(looks=True), looking, events, printer.complain):
+                for fields, text in watched(
+                    stream, gateway_for(Framing(looks=True)), looking, events, printer.complain
+                ):
                     click.echo(_json_line(fields) if printer.as_json else _printable(text), nl=False)
         else:
-            gateway, examples = gateway_for(), _examples(group, read)
+            gateway, examples = gateway_for(Framing(region)), _examples(group, read)
             batches = _with_cloud(examples, gateway) if cloud else _classified(examples, gateway.decider)
             printer.print_all(batches, kind.summary(gateway.runner, **own))
     sys.exit(printer.failed)

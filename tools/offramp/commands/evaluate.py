@@ -12,6 +12,7 @@ from gateway.model.ladder import fixed_rule
 from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure, PipelineSettings
 from offramp.calibration.temperature import TEMPERATURES
+from offramp.data.framing import Framing
 from offramp.evaluation.evaluate import as_json, decision_records, evaluate
 from offramp.evaluation.learning import learning_lines, learning_section, over_time
 from offramp.evaluation.report import report_of
@@ -85,15 +86,15 @@ def command(
                 raise UsageError("--trace, --learn, --report and --decisions are for samples, and not for scenes")
             from offramp.video.scenes import evaluate_scenes, scenes_json, scenes_text
 
-            gateway = OfflineGateway(model, open_bundle(cloud) if cloud else None, rule, looks=True)
+            gateway = OfflineGateway(model, open_bundle(cloud) if cloud else None, rule, Framing(looks=True))
             scenes = evaluate_scenes(listing, gateway, looking)
             click.echo(scenes_json(scenes) if in_json else scenes_text(scenes))
             return
-        examples, region = read_looked_at(data, model.manifest, looking)
+        examples, framing = read_looked_at(data, model.manifest, looking)
         if model.head:
             if trace:
                 raise UsageError("--trace compares a bundle's stored plans, and a taught bundle has none")
-            streamed = stream(model, open_bundle(cloud) if cloud else None, examples, rule, region)
+            streamed = stream(model, open_bundle(cloud) if cloud else None, examples, rule, framing)
             figures = stream_figures(model.manifest, streamed)
             click.echo(msgspec.json.encode(figures) if in_json else "\n".join(stream_lines(figures, per_day)))
             if report:
@@ -104,7 +105,7 @@ def command(
                     msgspec.json.Encoder().encode_lines(stream_records(streamed, model.manifest.labels))
                 )
             return
-        subject = on_data(model, examples, open_bundle(cloud) if cloud else None, fixed, measure or "margin", region)
+        subject = on_data(model, examples, open_bundle(cloud) if cloud else None, fixed, measure or "margin", framing)
     else:
         raise UsageError(
             "give BUNDLE and DATA, or else --scores, which takes --temperature but not --cloud or --region"

@@ -14,7 +14,6 @@ from gateway.inputs.image.spec import ImageInput
 from gateway.model.bundle import Bundle
 from gateway.model.ladder import Logits, Rule, fixed_rule, log, normal_rule
 from gateway.model.manifest import ALWAYS_LEAVE, CloudModel, LocalRung, Manifest
-from gateway.settings.image import Region
 from gateway.settings.pipeline import Measure
 from offramp.calibration.calibrate import cloud_model
 from offramp.calibration.costs import timed
@@ -25,6 +24,7 @@ from offramp.calibration.scores import Scores, all_rungs, saved_scores
 from offramp.calibration.scoring import Scorer
 from offramp.calibration.temperature import fit_rungs
 from offramp.data.example import Example
+from offramp.data.framing import AS_STORED, Framing
 
 MAX_SCORES_BYTES = 2**31  # unpacked
 # What frameworks put in place of a masked class's minus infinity would overflow float32 once it is squared.
@@ -51,11 +51,11 @@ def on_data(
     cloud: Bundle | None = None,
     threshold: Threshold = None,
     measure: Measure = "margin",
-    region: Region | None = None,
+    framing: Framing = AS_STORED,
 ) -> Subject:
     manifest = bundle.manifest
     rule = normal_rule(manifest) if threshold is None else fixed_rule(manifest, threshold, measure)
-    scorer = Scorer(bundle, cloud, region)
+    scorer = Scorer(bundle, cloud, framing)
     data = scorer.score(examples, [rung.copy for rung in manifest.cloud_rungs if rung.copy])
     notes = list(data.notes)
     if cloud and manifest.cloud and cloud.hash != manifest.cloud.hash:

@@ -14,11 +14,11 @@ from gateway.model.ladder import Rule
 from gateway.model.manifest import Manifest
 from gateway.mqtt.messages import Result
 from gateway.observe.agreement import interval
-from gateway.settings.image import Region
 from offramp.calibration.progress import note, progress
 from offramp.calibration.scoring import label_indices
 from offramp.calibration.summary import table
 from offramp.data.example import Example
+from offramp.data.framing import Framing
 from offramp.data.spelling import without_wrong_guesses
 from offramp.offline import OfflineGateway
 from offramp.report.words import listed, size
@@ -57,7 +57,7 @@ class StreamFigures(msgspec.Struct, frozen=True):
 
 
 def stream(
-    bundle: Bundle, cloud: Bundle | None, examples: Sequence[Example], rule: Rule | None, region: Region | None
+    bundle: Bundle, cloud: Bundle | None, examples: Sequence[Example], rule: Rule | None, framing: Framing
 ) -> list[Streamed]:
     """In the order of the files' names, whatever their folders. The examples that it was taught from are left out."""
     examples = without_wrong_guesses(examples, bundle.manifest.labels)
@@ -67,7 +67,7 @@ def stream(
     if truth is None and cloud is None:
         raise OfframpError("DATA has no labels, so give the cloud model to compare with, in --cloud")
     known = {bundle.trained_on[at:][:FINGERPRINT_BYTES] for at in range(0, len(bundle.trained_on), FINGERPRINT_BYTES)}
-    gateway, streamed, taught = OfflineGateway(bundle, cloud, rule, region), [], 0
+    gateway, streamed, taught = OfflineGateway(bundle, cloud, rule, framing), [], 0
     unlinked = gateway.decider
     with progress("Classifying", len(examples)) as advance:
         for at, example in enumerate(examples):

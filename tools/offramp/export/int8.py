@@ -13,7 +13,7 @@ from gateway.errors import OfframpError
 from gateway.inputs.sample import Tensor
 from gateway.model.bundle import Bundle
 from gateway.model.runner import Runner
-from gateway.settings.image import Region
+from offramp.data.framing import AS_STORED, Framing
 from offramp.export.opset import opset_of, portable
 
 WEIGHTED = {"Conv", "Gemm", "MatMul"}
@@ -31,7 +31,7 @@ class _Feeds(CalibrationDataReader):  # type: ignore[misc]
 
 
 def quantised(
-    bundle: Bundle, samples: Sequence[bytes], region: Region | None = None, rungs: Collection[int] | None = None
+    bundle: Bundle, samples: Sequence[bytes], framing: Framing = AS_STORED, rungs: Collection[int] | None = None
 ) -> Bundle:
     """`bundle` with these rungs (by default, all) in int8, their ranges taken from about a hundred good samples.
 
@@ -43,7 +43,7 @@ def quantised(
     feeds: list[Tensor] = []
     for index, rung in enumerate(bundle.manifest.rungs):
         if rung.input:
-            feeds = [rung.input.in_region(region).decode(data)[None] for data in samples]
+            feeds = [framing.of(rung.input).decode(data)[None] for data in samples]
         else:
             feeds = [features for feed in feeds if (features := runner.run(index - 1, feed)[1]) is not None]
         if (rungs is None or index in rungs) and not (rung.has_rules or rung.guessed):

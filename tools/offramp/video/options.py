@@ -14,6 +14,7 @@ from gateway.model.manifest import Manifest
 from gateway.settings.camera import DEFAULT_FPS
 from gateway.settings.image import LookMode, Polygon, Region, polygons
 from offramp.data.example import Example
+from offramp.data.framing import Framing
 from offramp.kinds import read_data
 from offramp.options import Finite, Numbers
 from offramp.video.files import holds_only_videos
@@ -69,21 +70,22 @@ def looking_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_looking
 
 
-def read_looked_at(data: Path, manifest: Manifest, looking: Looking) -> tuple[list[Example], Region | None]:
-    """DATA's examples, and the region that is still to be applied to them."""
+def read_looked_at(data: Path, manifest: Manifest, looking: Looking) -> tuple[list[Example], Framing]:
+    """DATA's examples, and how a model is to see them."""
     if not holds_only_videos(data):
         if looking.look not in (None, "frames"):
             raise UsageError(f"--look is for video, and {data} is not a video or a folder of videos alone")
         if not looking.ignore:
-            return read_data(data, manifest.input), looking.region
+            return read_data(data, manifest.input), Framing(looking.region)
         from gateway.inputs.image.spec import ImageInput
         from gateway.look.area import Area
         from offramp.video.data import seen_by_camera
 
         spec = manifest.input.for_looking()  # it refuses another kind of input
         assert isinstance(spec, ImageInput)
-        return seen_by_camera(read_data(data, spec), Area().within(looking.region, looking.ignore), spec.levels), None
+        area = Area().within(looking.region, looking.ignore)
+        return seen_by_camera(read_data(data, spec), area, spec.levels), Framing(looks=True)
     from offramp.video.data import video_examples
 
     manifest.input.for_looking()  # it refuses another kind of input
-    return video_examples(data, looking.mode_for(manifest), looking), None
+    return video_examples(data, looking.mode_for(manifest), looking), Framing(looks=True)
