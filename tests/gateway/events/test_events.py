@@ -34,7 +34,7 @@ def show(probe, payload, until):
 def test_a_visit_gives_one_start_and_one_end_with_a_picture_an_occupancy_sensor_and_a_record(site, broker):
     yard_bundle().save(site.folder / "yard.bundle")
     probe = site.probe(broker, "#")
-    tables = f'[home_assistant]\n[trial]\n{YARD}topics = "{FRAMES}"\nlook = "motion"\nfps = 30\nquiet_s = 1\n'
+    tables = f'[home_assistant]\n[trial]\n{YARD}topics = "{FRAMES}"\nlook = "motion"\nfps = 30\nquiet_s = 4\n'
     gateway = site.gateway(broker, tables)
     probe.online()
 
