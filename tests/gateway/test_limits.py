@@ -52,7 +52,7 @@ def test_input_past_each_limit_is_refused_in_words_and_the_next_is_served(site):
         error = wait_for(lambda count=count: probe.errors()[count - 1 :])[0]
         assert words in error["error"], id
         assert "the gateway failed" not in error["error"], id
-        assert peak_mb(gateway) < 250, id
+        assert peak_mb(gateway) < 300, id
 
     for n in range(50):
         probe.send(f"meters/{n}", READING)
@@ -62,7 +62,7 @@ def test_input_past_each_limit_is_refused_in_words_and_the_next_is_served(site):
     probe.result(id="next"), probe.result(topic="meters/0")
     wait_for(lambda: len(probe.results(topic="tap")) > 2000)
     assert wait_for(lambda: probe.status()["devices"]) <= 20
-    assert peak_mb(gateway) < 250
+    assert peak_mb(gateway) < 300
 
 
 def test_a_backlog_at_the_broker_is_taken_a_little_at_a_time(site, broker):

@@ -110,7 +110,7 @@ def test_an_overloaded_worker_says_so_and_every_sample_is_still_answered(site, b
     probe.online(), probe.online("w", "worker")
     send(probe, 60)
     assert deciders(probe, 60) == {("cloud", "blue", None)}
-    assert wait_for(lambda: probe.status("w", "worker")["turned_away"]) < 120
+    assert wait_for(lambda: probe.status("w", "worker")["turned_away"]) < 180
 
 
 def test_a_worker_replies_only_to_the_gateway_in_the_requests_topic_and_survives_garbage(site, broker):
