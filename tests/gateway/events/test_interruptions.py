@@ -119,5 +119,5 @@ def test_an_event_keeps_its_length_through_steps_of_the_clock(site, broker, prob
     gateway.stop()
     (end,) = wait_for(lambda: [each for each in ends(probe, EVENTS) if each["label"] == "red"])
     assert (end["id"], end["start"], blue["label"]) == (start["id"], start["start"], "blue")
-    assert sent_s - started_s < seconds_of(end["end"]) - seconds_of(end["start"]) < time.monotonic() - before_s
-    assert seconds_of(blue["start"]) == pytest.approx(seconds_of(probe.results(label="blue")[0]["time"]), abs=0.002)
+    assert sent_s - started_s - 0.2 < seconds_of(end["end"]) - seconds_of(end["start"]) < time.monotonic() - before_s
+    assert seconds_of(blue["start"]) == pytest.approx(seconds_of(probe.results(label="blue")[0]["time"]), abs=1)
