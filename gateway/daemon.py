@@ -72,6 +72,7 @@ class Gateway:
         )
         self.layers = Layers(config, settings, state)
         self.layers.start_on(self.pipelines.load)
+        dispatcher.on_settings(self.pipelines.settings)  # pushed limits, before a waiting sample is checked
 
         self.observer = observer = Observer(
             settings,

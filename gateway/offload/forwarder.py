@@ -82,16 +82,20 @@ class Forwarder:
         return self._outbox.add(row, data, route)
 
     def enqueue(self, row: Forward) -> None:
+        self._queue_for(row).append(row)
+
+    def _queue_for(self, row: Forward) -> deque[Forward]:
         topic = self._topic(row)
         if topic not in self._queues:
             self._queues[topic] = deque()
             spawn(self._run(topic, self._queues[topic]))
-        self._queues[topic].append(row)
+        return self._queues[topic]
 
     def check_held(self) -> None:
-        held, self._held = self._held, []
-        for row in held:
-            self.enqueue(row)
+        """They return to the front of their queues, so that an end stays behind its start."""
+        while self._held:
+            row = self._held.pop()
+            self._queue_for(row).appendleft(row)
 
     async def _run(self, topic: str, queue: deque[Forward]) -> None:
         pause_s, text_first, traffic = 0.0, False, self._uplink.client.traffic

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -125,9 +126,11 @@ def test_the_aws_example_stays_within_awss_limits(site, broker, probe):
     site.worker(aws, ["large.bundle"], tables=limits)
     site.gateway(broker, f'[uplink]\nurl = "{aws.url}"\n{limits}{DOOR}')
     probe.online()
+    began_s = time.monotonic()
     for n in range(250):
         probe.send(CAMERA, GREY if n else noise(400_000), id=str(n))
     wait_for(lambda: len(probe.finals()) == 250)
+    assert time.monotonic() - began_s >= 249 / example.max_publish_rate  # time spent idle allows no burst
     assert {result["decided_by"] for result in probe.finals().values()} == {"cloud"}
     assert (aws.hang_ups, aws.discarded) == (0, 0)
 
@@ -178,12 +181,12 @@ def test_replay_says_in_one_line_why_the_broker_hung_up(site):
 def test_replay_keeps_to_the_brokers_rate_and_takes_any_file_name(site, broker):
     probe = site.probe(broker, CAMERA)
     (data := site.folder / "data").mkdir()
-    for number in range(6):
+    for number in range(12):
         (data / os.fsdecode(b"caf\xe9-%d.png" % number)).write_bytes(GREY)
     aws = AwsIot(site, broker, publishes_per_s=5)
     (site.folder / "aws.toml").write_text(f'[broker]\nurl = "{aws.url}"\nmax_publish_rate = 4')
     assert offramp("replay", data, "--topic", CAMERA, "-c", site.folder / "aws.toml").returncode == 0
-    wait_for(lambda: len(probe.messages) == 6)
+    wait_for(lambda: len(probe.messages) == 12)
 
 
 def test_the_example_broker_asks_for_passwords():

@@ -29,8 +29,9 @@ def show(probe, payload, until):
 def reload(site, gateway, old, new):
     config = site.folder / "gw.toml"
     config.write_text(config.read_text().replace(old, new))
+    before = gateway.output().count("=reloaded")
     gateway.child.send_signal(signal.SIGHUP)
-    wait_for(lambda: "=reloaded" in gateway.output())
+    wait_for(lambda: gateway.output().count("=reloaded") > before)
 
 
 @pytest.mark.parametrize("removed", ["label", "pipeline", "pipeline while off"])
@@ -63,8 +64,10 @@ def test_an_end_stays_on_site_with_its_start_and_follows_it_when_the_label_retur
     show(probe, frame("red"), lambda: probe.json_on(EVENTS))
     reload(site, gateway, 'alert = "red"', 'alert = "blue"')
     show(probe, frame("blue"), lambda: ends(probe, EVENTS))
+    show(probe, frame("green"), lambda: len(ends(probe, EVENTS)) == 2)
+    reload(site, gateway, "quiet_s", "quiet_s")  # each reload looks again at the alerts that are held back
     link.restore()
-    show(probe, frame("green"), lambda: ends(phone, ALERTS))
+    wait_for(lambda: ends(phone, ALERTS))
     assert {each["label"] for each in phone.json_on(ALERTS)} == {"blue"}
     reload(site, gateway, 'alert = "blue"', 'alert = "red"')
     wait_for(lambda: [each["phase"] for each in phone.json_on(ALERTS) if each["label"] == "red"][1] == "end")

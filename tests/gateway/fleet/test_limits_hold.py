@@ -14,7 +14,8 @@ from gateway.settings.exposure import excess
 from gateway.settings.load import load_settings
 from rig.fleet import TOPICS, TRUSTING, Operator, bundle
 from rig.models import DOOR, GREY, colour_bundle
-from rig.site import wait_for
+from rig.site import patched, wait_for
+from rig.standins import ScriptedWorker
 
 pytestmark = pytest.mark.usefixtures("bundles")
 
@@ -36,6 +37,18 @@ def stays_local(operator):
 
 def forget_the_push(operator):
     operator.probe.send(TOPICS.push("gateway/gw"), b"", retain=True).wait_for_publish()
+
+
+def test_a_pushed_age_limit_keeps_waiting_samples_through_a_slow_start(site, broker, probe, operator):
+    tables = f"[outbox]\nmax_age_s = 0.01\n{DOOR}{TRUSTING}"
+    gateway = operator.gateway(tables)
+    assert operator.push("[outbox]\nmax_age_s = 3600\n").returncode == 0
+    id = operator.ask(GREY)["id"]
+    gateway.stop()
+    slow_fit = "import asyncio, gateway.learn.monitor as m\nm.ModelMonitor.prepare = lambda *_: asyncio.sleep(0.6)"
+    site.gateway(broker, tables, launcher=patched(slow_fit))
+    ScriptedWorker(site, broker)
+    assert probe.result(id=id, final=True)["decided_by"] == "cloud"
 
 
 def test_a_limit_outlasts_a_damaged_bundle_and_a_second_start(site, probe, operator):

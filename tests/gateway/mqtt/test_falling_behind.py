@@ -59,10 +59,11 @@ def test_steady_input_from_a_distant_broker_is_not_taken_for_a_backlog(site, bro
         probe.send(FRAMES, frame("red"), id=str(time.monotonic()))
         time.sleep(1 / 60)  # about 12 are on their way at any time, and 12 more wait for their results
     wait_for(lambda: len(probe.results()) == 300)
-    # On a busy machine there may be a real backlog. Without one, a result takes 0.2 s.
     results = probe.on("offramp/gateway/gw/result/door")
     longest_s = max(each.timestamp - float(json.loads(each.payload)["id"]) for each in results)
-    assert longest_s > 0.6 or not (probe.results(late=True) or "behind" in gateway.output())
+    if longest_s > 0.6:  # with no backlog, a result takes 0.2 s
+        pytest.skip("the machine was too busy to keep the input steady")
+    assert not (probe.results(late=True) or "behind" in gateway.output())
 
 
 def test_shedding_raises_an_alarm(site, broker, probe):
