@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from cloud_worker.models import Model
 
 SMOOTHING = 0.2
+WORTH_SHARING_S = 0.001  # less work than this is done sooner by one lane than by waking a second
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,8 @@ class Backlog:
                 return False
             self._waiting.setdefault(request.model, OrderedDict())[request.token] = request
             self._size_bytes += len(request.data)
-            self._changed.notify()
+            if len(self._waiting[request.model]) == 1:  # the lane that wakes passes on what it does not take
+                self._changed.notify()
             return True
 
     def take(self) -> list[Request]:
@@ -59,10 +61,12 @@ class Backlog:
             self._changed.wait_for(lambda: self._waiting)
             model = next(iter(self._waiting))
             waiting = self._waiting.pop(model)
-            count = min(self._max_batch, max(1, len(waiting) // self._lanes))
+            is_quick = len(waiting) * self._sample_s[model] < WORTH_SHARING_S
+            count = min(self._max_batch, len(waiting) if is_quick else max(1, len(waiting) // self._lanes))
             batch = [waiting.popitem(last=False)[1] for _ in range(count)]
             if waiting:
                 self._waiting[model] = waiting
+                self._changed.notify()
             self._size_bytes -= sum(len(request.data) for request in batch)
             self.running += count
             return batch

@@ -46,7 +46,7 @@ class Site(msgspec.Struct, frozen=True, dict=True):
 
     def review(self, answer: Answer, rule: Rule) -> Answer:
         probabilities, sure = self.answers(answer.probabilities, rule, answer.exit - 1)
-        return replace(answer, probabilities=probabilities, sure=bool(sure) and not answer.unfamiliar)
+        return msgspec.structs.replace(answer, probabilities=probabilities, sure=bool(sure) and not answer.unfamiliar)
 
     def answers(self, base: Probabilities, rule: Rule, rung: int) -> tuple[Probabilities, Mask]:
         """The probabilities to answer with, and whether each sample may leave. In doubt, the base model answers."""

@@ -1,8 +1,9 @@
 """Frozen records of what the gateway decided, and the listeners that hear of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.inputs.sample import Sample, TrackEnd
 from gateway.model.ladder import Probabilities
@@ -12,8 +13,7 @@ from gateway.mqtt.tokens import LocalAnswer, token_for
 from gateway.process.logs import log
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(msgspec.Struct, frozen=True, gc=False):
     """The gateway's own answer to a sample. If its result is not final, a `Completion` with the same key follows."""
 
     pipeline: str
@@ -45,11 +45,10 @@ class Decision:
 
     def kept_local(self, reason: str) -> "Decision":
         """The same answer as a final one, for an uncertain sample that cannot go to the cloud."""
-        return replace(self, result=msgspec.structs.replace(self.result, final=True, reason=reason))
+        return replace(self, result=replace(self.result, final=True, reason=reason))
 
 
-@dataclass(frozen=True, slots=True)
-class Completion:
+class Completion(msgspec.Struct, frozen=True, gc=False):
     """The final result of a sample that waited for the cloud."""
 
     pipeline: str

@@ -74,7 +74,10 @@ class Rule:
 
     def leaves(self, probabilities: Probabilities, rung: int) -> Mask:
         """For each row, whether the sample is sure enough to leave at this rung."""
-        sure = passes(confidence(probabilities, self.measure), self.thresholds[rung])
+        if self.thresholds[rung] == ALWAYS_LEAVE:
+            sure = np.ones(probabilities.shape[:-1], bool)
+        else:
+            sure = passes(confidence(probabilities, self.measure), self.thresholds[rung])
         if self.important and rung < len(self.thresholds) - 1:
             sure &= ~self.holds_back(probabilities)
         return sure

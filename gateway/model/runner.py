@@ -4,11 +4,11 @@ import copy
 import hashlib
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+import msgspec
 import numpy as np
 import onnxruntime as ort
 
@@ -32,8 +32,7 @@ _open_sessions: WeakValueDictionary[tuple[bytes, str], Any] = WeakValueDictionar
 _opening = threading.Lock()
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(msgspec.Struct, frozen=True, gc=False):
     """Where a sample stopped among the local rungs."""
 
     probabilities: Probabilities

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from paho.mqtt.client import MQTT_ERR_SUCCESS
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -260,7 +261,7 @@ class Connection(asyncio.Protocol):
     def _read(self, data: bytes) -> list[Delivery]:
         if not self._greeted:
             raise Malformed("it spoke first")
-        deliveries = []
+        deliveries, others = [], []
         for packet in self._splitter.split(data, self._limit_bytes()):
             if packet.header[0] >> 4 == PUBLISH:
                 message = read_publish(packet, self.version_5)
@@ -272,8 +273,10 @@ class Connection(asyncio.Protocol):
             elif packet.skipped_bytes:
                 raise Malformed("a packet is too large")
             else:
-                self._wire.feed(packet.header + packet.body)
-                self._engine.loop_read()
+                others += packet.header, packet.body
+        self._wire.feed(b"".join(others))
+        while self._wire.unread and self._engine.loop_read() == MQTT_ERR_SUCCESS:
+            pass
         return deliveries
 
     def _write(self, data: bytes) -> None:

@@ -22,6 +22,10 @@ class Wire:
     def feed(self, data: bytes) -> None:
         self._incoming, self._position = data, 0
 
+    @property
+    def unread(self) -> bool:
+        return self._position < len(self._incoming)
+
     def recv(self, buffer_size: int) -> bytes:
         data = self._incoming[self._position : self._position + buffer_size]
         if not data:

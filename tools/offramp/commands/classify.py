@@ -4,7 +4,6 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, groupby
 from pathlib import Path
@@ -171,7 +170,7 @@ def _with_cloud(examples: Iterator[Example | str | None], gateway: OfflineGatewa
         elif example:
             try:
                 outcome = gateway.classify(example.sample())
-                yield [replace(outcome.decision, result=outcome.result)]
+                yield [msgspec.structs.replace(outcome.decision, result=outcome.result)]
             except (OSError, BadSample) as error:
                 yield [_complaint(example, error)]
 
