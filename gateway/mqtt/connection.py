@@ -261,7 +261,8 @@ class Connection(asyncio.Protocol):
     def _read(self, data: bytes) -> list[Delivery]:
         if not self._greeted:
             raise Malformed("it spoke first")
-        deliveries, others = [], []
+        deliveries: list[Delivery] = []
+        others: list[bytes] = []  # paho reads these, all in one go
         for packet in self._splitter.split(data, self._limit_bytes()):
             if packet.header[0] >> 4 == PUBLISH:
                 message = read_publish(packet, self.version_5)

@@ -44,8 +44,10 @@ class Stream:
         return unit_rows((VIEWS[views] + self.noise * self.random.normal(size=(len(views), 48))).astype(np.float32))
 
     def answers(self, views, rule=RULE):
-        blank = Answer(UNIFORM, 1, False, unfamiliar=True)
-        return [self.learner.learnt.review(replace(blank, embedding=row), rule) for row in self.seen(views)]
+        return [
+            self.learner.learnt.review(Answer(UNIFORM, 1, False, unfamiliar=True, embedding=row), rule)
+            for row in self.seen(views)
+        ]
 
     def tell(self, views, labels=None, cloud_hash="a"):
         clouds = np.float32(0.001 + 0.997 * np.eye(3))[LABEL_OF[views] if labels is None else labels]
