@@ -24,7 +24,7 @@ from gateway.model.matrix import Floats, unit_rows
 from gateway.settings.image import Region
 from gateway.settings.runtime import TENSORRT, Options, RuntimeSettings
 
-# Of input tensors. Three 224-pixel frames take a fifth less time each than one; more only take memory.
+# Of input tensors. Three 224-pixel frames take less time each than one; more only take memory.
 BATCH_BYTES = 2**19
 MAX_BATCH = 256
 

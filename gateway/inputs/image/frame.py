@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
-from PIL import Image
+from PIL import Image, ImageFile
 
 from gateway.errors import BadSample, BrokenInput
 from gateway.inputs.image.decoders import MAX_PIXELS, Decoder, JpegDecoder, Levels, Mode, PillowDecoder
@@ -23,6 +23,8 @@ WORKING_PIXEL_BYTES = 17  # the measured peak while a picture is resized or enco
 
 # Pillow warns of odd metadata, which would put a line in the log for each frame of such a camera.
 warnings.filterwarnings("ignore", module=r"PIL\.")
+# Pillow hands pixels out in blocks, and then joins them. A decoded frame usually fits in one block of this size.
+ImageFile.MAXBLOCK = 2**20
 
 
 class Scale(NamedTuple):
