@@ -58,8 +58,8 @@ class Gateway:
         self.governor = governor = Governor(settings.battery, self.board, meter, running, self._declined_share)
         self.results = results = Results(settings.id, self.output, topics, running, alarms)
         account = Account(settings.uplink, self.uplink, self.output, state, alarms) if settings.uplink.budget else None
-        parts = UplinkParts(self.uplink, meter, account, CrashCounter(state, "crashes"), OpenAlerts(state))
-        self.dispatcher = dispatcher = Dispatcher(settings, results, parts, governor, alarms)
+        parts = UplinkParts(self.uplink, meter, account, CrashCounter(state, "crashes"))
+        self.dispatcher = dispatcher = Dispatcher(settings, results, parts, OpenAlerts(state), governor, alarms)
         self.monitor = ModelMonitor(running, governor.plan_of, governor.drifting, state, alarms)
         results.listeners.append(self.monitor)
 

@@ -13,6 +13,7 @@ from gateway.offload.admission import Admission
 from gateway.offload.auditor import Auditor
 from gateway.offload.forwarder import Forwarder
 from gateway.offload.offloader import Offloader
+from gateway.offload.open_alerts import OpenAlerts
 from gateway.offload.outbox import Outbox
 from gateway.offload.permissions import Permissions
 from gateway.offload.results import Results
@@ -28,14 +29,20 @@ class Dispatcher:
     """Takes each outcome from the pipelines, and holds the parts that carry it further."""
 
     def __init__(
-        self, settings: GatewaySettings, results: Results, parts: UplinkParts, governor: Governor, alarms: Alarms
+        self,
+        settings: GatewaySettings,
+        results: Results,
+        parts: UplinkParts,
+        open_alerts: OpenAlerts,
+        governor: Governor,
+        alarms: Alarms,
     ) -> None:
         self.gateway, self._results = settings.id, results
         permissions, timeout_s = Permissions(governor.pipelines), settings.uplink.timeout_s
         self.outbox = outbox = Outbox(settings.state_dir / "outbox.db", settings.outbox, alarms, self._resume)
         self.uplink = uplink = Uplink(parts, results.topics, settings.id, self._on_reply, self._on_room)
         self.offloader = Offloader(outbox, uplink, results, permissions, alarms, timeout_s, self._forward)
-        self.forwarder = Forwarder(outbox, uplink, permissions, parts.open_alerts, alarms, self.offloader.make_room)
+        self.forwarder = Forwarder(outbox, uplink, permissions, open_alerts, alarms, self.offloader.make_room)
         self.admission = Admission(outbox, uplink, governor)
         self._auditor = Auditor(uplink, permissions, timeout_s, results.listeners.tell)
         results.listeners.append(self.admission)

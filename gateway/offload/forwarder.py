@@ -61,7 +61,7 @@ class Forwarder:
         """An event is an alert if the settings choose it, or if its start was one. `route` is its picture's."""
         packed = msgspec.msgpack.encode(event)
         row = Forward(f"{event.id}:{event.phase}", pipeline, route.key if route else "", packed, alert=True)
-        follows_start = self._open_alerts.are_ended_by(event) or f"{event.id}:start" in self._outbox.rows
+        follows_start = self._open_alerts.is_owed(event) or f"{event.id}:start" in self._outbox.rows
         if not (follows_start or self._permissions.allows_forward(row, event.label)):
             return None
         has_picture = route and self._allows_attachment(row, route)
@@ -163,7 +163,7 @@ class Forwarder:
     async def _settle(self, row: Forward, receipt: Receipt) -> bool:
         """Whether it has left the outbox."""
         if receipt.refusal is None and receipt.heard:
-            if isinstance(event := _unpack(row), Event):
+            if row.alert and isinstance(event := _unpack(row), Event):
                 await self._open_alerts.note_delivered(event)
             self.forwarded += 1
         else:
@@ -201,7 +201,7 @@ class Forwarder:
 
     def _is_allowed(self, row: Forward) -> bool:
         message = _unpack(row)
-        is_owed = isinstance(message, Event) and self._open_alerts.are_ended_by(message)
+        is_owed = isinstance(message, Event) and self._open_alerts.is_owed(message)
         return is_owed or self._permissions.allows_forward(row, message.label)
 
     def _allows_attachment(self, row: Forward, route: Route) -> bool:

@@ -10,13 +10,14 @@ MOST_REMEMBERED = 10_000  # an end that was lost leaves its event here
 
 
 class OpenAlerts:
-    """The text of such an end may leave the site whatever the settings now say. They are kept in the state folder."""
+    """A list of those events, kept in the state folder. The text of their ends may leave, whatever the settings say."""
 
     def __init__(self, state: StateFolder) -> None:
         self._ids = deque(state.read("alerts", list[str]) or (), maxlen=MOST_REMEMBERED)
         self._state, self._saving = state, asyncio.Lock()
 
-    def are_ended_by(self, event: Event) -> bool:
+    def is_owed(self, event: Event) -> bool:
+        """Whether this is the end of an alert whose start was delivered."""
         return event.phase == "end" and event.id in self._ids
 
     async def note_delivered(self, event: Event) -> None:

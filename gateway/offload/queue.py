@@ -80,7 +80,7 @@ class CloudQueue:
         self.heard_s = now_s
 
     def answered_wrongly(self, now_s: float, again: bool) -> None:
-        """A worker with other labels replied. A pause gives a slower worker with the right ones the time to.
+        """A worker with other labels replied. A pause lets a slower worker with the right labels answer.
 
         `again` says that no worker has answered well since this sample's last such reply.
         """

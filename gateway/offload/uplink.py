@@ -12,7 +12,6 @@ from gateway.mqtt.client import Client, Receipt
 from gateway.mqtt.connection import Delivery
 from gateway.mqtt.requests import Reply, unpack_reply
 from gateway.mqtt.topics import Topics
-from gateway.offload.open_alerts import OpenAlerts
 from gateway.policy.account import Account, Priority
 from gateway.process.crashes import CRASHED_TOO_OFTEN, CrashCounter
 from gateway.process.faults import as_bad_sample
@@ -53,7 +52,6 @@ class UplinkParts:
     meter: LinkMeter
     account: Account | None
     crashes: CrashCounter
-    open_alerts: OpenAlerts
 
 
 class Uplink:

@@ -24,7 +24,7 @@ _DATA_LOST = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST
 # Some encoders leave out the last bits of every frame. This is enough for those, and too little for 16x16 pixels.
 _LAST_BYTES = bytes(8)
 _STRAY_AT_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
-_MOST_TRIALS = 20  # libjpeg reads up to 16 bytes ahead, and does not count those as extraneous
+_MOST_TRIES = 20  # libjpeg reads up to 16 bytes ahead, and does not count those as extraneous
 
 
 class Segment(NamedTuple):
@@ -80,14 +80,14 @@ def picture_bytes(file: bytes) -> int:
 
     A clean file takes one quick decoding. Raises `ValueError` if it has stray bytes elsewhere, or another fault.
     """
-    enough, trial = len(file), len(file) - 1
-    for _ in range(_MOST_TRIALS):
-        fault = _first_fault(b"".join((memoryview(file)[:trial], b"\xff\xd9")))
-        if _DATA_LOST.search(fault) and trial == enough - 1:
+    enough, shorter = len(file), len(file) - 1
+    for _ in range(_MOST_TRIES):
+        fault = _first_fault(b"".join((memoryview(file)[:shorter], b"\xff\xd9")))
+        if _DATA_LOST.search(fault) and shorter == enough - 1:
             return enough
         if not (stray := _STRAY_AT_END.search(fault)) and fault:
             break
-        enough, trial = trial, trial - (int(stray[1]) if stray else 1)
+        enough, shorter = shorter, shorter - (int(stray[1]) if stray else 1)
     raise ValueError("the end of its picture cannot be found")
 
 

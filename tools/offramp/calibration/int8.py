@@ -42,7 +42,7 @@ def try_int8(bundle: Bundle, data: ScoredData, tolerance: float, framing: Framin
         return dataclasses.replace(unchanged, notes=(f"Int8 was not tried: {error}",))
     rungs, graphs, scored = list(bundle.manifest.rungs), list(bundle.graphs), list(data.scores.rungs)
     starts = [at for at, rung in enumerate(rungs) if rung.input]
-    notes, top_loss, trial = [], 0.0, None
+    notes, top_loss, in_int8 = [], 0.0, None
     for part in map(slice, starts, [*starts[1:], len(rungs)]):
         name = "Int8" if len(starts) == 1 else f"Int8 for exit {part.stop}"
         before, after = (sum(rung.cost_ms for rung in each.manifest.rungs[part]) for each in (bundle, candidate))
@@ -50,17 +50,17 @@ def try_int8(bundle: Bundle, data: ScoredData, tolerance: float, framing: Framin
         if after > FASTER * before:
             notes.append(f"{name} was not kept: it is little or no faster, at {speed}.")
             continue
-        trial = trial or Scorer(candidate, framing=framing).score(data.examples)
-        if len(trial.scores) != len(data.scores):
+        in_int8 = in_int8 or Scorer(candidate, framing=framing).score(data.examples)
+        if len(in_int8.scores) != len(data.scores):
             return dataclasses.replace(unchanged, notes=("Int8 was not kept: some of its scores are not finite.",))
-        loss, error_of_loss = _loss(data.scores, part.stop - 1, trial.scores.rungs[part.stop - 1])
+        loss, error_of_loss = _loss(data.scores, part.stop - 1, in_int8.scores.rungs[part.stop - 1])
         cost = f"{speed}, for a loss of {loss * 100:.1f} ± {error_of_loss * 100:.1f} points"
         if loss + error_of_loss > tolerance:
             notes.append(f"{name} was not kept: {cost}.")
             continue
         notes.append(f"{name} was kept: {cost}.")
         rungs[part], graphs[part] = candidate.manifest.rungs[part], candidate.graphs[part]
-        scored[part] = trial.scores.rungs[part]
+        scored[part] = in_int8.scores.rungs[part]
         if part.stop == len(scored):
             top_loss = max(loss + error_of_loss / 2, 0)  # it was kept partly because the count was lucky
     mixed = dataclasses.replace(bundle, manifest=replace(bundle.manifest, rungs=tuple(rungs)), graphs=tuple(graphs))

@@ -62,11 +62,11 @@ def try_preparations(
         return Prepared(
             bundle, examples, ("The preparation of images is still a guess: DATA is too small, or has one class.",)
         )
-    trial = _Trial(data.examples, scores.truth, framing)
+    comparison = _Comparison(data.examples, scores.truth, framing)
     rungs, graphs, notes = list(bundle.manifest.rungs), list(bundle.graphs), []
     try:
         if cloud and cloud_is_guessed and labelled:
-            trial.check_cloud(_rung_alone(cloud, -1))
+            comparison.check_cloud(_rung_alone(cloud, -1))
         elif cloud_is_guessed:
             notes.append("The cloud model's preparation of images is a guess, and only labels can check it.")
         for at, rung in enumerate(rungs):
@@ -75,8 +75,8 @@ def try_preparations(
                 notes.append(f"{name} is still a guess: trying others needs labels, or --cloud.")
             elif rung.guessed:
                 guess = _Tried(_rung_alone(bundle, at), scores.rungs[at].logits)
-                best = trial.best(guess)
-                notes.append(f"{name} was a guess. {trial.outcome(guess, best, labelled)}")
+                best = comparison.best(guess)
+                notes.append(f"{name} was a guess. {comparison.outcome(guess, best, labelled)}")
                 rungs[at], graphs[at] = replace(rung, input=best.model.manifest.input, guessed=()), best.model.graphs[0]
     except ModuleNotFoundError:
         return Prepared(bundle, examples, ("The preparation of images is still a guess: it needs the `onnx` extra.",))
@@ -103,7 +103,7 @@ def _rung_alone(bundle: Bundle, at: int) -> Bundle:
     return Bundle(manifest, (bundle.graphs[at],))
 
 
-class _Trial:
+class _Comparison:
     """Compares preparations by their log-likelihood at their best temperature, which tells more than accuracy does."""
 
     def __init__(self, examples: Sequence[Example], truth: Indices, framing: Framing) -> None:

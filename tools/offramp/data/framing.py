@@ -10,7 +10,7 @@ from gateway.settings.image import Region
 
 @dataclass(frozen=True)
 class Framing:
-    """A region that is still to be applied, or else that looking has cut the examples, which are then seen whole."""
+    """How examples are shown to a model: cut to `region`, or whole if looking has cut them already (`looks`)."""
 
     region: Region | None = None
     looks: bool = False
