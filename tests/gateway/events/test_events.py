@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from rig.events import FRAMES, STATES, reload, restart_with_a_backlog, show
 from rig.models import DOOR, GREY, METER, YARD, frame, meter_bundle, yard_bundle
 from rig.packets import CLOUD, End, capture, port_bundle, udp
 from rig.pictures import opened
@@ -17,18 +18,11 @@ from rig.web import Web
 
 pytestmark = pytest.mark.usefixtures("bundles")
 
-FRAMES = "cameras/front/frame"
-STATES = f'{DOOR}look = "changes"\nquiet_s = 0.3\nbackground = "green"\n'
 ALERTS = "offramp/gateway/gw/alert/door"
 
 
 def events(probe, **fields):
     return [each for each in probe.json_on("offramp/gateway/gw/event/+") if fields.items() <= each.items()]
-
-
-def show(probe, payload, until):
-    """A camera sends this frame again and again."""
-    return wait_for(lambda: until() or (probe.send(FRAMES, payload), time.sleep(0.1))[1])
 
 
 def test_a_visit_gives_one_start_and_one_end_with_a_picture_an_occupancy_sensor_and_a_record(site, broker):
@@ -121,13 +115,7 @@ def test_an_alert_that_waits_loses_its_picture_once_pictures_are_turned_off(site
 
 
 def test_a_late_answer_from_the_backlog_gives_a_late_event_with_its_true_time_and_picture(site, broker, probe):
-    tables = f'{DOOR}look = "changes"\nquiet_s = 0.3\nbackground = ["red", "green"]\nalert = "blue"\n'
-    gateway = site.gateway(broker, tables)
-    probe.online()
-    seen = show(probe, GREY, probe.results)[0]
-    wait_for(lambda: probe.status()["outbox"])
-    gateway.stop()
-    gateway.start()
+    _, seen = restart_with_a_backlog(site, broker, probe, quiet_s=0.3)
     ScriptedWorker(site, broker)
     start = wait_for(lambda: events(probe, phase="end") and events(probe))[0]
     assert (start["label"], start["decided_by"], start["late"], start["start"]) == ("blue", "cloud", True, seen["time"])
@@ -154,12 +142,6 @@ e.Events.stop = stop"""
     worker.answer = lambda token: [reply(token)]
     gateway.start()
     wait_for(lambda: events(probe, label="blue", phase="end"))
-
-
-def reload(site, gateway, old, new):
-    config = site.folder / "gw.toml"
-    config.write_text(config.read_text().replace(old, new))
-    gateway.child.send_signal(signal.SIGHUP)
 
 
 def test_a_retained_frame_raises_no_event_and_a_live_one_like_it_does(site, broker, probe):

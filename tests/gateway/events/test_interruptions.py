@@ -1,37 +1,22 @@
 """Events and alerts come out whole through new settings, a missing subscriber, a kill and a step of the clock."""
 
-import signal
 import time
 
 import pytest
 
 from gateway.inputs.fields import seconds_of
-from rig.models import DOOR, GREY, frame
+from rig.events import FRAMES, STATES, reload, restart_with_a_backlog, show
+from rig.models import DOOR, frame
 from rig.site import set_clock, wait_for, wall_clock_from
 from rig.standins import ScriptedWorker
 
 pytestmark = pytest.mark.usefixtures("bundles")
 
-FRAMES = "cameras/front/frame"
-STATES = f'{DOOR}look = "changes"\nquiet_s = 0.3\nbackground = "green"\n'
 EVENTS, ALERTS, FORWARDED = (f"offramp/gateway/gw/{channel}/door" for channel in ("event", "alert", "forward"))
 
 
 def ends(probe, topic):
     return [each for each in probe.json_on(topic) if each["phase"] == "end"]
-
-
-def show(probe, payload, until):
-    """A camera sends this frame again and again."""
-    return wait_for(lambda: until() or (probe.send(FRAMES, payload), time.sleep(0.1))[1])
-
-
-def reload(site, gateway, old, new):
-    config = site.folder / "gw.toml"
-    config.write_text(config.read_text().replace(old, new))
-    before = gateway.output().count("=reloaded")
-    gateway.child.send_signal(signal.SIGHUP)
-    wait_for(lambda: gateway.output().count("=reloaded") > before)
 
 
 @pytest.mark.parametrize("removed", ["label", "pipeline", "pipeline while off"])
@@ -88,13 +73,7 @@ def test_a_picture_or_a_sample_is_not_sent_again_until_something_subscribes(site
 
 
 def test_a_late_event_survives_a_kill_just_after_its_sample_has_left_the_outbox(site, broker, probe):
-    tables = f'{DOOR}look = "changes"\nquiet_s = 600\nbackground = ["red", "green"]\nalert = "blue"\n'
-    gateway = site.gateway(broker, tables)
-    probe.online()
-    seen = show(probe, GREY, probe.results)[0]
-    wait_for(lambda: probe.status()["outbox"])
-    gateway.stop()
-    gateway.start()
+    gateway, seen = restart_with_a_backlog(site, broker, probe, quiet_s=600)
     worker = ScriptedWorker(site, broker)
     wait_for(lambda: probe.status()["outbox"] == 0)
     worker.answer = lambda token: []
