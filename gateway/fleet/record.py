@@ -21,7 +21,7 @@ class Probation(msgspec.Struct, frozen=True):
     usual_errors: dict[str, float]  # for each pipeline that could have started to fail, its share of errors before
     length_s: float  # until the gateway reports that it is healthy
     healthy: bool
-    runs: int = 1  # in a row with no clean end, by_target the present one
+    runs: int = 1  # in a row with no clean end, counting the present one
     steady_in: str | None = None  # the machine's boot, once the present run has lasted a while
 
 

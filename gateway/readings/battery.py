@@ -72,7 +72,7 @@ def _system_charge(supplies: Path) -> Charge | None:
     """psutil takes a wireless mouse for the system's battery, and misses a fuel gauge with no "battery" in its name."""
     batteries = [supply for supply in sorted(supplies.glob("*")) if _attribute(supply, "type") == "Battery"]
     fitted = [each for each in batteries if _attribute(each, "present") != "0"]  # an empty socket reads 0%
-    own = [each for each in fitted if _attribute(each, "scope") != "Board" and not each.name.startswith("hid")]
+    own = [each for each in fitted if _attribute(each, "scope") != "Device" and not each.name.startswith("hid")]
     if own == batteries and supplies.is_dir() and (found := psutil.sensors_battery()):
         return _checked(found.percent, found.power_plugged)
     if not own:

@@ -61,6 +61,8 @@ MOUSE = {"type": "Battery", "scope": "Device", "capacity": 5}
     [
         ({}, None),
         ({"hidpp_battery_0": MOUSE}, None),
+        ({"wacom_battery_0": MOUSE}, None),  # known by its scope alone
+        ({"hid-0005:046D-battery": {"type": "Battery", "capacity": 5}}, None),  # and by its name alone
         ({"hidpp_battery_0": MOUSE, "max17040": {"type": "Battery", "capacity": 61}}, Charge(61)),
         ({"BAT0": {"type": "Battery", "capacity": 110, "status": "Full"}}, Charge(100, True)),
         ({"axp20x-battery": {"type": "Battery", "present": 0, "capacity": 0, "status": "Not charging"}}, None),
