@@ -5,7 +5,6 @@ from pathlib import Path
 
 from gateway.events.events import Events
 from gateway.fleet.client import FleetClient
-from gateway.fleet.download import SharedUplink
 from gateway.fleet.health import ErrorMonitor
 from gateway.fleet.layers import Layers
 from gateway.fleet.report import Report
@@ -17,15 +16,11 @@ from gateway.mqtt.status import Status, StatusPublisher, last_will
 from gateway.mqtt.topics import Topics
 from gateway.observe.observer import Observer
 from gateway.offload.dispatcher import Dispatcher
-from gateway.offload.open_alerts import OpenAlerts
 from gateway.offload.results import Results
-from gateway.offload.uplink import UplinkParts
 from gateway.pipeline import Pipeline
 from gateway.pipelines import Pipelines
-from gateway.policy.account import Account
 from gateway.policy.governor import Governor
 from gateway.process.alarms import Alarms
-from gateway.process.crashes import CrashCounter
 from gateway.process.lifetime import spawn, until
 from gateway.process.logs import configure_logs
 from gateway.process.state import StateFolder
@@ -53,13 +48,11 @@ class Gateway:
         self.uplink.retries_quickly = not settings.has_two_brokers
 
         self.running: dict[str, Pipeline] = {}  # `Pipelines` changes it, and the other parts read it
-        running, meter = self.running, LinkMeter()
+        running = self.running
         self.board = Board(settings, client_id, alarms, lambda: self.uplink.traffic.local_address)
-        self.governor = governor = Governor(settings.battery, self.board, meter, running, self._declined_share)
+        self.governor = governor = Governor(settings.battery, self.board, LinkMeter(), running, self._declined_share)
         self.results = results = Results(settings.id, self.output, topics, running, alarms)
-        account = Account(settings.uplink, self.uplink, self.output, state, alarms) if settings.uplink.budget else None
-        parts = UplinkParts(self.uplink, meter, account, CrashCounter(state, "crashes"))
-        self.dispatcher = dispatcher = Dispatcher(settings, results, parts, OpenAlerts(state), governor, alarms)
+        self.dispatcher = dispatcher = Dispatcher(settings, results, self.uplink, governor, state, alarms)
         self.monitor = ModelMonitor(running, governor.plan_of, governor.drifting, state, alarms)
         results.listeners.append(self.monitor)
 
@@ -92,10 +85,8 @@ class Gateway:
             self.publishers.append(StatusPublisher(self.uplink, will[0], self._status, interval_s, self._headline))
 
         results.listeners.append(health := ErrorMonitor(observer.tally))
-        shared = SharedUplink(self.uplink, dispatcher.offloader.awaits_replies, dispatcher.uplink.affords)
-        self.fleet = FleetClient(
-            self.layers, shared, self.pipelines.apply, health, self._cloud_models, alarms, self.publishers[-1].announce
-        )
+        announce = self.publishers[-1].announce
+        self.fleet = FleetClient(self.layers, dispatcher, self.pipelines.apply, health, running, alarms, announce)
 
     async def start(self) -> None:
         await self.monitor.prepare({name: pipeline.classifier for name, pipeline in self.running.items()})
@@ -113,7 +104,7 @@ class Gateway:
     async def stop(self) -> None:
         self.dispatcher.offloader.stop()
         await asyncio.gather(self.fleet.stop(), self.pipelines.stop())
-        self.dispatcher.uplink.takes_replies = False  # an answer that came after this would raise no event
+        self.dispatcher.takes_replies = False  # an answer that came after this would raise no event
         await asyncio.gather(self.observer.inventory.stop(), self.events.stop())  # in this order: a device may be new
         await asyncio.gather(*(publisher.stop() for publisher in self.publishers))
         await asyncio.gather(self.dispatcher.stop(), self.output.stop(), self.board.stop(), self.monitor.stop())
@@ -148,6 +139,3 @@ class Gateway:
 
     def _declined_share(self, pipeline: str) -> float:
         return self.dispatcher.admission.declined_share(pipeline)
-
-    def _cloud_models(self) -> set[str]:
-        return {route.model for pipeline in self.running.values() if (route := pipeline.classifier.route)}

@@ -88,7 +88,7 @@ class Pipeline:
         for _ in range(1 if self.classifier.reader.order == "pipeline" else lanes):
             threading.Thread(target=self._run_lane, name=f"lane {self.name}", daemon=True).start()
         for source in self.sources:
-            source.start(self.name, self.intake, self._alarms)
+            source.start(self.name, self.intake)
         self._watching = spawn(self._watch_input())
 
     def swap(self, classifier: Classifier) -> None:
@@ -96,8 +96,7 @@ class Pipeline:
         if classifier is self.classifier:
             return
         if classifier.reader is self.classifier.reader:
-            classifier.reader.adopt(classifier.runner.input)
-            classifier.reader.keep_only(classifier.has_source)
+            classifier.reader.adopt(classifier.runner.input, classifier.has_source)
         else:
             self.intake.mark_loss()
         # One statement, as in `_handle`, so that a lane never gets a mixture. `learnt` is set again if it suits.

@@ -14,7 +14,6 @@ from gateway.inputs.intake import Intake, Job
 from gateway.inputs.sample import Message, Reader, Sample
 from gateway.inputs.source import Effort, Source
 from gateway.look.picture import Picture
-from gateway.process.alarms import Alarms
 from gateway.process.faults import as_bad_sample
 from gateway.settings.camera import CameraSettings
 
@@ -58,7 +57,7 @@ class CameraSource(Source):
         self._refusals: dict[str, str] = {}
         self.effort: Effort = "full"
 
-    def start(self, pipeline: str, intake: Intake, alarms: Alarms) -> None:
+    def start(self, pipeline: str, intake: Intake) -> None:
         self._intake = intake
         for name, settings in self._reader.settings.camera_tables.items():
             if is_new := name not in self._shared:

@@ -21,7 +21,7 @@ from gateway.mqtt.messages import Device, Event, Result
 from gateway.offload.dispatcher import Dispatcher
 from gateway.offload.results import Results
 from gateway.process.alarms import Alarms
-from gateway.process.lifetime import spawn
+from gateway.process.lifetime import Chore
 from gateway.process.state import StateFolder
 
 TICK_S = 0.2
@@ -55,7 +55,7 @@ class Events(Listener):
         self._publisher = EventPublisher(pipelines, results, dispatcher.forwarder, self._journal, alarms)
         self._each: dict[str, _PipelineEvents] = {}
         self._retained_keys: set[str] = set()  # of retained messages that wait for the cloud
-        self._ticking = False
+        self._ticker = Chore(self._tick)
 
     def start(self) -> None:
         self._publisher.start()
@@ -152,9 +152,7 @@ class Events(Listener):
 
     def _flush(self, pipeline: str) -> None:
         self._publish(pipeline, self._each[pipeline].machine.take_changes())
-        if not self._ticking:
-            self._ticking = True
-            spawn(self._tick())
+        self._ticker.request()
 
     async def _tick(self) -> None:
         """It runs only while a machine waits for time to pass."""
@@ -168,8 +166,7 @@ class Events(Listener):
                 saved_s = now_s
                 self._save_ends(now_s)
             if self._journal.has_late_events:  # a further answer may have shown one to be a flicker
-                self._publisher.save_soon()
-        self._ticking = False
+                self._publisher.saver.request()
 
     def _save_ends(self, now_s: float) -> None:
         for each in self._each.values():
@@ -177,7 +174,7 @@ class Events(Listener):
                 if entry := self._journal.unfinished.get(visit.id):
                     end_s = each.machine.seen_until_s(visit, now_s) + each.starts[visit.id].correction_s
                     entry.end = msgspec.structs.replace(entry.end, end=timestamp(end_s))
-                    self._publisher.save_soon()
+                    self._publisher.saver.request()
 
     def _late_events(self) -> dict[str, Unfinished]:
         late = {}

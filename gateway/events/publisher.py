@@ -16,7 +16,7 @@ from gateway.mqtt.messages import Event
 from gateway.offload.forwarder import Forwarder
 from gateway.offload.results import Results
 from gateway.process.alarms import Alarms
-from gateway.process.lifetime import spawn, until
+from gateway.process.lifetime import Chore, spawn, until
 
 SAVED_WITHIN_S = 1  # an end that is not saved by a crash is only published twice
 MOST_UNCONFIRMED = 10_000  # while the broker is away; past this, the oldest messages are dropped
@@ -30,8 +30,8 @@ class EventPublisher:
         self._journal, self._alarms = journal, alarms
         self._queue: deque[tuple[str, Event, EventPicture | None]] = deque()
         self._unconfirmed: dict[asyncio.Future[Receipt], None] = {}  # the oldest first
-        self.pictures = Pictures(pipelines, results, journal, self.save_soon)
-        self._publishing = self._unsaved = False
+        self._sender, self.saver = Chore(self._publish_queued), Chore(self._save, SAVED_WITHIN_S)
+        self.pictures = Pictures(pipelines, results, journal, self.saver.request)
 
     def start(self) -> None:
         """End the events that the last process left open."""
@@ -40,8 +40,8 @@ class EventPublisher:
                 self.publish(each.pipeline, msgspec.structs.replace(event, late=True), None)
 
     async def stop(self) -> None:
-        await until(lambda: not (self._publishing or (self._unconfirmed and self._results.client.connected)), 0.5)
-        if self._unsaved:
+        await until(lambda: not (self._sender.running or (self._unconfirmed and self._results.client.connected)), 0.5)
+        if self.saver.requested:
             await self._journal.save()
 
     def publish(self, pipeline: str, event: Event, picture: EventPicture | None) -> None:
@@ -51,32 +51,22 @@ class EventPublisher:
         elif entry := self._journal.unfinished.get(event.id):
             entry.end = event
             self._journal.remember(pipeline, event)
-            self.save_soon()  # the broker may be away for longer than this process lives
+            self.saver.request()  # the broker may be away for longer than this process lives
         self._queue.append((pipeline, event, picture))
-        if not self._publishing:
-            self._publishing = True
-            spawn(self._publish_all())
-
-    def save_soon(self) -> None:
-        if not self._unsaved:
-            self._unsaved = True
-            asyncio.get_running_loop().call_later(SAVED_WITHIN_S, lambda: spawn(self._save()))
+        self._sender.request()
 
     async def _save(self) -> None:
-        self._unsaved = False
         problem = "they cannot be saved in the state folder, so a crash would leave open events without their ends"
         self._alarms.set("events", None if await self._journal.save() else problem)
 
-    async def _publish_all(self) -> None:
-        while self._queue:
-            batch, self._queue = self._queue, deque()
-            jpegs = asyncio.gather(*(self.pictures.jpeg(picture) for _, _, picture in batch))
-            if any(event.phase == "start" for _, event, _ in batch):
-                await self._save()  # before anyone hears of the start
-            for (pipeline, event, picture), jpeg in zip(batch, await jpegs, strict=True):
-                may_show = picture and self.pictures.may_show(pipeline, event.source, picture.masks)
-                self._send(pipeline, event, jpeg if may_show else None, picture)
-        self._publishing = False
+    async def _publish_queued(self) -> None:
+        batch, self._queue = self._queue, deque()
+        jpegs = asyncio.gather(*(self.pictures.jpeg(picture) for _, _, picture in batch))
+        if any(event.phase == "start" for _, event, _ in batch):
+            await self._save()  # before anyone hears of the start
+        for (pipeline, event, picture), jpeg in zip(batch, await jpegs, strict=True):
+            may_show = picture and self.pictures.may_show(pipeline, event.source, picture.masks)
+            self._send(pipeline, event, jpeg if may_show else None, picture)
 
     def _send(self, pipeline: str, event: Event, jpeg: bytes | None, picture: EventPicture | None) -> None:
         results, topics, route = self._results, self._results.topics, picture.route if picture else None
@@ -104,4 +94,4 @@ class EventPublisher:
             self._journal.unfinished.pop(event.id, None)
         elif entry := self._journal.unfinished.get(event.id):
             entry.start_is_out = True
-        self.save_soon()
+        self.saver.request()

@@ -1,8 +1,8 @@
 import asyncio
 import signal
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 
-from gateway.fleet.download import Downloader, SharedUplink
+from gateway.fleet.download import Downloader
 from gateway.fleet.health import ErrorMonitor
 from gateway.fleet.inbox import PushInbox
 from gateway.fleet.keys import trusted_keys
@@ -13,8 +13,9 @@ from gateway.fleet.report import Report
 from gateway.fleet.swap import Apply
 from gateway.fleet.updater import Updater
 from gateway.fleet.workers import WorkerCheck
+from gateway.model.classifier import Running
 from gateway.mqtt.connection import Delivery
-from gateway.mqtt.topics import Topics
+from gateway.offload.dispatcher import Dispatcher
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import failure, spawn
 
@@ -27,26 +28,25 @@ class FleetClient:
     def __init__(
         self,
         layers: Layers,
-        uplink: SharedUplink,
+        dispatcher: Dispatcher,
         apply: Apply,
         health: ErrorMonitor,
-        cloud_models: Callable[[], Collection[str]],
+        pipelines: Mapping[str, Running],
         alarms: Alarms,
         announce: Callable[[], None],
     ) -> None:
         self._layers, self._alarms, self._announce = layers, alarms, announce
         self._topics = topics = FleetTopics(layers.at_start.root)
         self._inbox = PushInbox(layers, trusted_keys(layers.at_start.fleet.public_key))
-        self._uplink = uplink
-        self._workers = WorkerCheck(cloud_models, self._send_probe, layers.at_start.uplink.timeout_s, self._changed)
+        self._workers = WorkerCheck(pipelines, dispatcher.uplink, layers.at_start.uplink.timeout_s, self._changed)
         self._updater = Updater(layers, self._inbox, apply, health, self._workers, alarms, self._changed)
         self._work_to_do, self._roll_called = asyncio.Event(), asyncio.Event()
-        self._downloads = Downloader(uplink, topics, layers.store, announce, self._work_to_do.set)
+        self._downloads = Downloader(dispatcher, topics, layers.store, announce, self._work_to_do.set)
         self._targets = {topics.push(target): target for target in (*layers.targets, layers.canary)}
         self._reload_wanted = False
         self._tasks: list[asyncio.Task[None]] = []
         self._reported = Report()
-        uplink.client.listen((*self._targets, topics.call), self._route)
+        dispatcher.uplink.client.listen((*self._targets, topics.call), self._route)
 
     def start(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload)
@@ -99,11 +99,6 @@ class FleetClient:
                 self._downloads.receive(topic, delivery.payload)
             elif not delivery.retained and delivery.payload.decode(errors="replace") in self._layers.targets:
                 self._roll_called.set()
-
-    def _send_probe(self, model: str, probe: bytes) -> None:
-        settings, client = self._layers.at_start, self._uplink.client
-        if client.connected and self._uplink.has_budget(len(probe)):
-            client.publish(Topics(settings.root).request(model, settings.id), probe)
 
     async def _apply_changes(self) -> None:
         while True:

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,8 @@ from msgspec.structs import replace
 from gateway.fleet.push import CHUNK_BYTES, FleetTopics, chunk_count
 from gateway.fleet.report import DownloadProgress
 from gateway.fleet.store import BundleStore
-from gateway.mqtt.client import Client
 from gateway.mqtt.connection import FILTERS_PER_SUBSCRIBE, Connection, ConnectionLost
+from gateway.offload.dispatcher import Dispatcher
 from gateway.process.lifetime import spawn, until, wait
 from gateway.process.logs import log
 
@@ -28,25 +27,23 @@ RETRY_S = 5
 REPORT_EVERY_S = 2
 
 
-@dataclass(frozen=True)
-class SharedUplink:
-    """What a download needs of the uplink, where it has the lowest priority."""
-
-    client: Client
-    awaits_replies: Callable[[], bool]
-    has_budget: Callable[[int], bool]  # for this many more bytes
-
-
 class Downloader:
+    """Fetches pushed bundles over the uplink, where it has the lowest priority."""
+
     def __init__(
         self,
-        uplink: SharedUplink,
+        dispatcher: Dispatcher,
         topics: FleetTopics,
         store: BundleStore,
         on_progress: Callable[[], None],
         on_end: Callable[[], None],
     ) -> None:
-        self._uplink, self._topics, self._store = uplink, topics, store
+        self._uplink, self._offloader, self._topics, self._store = (
+            dispatcher.uplink,
+            dispatcher.offloader,
+            topics,
+            store,
+        )
         self._on_progress, self._on_end = on_progress, on_end
         self.progress: dict[str, DownloadProgress] = {}
         self.damaged: set[str] = set()
@@ -92,9 +89,9 @@ class Downloader:
         client, window, took_s = self._uplink.client, 1, 0.0
         while have_bytes < size_bytes:
             self._note(hash, have_bytes=have_bytes)
-            if not await until(lambda: not self._uplink.awaits_replies(), WAITS_PER_BATCH * took_s):
+            if not await until(lambda: not self._offloader.awaits_replies(), WAITS_PER_BATCH * took_s):
                 window = 1
-            while not self._uplink.has_budget(min(window * CHUNK_BYTES, size_bytes - have_bytes)):
+            while not self._uplink.affords(min(window * CHUNK_BYTES, size_bytes - have_bytes)):
                 self._note(hash, waits_for="budget")
                 await asyncio.sleep(RETRY_S)
             self._note(hash, waits_for=None)

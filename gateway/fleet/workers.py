@@ -1,8 +1,10 @@
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 
-from gateway.mqtt.requests import new_token, pack_request, unpack_reply
+from gateway.model.classifier import Running
+from gateway.mqtt.requests import new_token, unpack_reply
+from gateway.offload.uplink import Uplink
 from gateway.process.lifetime import spawn
 
 FIRST_PROBE_S = 0.5
@@ -13,14 +15,13 @@ class WorkerCheck:
     """Probes each cloud model that a push has newly named, until a worker answers or it is no longer in use."""
 
     def __init__(
-        self,
-        in_use: Callable[[], Collection[str]],
-        send: Callable[[str, bytes], None],  # a request for this model
-        timeout_s: float,
-        on_change: Callable[[], None],
+        self, pipelines: Mapping[str, Running], uplink: Uplink, timeout_s: float, on_change: Callable[[], None]
     ) -> None:
-        self.in_use, self._send, self._timeout_s, self._on_change = in_use, send, timeout_s, on_change
+        self._pipelines, self._uplink, self._timeout_s, self._on_change = pipelines, uplink, timeout_s, on_change
         self._awaited: dict[bytes, tuple[str, float]] = {}  # by token: the model, and when it is overdue
+
+    def in_use(self) -> set[str]:
+        return {route.model for pipeline in self._pipelines.values() if (route := pipeline.classifier.route)}
 
     @property
     def waiting(self) -> bool:
@@ -42,7 +43,8 @@ class WorkerCheck:
     async def _probe(self, model: str, token: bytes) -> None:
         delay_s = FIRST_PROBE_S
         while token in self._awaited and model in self.in_use():
-            self._send(model, pack_request(token))
+            if self._uplink.can_probe:
+                self._uplink.probe(model, token)
             await asyncio.sleep(delay_s)
             delay_s = 1 if model not in self.unserved else min(2 * delay_s, LONGEST_PROBE_S)
             self._on_change()

@@ -119,7 +119,7 @@ def _read(job: Job, reader: Reader, track_ends: list[TrackEnd]) -> list[Arrival]
                 contents.append(content)  # one at a time, to keep what came before a failure
     except Exception as error:
         contents.append(Refusal(as_bad_sample(error), message.topic, message.id))
-    job.buffered = not job.droppable and reader.buffers(message, len(contents))
+    job.buffered = not job.droppable and reader.buffers
     if not contents:
         return []
     late = job.late or time.monotonic() - message.running_s > LATE_AFTER_S

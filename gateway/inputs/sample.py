@@ -1,7 +1,7 @@
 """Messages, the samples that they hold, and the reader that turns the first into the second."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import msgspec
 from numpy.typing import NDArray
@@ -95,25 +95,14 @@ class Copy(msgspec.Struct, frozen=True):
     enlarge: bool = True  # False: a picture that is smaller than that keeps its own size
 
 
-class View(Protocol):
+class View(NamedTuple):
     """What a camera shows at present, for a person to see."""
 
-    @property
-    def seen_s(self) -> float:
-        """When its latest frame came, by `time.monotonic()`."""
-
-    @property
-    def region(self) -> Region: ...
-
-    @property
-    def ignore(self) -> tuple[Polygon, ...]: ...
-
-    @property
-    def moving(self) -> list[Region]:
-        """The box of each thing that is being followed."""
-
-    def picture(self, side: int) -> bytes | None:
-        """A JPEG of the region, with what is ignored painted grey. It is slow, and raises `BadSample`."""
+    seen_s: float  # when its latest frame came, by `time.monotonic()`
+    region: Region
+    ignore: tuple[Polygon, ...]
+    moving: list[Region]  # the box of each thing that is being followed
+    picture: Callable[[int], bytes | None]  # a JPEG of what may be seen, at most this long; slow, and can be refused
 
 
 class Reader:
@@ -127,14 +116,11 @@ class Reader:
     """
 
     order: Order = "any"
+    buffers = False  # the last message read was only a part of some sample, so it is acknowledged without a result
 
     def read(self, message: Message) -> Iterable[Sample | Refusal | TrackEnd]:
         """The samples that this message is or completes. Raising `BadSample` refuses what is left of it."""
         raise NotImplementedError
-
-    def buffers(self, message: Message, samples: int) -> bool:
-        """Whether the message was only a part of some sample, and so is acknowledged without waiting for any result."""
-        return False
 
     def expire(self, running_s: float) -> Iterable[Sample | Refusal | TrackEnd]:
         """The samples that time alone has completed. Called about once a second, unless `order` is "any"."""
@@ -158,11 +144,8 @@ class Reader:
         """Whether it can go on, with what it holds, for another model that has this input."""
         return False
 
-    def adopt(self, spec: "InputSpec") -> None:
-        """Go on for a model that it suits. Called on the event loop, while a lane may be reading."""
-
-    def keep_only(self, is_source: Callable[[str], bool]) -> None:
-        """The pipeline's topics may have changed. A camera that it no longer takes is not missed."""
+    def adopt(self, spec: "InputSpec", is_source: Callable[[str], bool]) -> None:
+        """Go on for a model that it suits, and forget what is no source now. A lane may be reading meanwhile."""
 
     def views(self) -> Mapping[str, View]:
         """By camera or topic, where it sees more than its samples show. Called on the event loop."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Literal
 
 from gateway.inputs.intake import Intake
-from gateway.process.alarms import Alarms
 from gateway.settings.pipeline import PipelineSettings
 
 Effort = Literal["full", "balanced", "saver"]
@@ -17,7 +16,7 @@ class Source:
     job says which, in `droppable`.
     """
 
-    def start(self, pipeline: str, intake: Intake, alarms: Alarms) -> None:
+    def start(self, pipeline: str, intake: Intake) -> None:
         raise NotImplementedError
 
     async def close(self) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import time
 from collections import OrderedDict, deque
-from typing import Protocol
 
 import msgspec
 
@@ -12,10 +11,9 @@ from gateway.learn.head import HeadLearner, SavedHead
 from gateway.learn.observation import Observation, observation_of
 from gateway.learn.site import Site
 from gateway.learn.site_learner import SiteLearner
-from gateway.model.classifier import Classifier
-from gateway.model.decide import Learnt
+from gateway.model.classifier import Classifier, Running
 from gateway.model.decision import Audit, Completion, Decision
-from gateway.process.lifetime import spawn
+from gateway.process.lifetime import Chore
 from gateway.process.logs import log
 from gateway.process.state import StateFolder
 
@@ -25,13 +23,6 @@ LARGEST_BATCH = 256
 REST_TIMES_WORK = 1  # so a head that is learning takes at most half a core
 # Early answers are worth the most, and an SD card wears out. So the wait before each save is twice the last.
 FIRST_SAVE_S, LONGEST_SAVE_S = 1, 600
-
-
-class LearningPipeline(Protocol):
-    """A running pipeline, as the learning code sees it."""
-
-    classifier: Classifier
-    learnt: Learnt | None
 
 
 class _Saved(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -57,7 +48,7 @@ def basis_of(classifier: Classifier) -> str:
 class LearnerFeeder:
     """Pairs each sample with the cloud's answer, and gives them to the learner in a thread."""
 
-    _pipeline: LearningPipeline  # from `attach`
+    _pipeline: Running  # from `attach`
 
     def __init__(self, name: str, classifier: Classifier, state: StateFolder) -> None:
         """Slow: it reads what was learnt before, and fits a head to that."""
@@ -74,13 +65,12 @@ class LearnerFeeder:
         self._local_rungs = len(classifier.runner.manifest.rungs)
         self._awaited: OrderedDict[str, Observation] = OrderedDict()
         self._queued: deque[Observation] = deque(maxlen=MOST_QUEUED)
-        self._retired = self._feeding = False
+        self._retired, self._feeder = False, Chore(self._feed)
         self._saved = self.learner.learnt
-        self._save_after_s = FIRST_SAVE_S if head else LONGEST_SAVE_S
-        self._save_timer: asyncio.TimerHandle | None = None
+        self._saver = Chore(self._save_and_slow_down, FIRST_SAVE_S if head else LONGEST_SAVE_S)
         self._saving = asyncio.Lock()
 
-    def attach(self, pipeline: LearningPipeline) -> None:
+    def attach(self, pipeline: Running) -> None:
         self._pipeline, pipeline.learnt = pipeline, self.learner.learnt
 
     def retire(self) -> None:
@@ -104,11 +94,14 @@ class LearnerFeeder:
         self._queue(observation_of(audit.decision, self._local_rungs).answered(audit.probabilities, audit.model))
 
     async def save(self) -> None:
-        self._save_timer = None
         async with self._saving:
             if self._saved is not self.learner.learnt and not self._retired:
                 self._saved = self.learner.learnt
                 await asyncio.to_thread(self._write)
+
+    async def _save_and_slow_down(self) -> None:
+        self._saver.delay_s = min(2 * self._saver.delay_s, LONGEST_SAVE_S)
+        await self.save()
 
     def _write(self) -> None:
         learner = self.learner
@@ -121,9 +114,7 @@ class LearnerFeeder:
         if self._is_off or (observation.cloud is None and len(self._queued) >= MOST_QUEUED // 2):
             return  # a flood of sure samples must not push the cloud's answers out
         self._queued.append(observation)
-        if not self._feeding:
-            self._feeding = True
-            spawn(self._feed())
+        self._feeder.request()
 
     async def _feed(self) -> None:
         while self._queued and not self._retired:
@@ -136,8 +127,6 @@ class LearnerFeeder:
             if (learnt is None) != (before is None):
                 log.info("site learnt" if learnt else "the site has changed; learning afresh", pipeline=self._name)
                 await self.save()
-            elif self._save_timer is None:
-                self._save_timer = asyncio.get_running_loop().call_later(self._save_after_s, lambda: spawn(self.save()))
-                self._save_after_s = min(2 * self._save_after_s, LONGEST_SAVE_S)
+            else:
+                self._saver.request()
             await asyncio.sleep(REST_TIMES_WORK * (time.monotonic() - began_s))
-        self._feeding = False

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from gateway.learn.drift import AgreementDrift, ConfidenceDrift, Cusum
-from gateway.learn.feeder import LearnerFeeder, LearningPipeline, basis_of
-from gateway.model.classifier import Classifier
+from gateway.learn.feeder import LearnerFeeder, basis_of
+from gateway.model.classifier import Classifier, Running
 from gateway.model.decision import Audit, Completion, Decision, Listener
 from gateway.model.manifest import Plan
 from gateway.mqtt.messages import Result
@@ -42,7 +42,7 @@ class ModelMonitor(Listener):
 
     def __init__(
         self,
-        pipelines: Mapping[str, LearningPipeline],
+        pipelines: Mapping[str, Running],
         plan_of: Callable[[str], Plan | None],
         drifting: set[str],
         state: StateFolder,

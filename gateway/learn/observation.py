@@ -1,10 +1,7 @@
-"""What a learner is told, and what the two kinds of learner have in common."""
+"""What a learner is told. A learner does no I/O, and only one thread at a time may give it observations."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
-from gateway.model.decide import Learnt
 from gateway.model.decision import Decision
 from gateway.model.ladder import Probabilities
 from gateway.model.matrix import Floats
@@ -31,16 +28,3 @@ def observation_of(decision: Decision, local_rungs: int) -> Observation:
     embedding = None if decision.embedding is None else decision.embedding.copy()
     at_last_rung = decision.result.exit == local_rungs
     return Observation(decision.probabilities.copy(), at_last_rung, embedding=embedding, signs=decision.signs)
-
-
-class Learner(Protocol):
-    """It does no I/O. Only one thread at a time may call `observe`."""
-
-    @property
-    def learnt(self) -> Learnt | None:
-        """What to answer with now. It is replaced when more is learnt, and never changed."""
-
-    def observe(self, observations: Sequence[Observation]) -> None:
-        """Slow, when it fits a model."""
-
-    def status(self) -> dict[str, object]: ...

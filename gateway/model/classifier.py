@@ -1,16 +1,19 @@
 """A pipeline's settings, checked against its bundle and made ready to run."""
 
 import difflib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
 from gateway.errors import UsageError
+from gateway.inputs.intake import Intake
 from gateway.inputs.sample import Reader
-from gateway.inputs.source import Effort
+from gateway.inputs.source import Effort, Source
 from gateway.inputs.spec import InputSpec, InventoryOptions
 from gateway.model.bundle import open_bundle
+from gateway.model.decide import Learnt
 from gateway.model.decision import Decision
 from gateway.model.ladder import Rule, fixed_rule, normal_rule
 from gateway.model.manifest import Manifest
@@ -88,6 +91,9 @@ class Running(Protocol):
     classifier: Classifier
     rule: Rule  # the plan in force
     effort: Effort
+    learnt: Learnt | None
+    sources: Sequence[Source]
+    intake: Intake
 
 
 def load_classifier(

@@ -122,3 +122,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 def labels_hash(labels: Sequence[str]) -> str:
     """Two models can answer for each other only if this is the same."""
     return hashlib.sha256(msgspec.json.encode(labels)).hexdigest()[:16]
+
+
+def ladder_names(manifest: Manifest) -> list[str]:
+    """A name for each rung, local then cloud."""
+    local, cloud = len(manifest.rungs), manifest.cloud_rungs
+    names = [f"Gateway, exit {at + 1}" for at in range(local)] if local > 1 else ["On the gateway"]
+    if len(cloud) == 1:
+        return [*names, "Cloud"]
+    copies = ["Cloud, small copy", "Cloud, larger copy"]
+    return names + [copies[min(at, 1)] if rung.copy else "Cloud, original" for at, rung in enumerate(cloud)]

@@ -27,7 +27,7 @@ class Sessions:
         self, broker: BrokerSettings, client_id: str, state: StateFolder, alarms: Alarms, traffic: Traffic
     ) -> None:
         self._traffic = traffic
-        self._broker, self._client_id, self.state, self._alarms = broker, client_id, state, alarms
+        self._broker, self._client_id, self.state, self.alarms = broker, client_id, state, alarms
         self.known = state.read("sessions", dict[str, Session]) or {}
         self._saving = asyncio.Lock()
 
@@ -35,7 +35,7 @@ class Sessions:
         """One with no receiver ends the pipeline's session as it connects."""
         identity = Identity(f"{self._client_id}:in:{pipeline}", persistent=receiver is not None, own_topics=False)
         name, while_down = f"input {pipeline}", "Nothing arrives on its topics."
-        return Client(name, self._broker, identity, self._alarms, receiver, self._traffic, while_down)
+        return Client(name, self._broker, identity, self.alarms, receiver, self._traffic, while_down)
 
     async def remember(self, pipeline: str, session: Session | None) -> bool:
         """Whether a restart would find it."""

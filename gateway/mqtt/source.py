@@ -18,7 +18,6 @@ from gateway.mqtt.connection import Connection, ConnectionLost, Delivery
 from gateway.mqtt.sample_keys import SampleKeys
 from gateway.mqtt.sessions import UNKNOWN_SESSION, Session, Sessions
 from gateway.mqtt.topics import Topics, distinct_filters
-from gateway.process.alarms import Alarms
 from gateway.process.crashes import CRASHED_TOO_OFTEN, CrashCounter
 from gateway.process.lifetime import spawn, until
 from gateway.settings.pipeline import PipelineSettings
@@ -81,15 +80,15 @@ class MqttSource(Source):
         self._client = sessions.client(pipeline, receiver)
         self._client.watch(self._on_change)
 
-    def start(self, pipeline: str, intake: Intake, alarms: Alarms) -> None:
-        self._intake, self._alarms = intake, alarms
+    def start(self, pipeline: str, intake: Intake) -> None:
+        self._intake = intake
         self.keys = SampleKeys(self._sessions.state, pipeline)
         self.crashes = CrashCounter(self._sessions.state, f"strikes-{pipeline}")
         self._client.start()
 
     async def close(self) -> None:
         await self._client.stop()
-        self._alarms.set(f"session {self._pipeline}", None)
+        self._sessions.alarms.set(f"session {self._pipeline}", None)
 
     def hold_back(self, held: bool) -> None:
         self._client.pause(held)
@@ -151,7 +150,7 @@ class MqttSource(Source):
             self._backlog.since_s = None
             if before is not UNKNOWN_SESSION:
                 self._sessions_lost += 1
-                self._alarms.set_for_a_while(f"session {self._pipeline}", SESSION_LOST)
+                self._sessions.alarms.set_for_a_while(f"session {self._pipeline}", SESSION_LOST)
         nonce = before.nonce if connection.session_present else secrets.token_hex(8)
         if not await self._sessions.remember(self._pipeline, Session(nonce, filters)):
             self._sessions.known[self._pipeline] = Session(before.nonce, filters)  # ids must outlast a crash

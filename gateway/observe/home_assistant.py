@@ -12,12 +12,12 @@ import msgspec
 
 from gateway import __version__
 from gateway.events.events import Events
+from gateway.model.classifier import Running
 from gateway.model.decision import Announcement, Completion, Decision, Listener
 from gateway.mqtt.client import Client
 from gateway.mqtt.messages import Result
 from gateway.mqtt.topics import Topics
 from gateway.observe.status import GatewayStatus
-from gateway.observe.watched import Watched
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, wait
 from gateway.process.state import StateFolder
@@ -60,7 +60,7 @@ class HomeAssistant(Listener):
         gateway: str,
         topics: Topics,
         client: Client,
-        pipelines: Mapping[str, Watched],
+        pipelines: Mapping[str, Running],
         events: Events,
         status: Callable[[], GatewayStatus],
         state: StateFolder,

@@ -8,11 +8,11 @@ from msgspec import UNSET, Struct
 
 from gateway.events.events import Events
 from gateway.learn.monitor import ModelMonitor
+from gateway.model.classifier import Running
 from gateway.observe.agreement import Agreement
 from gateway.observe.counts import Tally
 from gateway.observe.inventory import Inventory
 from gateway.observe.status import BatteryStatus, GatewayStatus, HeatStatus, LinkStatus, PipelineStatus
-from gateway.observe.watched import Watched
 from gateway.offload.dispatcher import Dispatcher
 from gateway.offload.results import Results
 from gateway.policy.governor import Governor
@@ -31,7 +31,7 @@ class Observer:
     def __init__(
         self,
         settings: GatewaySettings,
-        pipelines: Mapping[str, Watched],
+        pipelines: Mapping[str, Running],
         results: Results,
         dispatcher: Dispatcher,
         governor: Governor,
@@ -125,7 +125,7 @@ class Observer:
         inputs = (source.missing_connection for each in self._pipelines.values() for source in each.sources)
         return [name for name in (None if output.connected or output.unused else output.name, *inputs) if name]
 
-    def _pipeline_status(self, name: str, pipeline: Watched) -> PipelineStatus:
+    def _pipeline_status(self, name: str, pipeline: Running) -> PipelineStatus:
         classifier, choice, counts = pipeline.classifier, self._governor.choices[name], self.tally.of(name)
         input_fields = dict(classifier.reader.status())
         for source in pipeline.sources:

@@ -35,14 +35,12 @@ class Admission(Listener):
             return None
         sureness = 0.0 if decision.result.unfamiliar else float(confidence(decision.probabilities, rule.measure))
         size_bytes = self._expected_bytes(decision, route, rule)
+        upload_s = size_bytes / self._uplink.meter.bytes_per_s
         reason: Literal["budget", "link"] | None = None
         if account and not account.budget.admits(sureness, account.cost_bytes(size_bytes), important):
             reason = "budget"
-        elif poor:
-            upload_s = size_bytes / self._uplink.meter.bytes_per_s
-            reason = (
-                None if self._congestion.admits(sureness, upload_s, backed_up, important, time.monotonic()) else "link"
-            )
+        elif poor and not self._congestion.admits(sureness, upload_s, backed_up, important, time.monotonic()):
+            reason = "link"
         self._declined_share[decision.pipeline] += SMOOTHING * (bool(reason) - self._declined_share[decision.pipeline])
         return reason
 

@@ -8,20 +8,23 @@ from gateway.model.classifier import Classifier
 from gateway.model.decision import Completion, Decision, Refused
 from gateway.model.ladder import Rule
 from gateway.model.route import Route
-from gateway.mqtt.requests import Reply
+from gateway.mqtt.client import Client
+from gateway.mqtt.connection import Delivery
+from gateway.mqtt.requests import unpack_reply
 from gateway.offload.admission import Admission
 from gateway.offload.auditor import Auditor
 from gateway.offload.forwarder import Forwarder
 from gateway.offload.offloader import Offloader
-from gateway.offload.open_alerts import OpenAlerts
 from gateway.offload.outbox import Outbox
 from gateway.offload.permissions import Permissions
 from gateway.offload.results import Results
 from gateway.offload.row import Forward, Stored
-from gateway.offload.uplink import Uplink, UplinkParts
+from gateway.offload.uplink import Uplink
+from gateway.policy.account import Account
 from gateway.policy.governor import Governor
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
+from gateway.process.state import StateFolder
 from gateway.settings.daemon import GatewaySettings
 
 
@@ -32,21 +35,26 @@ class Dispatcher:
         self,
         settings: GatewaySettings,
         results: Results,
-        parts: UplinkParts,
-        open_alerts: OpenAlerts,
+        client: Client,
         governor: Governor,
+        state: StateFolder,
         alarms: Alarms,
     ) -> None:
         self.gateway, self._results = settings.id, results
+        self.takes_replies = True  # a sample whose reply is not taken stays in the outbox
         permissions, timeout_s = Permissions(governor.pipelines), settings.uplink.timeout_s
+        account = Account(settings.uplink, client, results.client, state, alarms) if settings.uplink.budget else None
         self.outbox = outbox = Outbox(settings.state_dir / "outbox.db", settings.outbox, alarms, self._resume)
-        self.uplink = uplink = Uplink(parts, results.topics, settings.id, self._on_reply, self._on_room)
-        self.offloader = Offloader(outbox, uplink, results, permissions, alarms, timeout_s, self._forward)
-        self.forwarder = Forwarder(outbox, uplink, permissions, open_alerts, alarms, self.offloader.make_room)
+        self.uplink = uplink = Uplink(
+            client, results, governor.meter, account, state, lambda: self.offloader.dispatch()
+        )
+        self.offloader: Offloader = Offloader(outbox, uplink, results, permissions, alarms, timeout_s, self._forward)
+        self.forwarder = Forwarder(outbox, uplink, permissions, state, alarms, self.offloader.make_room)
         self.admission = Admission(outbox, uplink, governor)
         self._auditor = Auditor(uplink, permissions, timeout_s, results.listeners.tell)
         results.listeners.append(self.admission)
-        uplink.client.watch(self.offloader.on_link_change)
+        client.listen([results.topics.reply(settings.id)], self._on_messages)
+        client.watch(self.offloader.on_link_change)
         outbox.load()
 
     def answer(self, outcome: Decision | Refused, classifier: Classifier, rule: Rule) -> asyncio.Future[Any]:
@@ -110,9 +118,8 @@ class Dispatcher:
         else:
             self.offloader.resume(row)
 
-    def _on_reply(self, reply: Reply) -> None:
-        self.offloader.on_reply(reply)
-        self._auditor.on_reply(reply)
-
-    def _on_room(self) -> None:
-        self.offloader.dispatch()
+    def _on_messages(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            if self.takes_replies and (reply := unpack_reply(delivery.payload)):
+                self.offloader.on_reply(reply)
+                self._auditor.on_reply(reply)

@@ -12,7 +12,7 @@ from gateway.errors import BadSample
 from gateway.model.decision import Completion, Decision
 from gateway.model.route import Route
 from gateway.mqtt.client import Receipt
-from gateway.mqtt.messages import Event, Result
+from gateway.mqtt.messages import Event
 from gateway.offload.open_alerts import OpenAlerts
 from gateway.offload.outbox import Outbox
 from gateway.offload.permissions import Permissions
@@ -21,6 +21,7 @@ from gateway.offload.uplink import OVER_BUDGET, WITHDRAWN, Uplink, Upload
 from gateway.policy.account import Priority
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn
+from gateway.process.state import StateFolder
 
 POLL_S = 0.25
 AT_ONCE = 16
@@ -41,12 +42,12 @@ class Forwarder:
         outbox: Outbox,
         uplink: Uplink,
         permissions: Permissions,
-        open_alerts: OpenAlerts,
+        state: StateFolder,
         alarms: Alarms,
         make_room: Callable[[str, int, bool], bool],
     ) -> None:
         self._outbox, self._uplink, self._permissions = outbox, uplink, permissions
-        self._open_alerts, self._alarms, self._make_room = open_alerts, alarms, make_room
+        self._open_alerts, self._alarms, self._make_room = OpenAlerts(state), alarms, make_room
         self._queues: dict[str, deque[Forward]] = {}  # by topic
         self._problems: dict[str, str] = {}  # by topic: why its queue stands still
         self._held: list[Forward] = []  # the settings in force do not forward them; later ones may
@@ -158,12 +159,12 @@ class Forwarder:
         return with_sample if with_sample and not with_sample.refusal else receipt
 
     async def _send_text(self, row: Forward) -> Receipt:
-        return await self._uplink.publish(self._topic(row), _message(row), partial(self._is_allowed, row), "result")
+        return await self._uplink.publish(self._topic(row), _as_json(row), partial(self._is_allowed, row), "result")
 
     async def _settle(self, row: Forward, receipt: Receipt) -> bool:
         """Whether it has left the outbox."""
         if receipt.refusal is None and receipt.heard:
-            if row.alert and isinstance(event := _unpack(row), Event):
+            if row.alert and isinstance(event := row.message(), Event):
                 await self._open_alerts.note_delivered(event)
             self.forwarded += 1
         else:
@@ -185,10 +186,10 @@ class Forwarder:
             if not (data := await self._outbox.payload(row)):
                 raise BadSample("the disk has lost it")
             if row.alert:
-                return _message(row, picture=data)
-            limit_bytes = int((limit_bytes - len(_message(row, sample=b""))) * BASE64_SHARE) - 2
+                return _as_json(row, picture=data)
+            limit_bytes = int((limit_bytes - len(_as_json(row, sample=b""))) * BASE64_SHARE) - 2
             encode = partial(route.payload, data, route.top_rung, limit_bytes)
-            return _message(row, sample=await self._uplink.encode(encode, suspect=row.key))
+            return _as_json(row, sample=await self._uplink.encode(encode, suspect=row.key))
 
         allowed = partial(self._allows_attachment, row, route)
         if allowed() and self._uplink.affords(0, priority):
@@ -200,13 +201,13 @@ class Forwarder:
         return (topics.alert if row.alert else topics.forward)(self._uplink.gateway, row.pipeline)
 
     def _is_allowed(self, row: Forward) -> bool:
-        message = _unpack(row)
+        message = row.message()
         is_owed = isinstance(message, Event) and self._open_alerts.is_owed(message)
         return is_owed or self._permissions.allows_forward(row, message.label)
 
     def _allows_attachment(self, row: Forward, route: Route) -> bool:
         permissions = self._permissions
-        return permissions.allows_forward(row, _unpack(row).label) and permissions.allows_attachment(row, route)
+        return permissions.allows_forward(row, row.message().label) and permissions.allows_attachment(row, route)
 
     def _report(self, topic: str, problem: str | None) -> None:
         if problem:
@@ -228,11 +229,5 @@ async def _receipt_of(upload: Awaitable[Receipt] | None) -> Receipt | None:
     return None
 
 
-def _unpack(row: Forward) -> Result | Event:
-    return (
-        msgspec.msgpack.decode(row.result, type=Event) if row.alert else msgspec.msgpack.decode(row.result, type=Result)
-    )
-
-
-def _message(row: Forward, **extra: bytes) -> bytes:
-    return msgspec.json.encode(msgspec.to_builtins(_unpack(row)) | extra)
+def _as_json(row: Forward, **extra: bytes) -> bytes:
+    return msgspec.json.encode(msgspec.to_builtins(row.message()) | extra)

@@ -14,20 +14,20 @@ from gateway.model.ladder import Probabilities, Rule
 from gateway.model.route import Route, cloud_answer
 from gateway.mqtt.client import Receipt
 from gateway.mqtt.messages import Error, Result
-from gateway.mqtt.requests import Reply, pack_request
+from gateway.mqtt.requests import Reply
 from gateway.mqtt.tokens import next_token
 from gateway.offload.eviction import Eviction
 from gateway.offload.outbox import Outbox
 from gateway.offload.permissions import Permissions
 from gateway.offload.queue import CloudQueue
-from gateway.offload.request import Reason, count_no_reply, count_wrong_reply, send_request
+from gateway.offload.request import Reason, Sending, count_no_reply, count_wrong_reply, send_request
 from gateway.offload.results import Results
-from gateway.offload.row import Row, new_row
+from gateway.offload.row import Row, new_row, unpack_result
 from gateway.offload.uplink import Uplink
 from gateway.offload.waiting import State, WaitingSample
 from gateway.process.alarms import Alarms
 from gateway.process.crashes import CRASHED_TOO_OFTEN
-from gateway.process.lifetime import spawn, wait
+from gateway.process.lifetime import Chore, spawn, wait
 
 TICK_S = 0.25
 CHECKED_PER_TICK = 500
@@ -60,7 +60,7 @@ class Offloader:
         self._unchecked: deque[WaitingSample] = deque()  # against the settings in force
         self._eviction = Eviction(outbox)
         self._cached_bytes = 0
-        self._ticking = self._stopped = False
+        self._ticker, self._stopped = Chore(self._tick), False
 
     def awaits_replies(self) -> bool:
         return any(queue.open_requests for queue in self._queues.values())
@@ -150,9 +150,7 @@ class Offloader:
         sample = self._samples[row.key] = WaitingSample(row, route, route.model)
         self._eviction.add(row)
         self._enqueue(sample)
-        if not self._ticking:
-            self._ticking = True
-            spawn(self._tick())
+        self._ticker.request()
         return sample
 
     async def _secure(self, sample: WaitingSample, committed: asyncio.Future[bool]) -> None:
@@ -174,11 +172,7 @@ class Offloader:
         sample.data, self._cached_bytes = None, self._cached_bytes - len(sample.data or b"")
 
     async def _ask(
-        self,
-        sample: WaitingSample,
-        request: asyncio.Future[None],
-        queue: CloudQueue,
-        sending: Awaitable[Receipt | Reason],
+        self, sample: WaitingSample, request: asyncio.Future[None], queue: CloudQueue, sending: Sending
     ) -> None:
         """One try. If a reply has moved the sample on meanwhile, `request` is no longer the sample's."""
         row, receipt, timed_out = sample.row, await sending, False
@@ -233,7 +227,7 @@ class Offloader:
     def _take_answer(self, sample: WaitingSample, reply: Reply, probabilities: Probabilities) -> None:
         """It is final if the plan says so. Otherwise the sample climbs to the next cloud rung."""
         row, route = sample.row, sample.route
-        local = _unpack(row.provisional)
+        local = unpack_result(row.provisional)
         result, leaves = cloud_answer(local, sample.model, reply, probabilities, route, row.rule, row.rung)
         row.best_rung = row.rung
         if row.rule.may_be_important(probabilities):
@@ -252,7 +246,7 @@ class Offloader:
         """Finish with the best answer so far."""
         if sample.finished:
             return sample.finished
-        result = replace(_unpack(sample.row.best or sample.row.provisional), reason=reason)
+        result = replace(unpack_result(sample.row.best or sample.row.provisional), reason=reason)
         if reason == "crashes":
             error = Error(result.id or "", result.topic or "", f"it cannot be sent to the cloud: {CRASHED_TOO_OFTEN}")
             self._results.publish(Refused(sample.row.pipeline, error))
@@ -293,18 +287,11 @@ class Offloader:
             for model, queue in self._queues.items():
                 for row in queue.demote(now_s - LATE_AFTER_S):
                     self._uncache(self._samples[row.key])
-                if self._uplink.client.connected and self._uplink.affords(0, "important") and queue.should_probe(now_s):
-                    self._uplink.client.publish(self._uplink.request_topic(model), pack_request(queue.probe_token))
-                problem = f"No worker serves {model}. Start one with `offramp worker`, or correct cloud_model."
-                waiting = (
-                    " 1 sample is waiting safely."
-                    if len(queue) == 1
-                    else f" {len(queue):,} samples are waiting safely."
-                )
-                self._alarms.set(f"workers {model}", problem if queue.absent and queue else None, waiting)
+                if self._uplink.can_probe and queue.should_probe(now_s):
+                    self._uplink.probe(model, queue.probe_token)
+                self._alarms.set(f"workers {model}", *queue.absence_alarm(model))
             self._outbox.save_clock()
             self.dispatch()
-        self._ticking = False
         self._unchecked.clear()
 
     def _check(self, sample: WaitingSample, now_s: float) -> None:
@@ -320,7 +307,3 @@ class Offloader:
                 self._queues[sample.model].discard(row)
                 sample.model = model
                 self._enqueue(sample)
-
-
-def _unpack(result: bytes) -> Result:
-    return msgspec.msgpack.decode(result, type=Result)

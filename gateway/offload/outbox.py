@@ -15,7 +15,7 @@ from gateway.model.route import Route
 from gateway.offload.database import ERRORS, Contents, Database, is_damage
 from gateway.offload.row import Stored
 from gateway.process.alarms import Alarms
-from gateway.process.lifetime import spawn, until
+from gateway.process.lifetime import Chore, spawn, until
 from gateway.process.service import watched
 from gateway.settings.daemon import OutboxSettings
 
@@ -50,7 +50,9 @@ class Outbox:
         self._changes: list[tuple[Change, asyncio.Future[bool]]] = []
         self._wanted: list[tuple[int, asyncio.Future[bytes | None]]] = []  # small payloads, by their rows' numbers
         self._deletions: deque[Stored] = deque()  # kept until the disk has taken them
-        self._writing = self._loaded = self._retrying = self._erasing = False
+        self._writer, self._retrier = Chore(self._commit_all), Chore(self._retry)
+        self._eraser = Chore(self._erase, ERASED_WITHIN_S)
+        self._loaded = False
         self._next_number, self._last_stored = 1, 0
         self._room_bytes = self._lacking_bytes = 0  # on the disk; what the last sample that did not fit needed
         self._damage: str | None = None
@@ -99,7 +101,7 @@ class Outbox:
         self._count(row, -1)
         if row.number:
             self._deletions.append(row)
-            self._start_writing()
+            self._writer.request()
 
     async def payload(self, row: Stored) -> bytes | None:
         """None if the disk has lost it."""
@@ -128,9 +130,9 @@ class Outbox:
             self._write(self._database.touch)
 
     async def flush(self, timeout_s: float) -> None:
-        await until(lambda: not self._writing, timeout_s)
-        if self._erasing:
-            await self._erase(0)
+        await until(lambda: not self._writer.running, timeout_s)
+        if self._eraser.requested:
+            await self._erase()
 
     def _count(self, row: Stored, sign: int) -> None:
         self.size_bytes += sign * row.size_bytes
@@ -150,21 +152,16 @@ class Outbox:
             self.rows[row.key] = row
             self._count(row, 1)
             self._on_found(row)
-        self._erase_soon()
+        self._eraser.request()
 
     def _write(self, change: Change) -> asyncio.Future[bool]:
         committed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         if self._loaded:
             self._changes.append((change, committed))
-            self._start_writing()
+            self._writer.request()
         else:
             committed.set_result(False)
         return committed
-
-    def _start_writing(self) -> None:
-        if not self._writing:
-            self._writing = True
-            spawn(self._commit_all())
 
     async def _commit_all(self) -> None:
         """Whatever gathers during one commit shares the next, so a burst costs few waits for the disk."""
@@ -180,10 +177,9 @@ class Outbox:
                 self._last_stored = last_number
                 self._report("the disk is full" if self._lacking_bytes else None)
                 if deletions:
-                    self._erase_soon()
+                    self._eraser.request()
             for (_, committed), outcome in zip(changes, outcomes or [False] * len(changes), strict=True):
                 committed.set_result(outcome)
-        self._writing = False
 
     def _next_deletions(self) -> list[Stored]:
         """A few at a time: overwriting a sample takes as much room in SQLite's log as storing it did."""
@@ -193,14 +189,7 @@ class Outbox:
             size_bytes += rows[-1].size_bytes
         return rows
 
-    def _erase_soon(self) -> None:
-        if not self._erasing:
-            self._erasing = True
-            spawn(self._erase(ERASED_WITHIN_S))
-
-    async def _erase(self, delay_s: float) -> None:
-        await asyncio.sleep(delay_s)
-        self._erasing = False
+    async def _erase(self) -> None:
         await self._on_disk(self._database.erase_deleted)
 
     async def _on_disk(self, work: Callable[[], Value]) -> Value | None:
@@ -215,9 +204,8 @@ class Outbox:
 
     def _report(self, problem: object) -> None:
         self._alarms.set("outbox", f"{self._database.path}: {problem}" if problem else None)
-        if problem and not self._retrying:
-            self._retrying = True
-            spawn(self._retry())
+        if problem:
+            self._retrier.request()
 
     async def _retry(self) -> None:
         while "outbox" in self._alarms.active:
@@ -225,9 +213,8 @@ class Outbox:
             if not self._loaded and (contents := await self._on_disk(self._load)):
                 self._adopt(*contents)
             if self._loaded:
-                await self._on_disk(self._database.erase_deleted)  # which frees the log's room
+                await self._erase()  # which frees the log's room
             await self._write(self._look_for_room if self._lacking_bytes else self._database.touch)
-        self._retrying = False
 
     # On the outbox's thread.
 

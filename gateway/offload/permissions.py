@@ -26,10 +26,9 @@ class Permissions:
         return not self.bars_request(pipeline, route) and self._pipelines[pipeline].classifier.settings.audit > 0
 
     def allows_forward(self, row: Forward, label: str) -> bool:
-        classifier = self._classifier(row.pipeline)
-        return classifier is not None and label in (
-            classifier.settings.alert if row.alert else classifier.settings.forward
-        )
+        if (classifier := self._classifier(row.pipeline)) is None:
+            return False
+        return label in (classifier.settings.alert if row.alert else classifier.settings.forward)
 
     def allows_attachment(self, row: Forward, route: Route) -> bool:
         """A forwarded result's sample, or an alert's picture."""

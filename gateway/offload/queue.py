@@ -74,6 +74,12 @@ class CloudQueue:
         self.resume_s = now_s + jittered(self._probe_s)
         return True
 
+    def absence_alarm(self, model: str) -> tuple[str | None, str]:
+        """The alarm's problem, if samples wait and no worker answers, and its note."""
+        problem = f"No worker serves {model}. Start one with `offramp worker`, or correct cloud_model."
+        count = "1 sample is" if len(self) == 1 else f"{len(self):,} samples are"
+        return problem if self.absent and self else None, f" {count} waiting safely."
+
     def heard(self, now_s: float) -> None:
         if self.absent:
             self.absent, self.resume_s, self._probe_s = False, now_s, FIRST_PROBE_S

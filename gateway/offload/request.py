@@ -12,6 +12,7 @@ from gateway.offload.permissions import Permissions
 from gateway.offload.queue import CloudQueue
 from gateway.offload.uplink import OVER_BUDGET, WITHDRAWN, CrashingSample, Uplink, Upload
 from gateway.offload.waiting import WaitingSample
+from gateway.policy.account import Priority
 from gateway.process.logs import log
 
 MOST_FAILURES = 4  # a try follows only once a worker is heard again, so an outage counts once
@@ -34,10 +35,11 @@ Reason = Literal[
 ]
 
 
-def send_request(
-    sample: WaitingSample, outbox: Outbox, uplink: Uplink, permissions: Permissions
-) -> Awaitable[Receipt | Reason]:
-    """The broker's receipt, or why the sample can never be sent. It takes its room on the uplink at once."""
+Sending = Awaitable[Receipt | Reason]  # the broker's receipt, or why the sample can never be sent
+
+
+def send_request(sample: WaitingSample, outbox: Outbox, uplink: Uplink, permissions: Permissions) -> Sending:
+    """It takes its room on the uplink at once."""
     row, route, token, rung = sample.row, sample.route, sample.row.token, sample.row.rung
     barred = partial(permissions.bars_request, row.pipeline, route)
 
@@ -65,10 +67,8 @@ def send_request(
         return "budget" if receipt is OVER_BUDGET else receipt
 
     topic = uplink.request_topic(sample.model)
-    upload = Upload(
-        topic, pack, row.size_bytes, lambda: not barred(), "important" if row.important else "ordinary", count
-    )
-    return outcome(uplink.upload(upload))
+    priority: Priority = "important" if row.important else "ordinary"
+    return outcome(uplink.upload(Upload(topic, pack, row.size_bytes, lambda: not barred(), priority, count)))
 
 
 def count_no_reply(

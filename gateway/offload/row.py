@@ -5,6 +5,7 @@ import msgspec
 from gateway.model.decision import Decision
 from gateway.model.ladder import Rule
 from gateway.model.route import Route
+from gateway.mqtt.messages import Event, Result
 
 
 class Row(msgspec.Struct, gc=False):
@@ -35,15 +36,20 @@ class Forward(msgspec.Struct, gc=False):
     key: str
     pipeline: str
     route: str  # the key of its `Route`; an alert with no picture may have none
-    result: bytes = msgspec.field(
-        name="provisional"
-    )  # a packed `Result` or `Event`, under the name that format 1 gave it
+    result: bytes = msgspec.field(name="provisional")  # packed; stored under the name that format 1 gave it
     size_bytes: int = 0  # of the sample or picture that goes with it
     born_s: float = 0.0
     number: int = 0
     failures: float = 0
     alert: bool = False
     forward: bool = True  # which tells it from a `Row` on disk
+
+    def message(self) -> Result | Event:
+        return msgspec.msgpack.decode(self.result, type=Event) if self.alert else unpack_result(self.result)
+
+
+def unpack_result(packed: bytes) -> Result:
+    return msgspec.msgpack.decode(packed, type=Result)
 
 
 Stored = Row | Forward

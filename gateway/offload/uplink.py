@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from gateway.errors import BadSample
 from gateway.mqtt.client import Client, Receipt
-from gateway.mqtt.connection import Delivery
-from gateway.mqtt.requests import Reply, unpack_reply
-from gateway.mqtt.topics import Topics
+from gateway.mqtt.requests import pack_request
+from gateway.offload.results import Results
 from gateway.policy.account import Account, Priority
 from gateway.process.crashes import CRASHED_TOO_OFTEN, CrashCounter
 from gateway.process.faults import as_bad_sample
 from gateway.process.service import watched
+from gateway.process.state import StateFolder
 from gateway.readings.link import LinkMeter
 from gateway.settings.runtime import cores
 
@@ -44,36 +44,25 @@ class Upload:
     on_send: Callable[[int], None] = lambda _: None  # with the size of each try, before any reply can come
 
 
-@dataclass(frozen=True)
-class UplinkParts:
-    """What the uplink shares with the rest of the gateway."""
-
-    client: Client
-    meter: LinkMeter
-    account: Account | None
-    crashes: CrashCounter
-
-
 class Uplink:
     """The way out for requests, audits and forwarded results. `on_room` is called when another upload may fit."""
 
     def __init__(
         self,
-        parts: UplinkParts,
-        topics: Topics,
-        gateway: str,
-        on_reply: Callable[[Reply], None],
+        client: Client,
+        results: Results,
+        meter: LinkMeter,
+        account: Account | None,
+        state: StateFolder,
         on_room: Callable[[], None],
     ) -> None:
-        self.client, self.meter, self.account, self._crashes = parts.client, parts.meter, parts.account, parts.crashes
-        self.topics, self.gateway, self._on_reply, self._on_room = topics, gateway, on_reply, on_room
+        self.client, self.meter, self.account, self._crashes = client, meter, account, CrashCounter(state, "crashes")
+        self.topics, self.gateway, self._on_room = results.topics, results.gateway, on_room
         self._reserved_bytes = 0  # of uploads that are being packed or sent
         self._unconfirmed: dict[asyncio.Future[Receipt], Callable[[], bool]] = {}  # each with its `allowed`
         self._learnt_limit = 0, 0.0  # bytes that got through where more did not, and until when to keep to them
-        self.takes_replies = True  # a sample whose reply is not taken stays in the outbox
         self._encoders = ThreadPoolExecutor(cores(), "encode")
-        self.client.listen([topics.reply(gateway)], self._on_messages)
-        self.client.watch(lambda: self.meter.connection_changed(self.client.connected, time.monotonic()))
+        client.watch(lambda: meter.connection_changed(client.connected, time.monotonic()))
 
     @property
     def has_room(self) -> bool:
@@ -87,6 +76,14 @@ class Uplink:
         """Whether the budget has room to move this much, in either direction."""
         return self.account is None or self.account.affords(payload_bytes, priority)
 
+    @property
+    def can_probe(self) -> bool:
+        return self.client.connected and self.affords(0, "important")
+
+    def probe(self, model: str, token: bytes) -> None:
+        """A request with no sample, which any worker of that model answers."""
+        self.client.publish(self.request_topic(model), pack_request(token))
+
     def upload(self, upload: Upload) -> Awaitable[Receipt]:
         """It takes its room at once, and must be awaited. Raises `BadSample` if it cannot be made to fit a packet."""
         self._reserved_bytes += upload.size_bytes
@@ -98,10 +95,8 @@ class Uplink:
         async with self.account.spending(len(payload)) if self.account else nullcontext():
             if not allowed():
                 return WITHDRAWN
-            transfer, unconfirmed = (
-                self.meter.began(len(payload), time.monotonic()),
-                self.client.publish(topic, payload),
-            )
+            transfer = self.meter.began(len(payload), time.monotonic())
+            unconfirmed = self.client.publish(topic, payload)
             self._unconfirmed[unconfirmed] = allowed
             receipt = await unconfirmed
             del self._unconfirmed[unconfirmed]
@@ -152,8 +147,3 @@ class Uplink:
         finally:
             self._reserved_bytes -= held_bytes
             self._on_room()
-
-    def _on_messages(self, deliveries: list[Delivery]) -> None:
-        for delivery in deliveries:
-            if self.takes_replies and (reply := unpack_reply(delivery.payload)):
-                self._on_reply(reply)

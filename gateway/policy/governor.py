@@ -29,7 +29,7 @@ class Governor:
         pipelines: Mapping[str, Running],
         declined_share: Callable[[str], float],
     ) -> None:
-        self.battery, self._board, self._meter, self.pipelines = battery, board, meter, pipelines
+        self.battery, self._board, self.meter, self.pipelines = battery, board, meter, pipelines
         self._declined_share = declined_share
         self.readings, self.conditions = Readings(), Conditions()
         self.drifting: set[str] = set()  # the pipelines whose agreement with the cloud has fallen
@@ -44,7 +44,7 @@ class Governor:
 
     def steer(self) -> None:
         now_s, board, before = time.monotonic(), self._board, self.conditions
-        self.readings = Readings(board.charge, board.heat, self._meter.read(now_s, board.interface))
+        self.readings = Readings(board.charge, board.heat, self.meter.read(now_s, board.interface))
         self.conditions = now = judge(before, self.readings, self.battery, now_s)
         if before.link != now.link and self.readings.link.connected:  # the client logs its own outages
             log.info("link", quality=now.link, why=now.link_problem)

@@ -5,7 +5,7 @@ import gc
 import os
 import signal
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeVar
 
@@ -44,6 +44,28 @@ def _finished(task: asyncio.Task[None]) -> None:
     _tasks.discard(task)
     if not task.cancelled():
         task.result()  # raises into the loop's exception handler
+
+
+class Chore:
+    """Background work that runs, after `delay_s`, when it is requested. A request during a run brings one more."""
+
+    def __init__(self, work: Callable[[], Awaitable[object]], delay_s: float = 0) -> None:
+        self._work, self.delay_s = work, delay_s
+        self.requested = self.running = False
+
+    def request(self) -> None:
+        self.requested = True
+        if not self.running:
+            self.running = True
+            spawn(self._run())
+
+    async def _run(self) -> None:
+        while self.requested:
+            if self.delay_s:
+                await asyncio.sleep(self.delay_s)
+            self.requested = False
+            await self._work()
+        self.running = False
 
 
 async def wait(awaited: asyncio.Future[Any], timeout_s: float) -> bool:

@@ -1,7 +1,7 @@
 """The `[broker]` and `[uplink]` tables."""
 
 import ssl
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
@@ -11,10 +11,10 @@ from gateway.settings.login import ServerSettings
 from gateway.settings.policy import AllowanceSetting
 from gateway.settings.table import LocalPath, SecretPath
 
-PORTS = {"mqtt": 1883, "mqtts": 8883}
-
 
 class BrokerSettings(ServerSettings):
+    ports: ClassVar[dict[str, int]] = {"mqtt": 1883, "mqtts": 8883}
+
     cert_file: LocalPath | None = None
     key_file: SecretPath | None = None
     alpn: str | None = Field(None, pattern=r"^[ -~]{1,255}$")
@@ -28,15 +28,10 @@ class BrokerSettings(ServerSettings):
     @field_validator("url")
     @classmethod
     def _is_an_mqtt_url(cls, url: SecretStr) -> SecretStr:
-        if set(url.get_secret_value()) & set("?#"):  # in a password, what comes before it would be taken for the host
+        text = url.get_secret_value().strip()
+        if set(text) & set("?#"):  # in a password, what comes before it would be taken for the host
             raise ValueError("must not hold ? or #; in a password, write them as %3F and %23")
-        try:
-            parts = urlsplit(url.get_secret_value().strip())
-            usable = parts.scheme in PORTS and parts.hostname and parts.port != 0 and parts.path in ("", "/")
-            (parts.hostname or "").encode("idna")
-        except ValueError:  # its text could quote a password
-            usable = False
-        if not usable:
+        if not cls._names_a_server(text) or urlsplit(text).path not in ("", "/"):
             raise ValueError("must look like mqtt://HOST:1883 or mqtts://HOST:8883")
         return url
 
@@ -49,22 +44,13 @@ class BrokerSettings(ServerSettings):
         return self
 
     @property
-    def port(self) -> int:
-        return self._parts.port or PORTS[self._parts.scheme]
-
-    @property
-    def tls(self) -> bool:
-        return self._parts.scheme == "mqtts"
-
-    @property
     def address(self) -> str:
         """Safe to show."""
         return f"{self.host}:{self.port}"
 
     def tls_context(self) -> ssl.SSLContext | None:
-        if not self.tls:
+        if not (context := super().tls_context()):
             return None
-        context = self.verifying_context()
         if self.cert_file:
             try:
                 context.load_cert_chain(self.cert_file, self.key_file, password="")  # never prompt

@@ -4,8 +4,8 @@ import re
 import ssl
 import string
 from pathlib import Path
-from typing import Annotated, Literal
-from urllib.parse import quote, urlsplit
+from typing import Annotated, ClassVar, Literal
+from urllib.parse import quote
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
@@ -13,8 +13,8 @@ from gateway.settings.image import IgnoreSetting, RegionSetting
 from gateway.settings.login import ServerSettings
 from gateway.settings.table import beside_the_file
 
-PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 DEFAULT_FPS = 5.0
+URL_ADVICE = "must be rtsp://HOST/PATH, http://HOST/PATH, a device such as /dev/video0, or a video file"
 ESCAPE_ADVICE = "must have / ? # @ [ and ] in a password written as %2F %3F %23 %40 %5B and %5D; or use password_file"
 # A path is shown in messages, so an address that has lost its scheme, and may hold a password, must not pass for one.
 _PATH = re.compile(r"/(?!/).*|(?!//|\d+(\.\d+){3}/)[^:@?&]+")
@@ -23,6 +23,8 @@ Fps = Annotated[float, Field(ge=0.001, le=60)]
 
 
 class CameraSettings(ServerSettings):
+    ports: ClassVar[dict[str, int]] = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
+
     fps: Fps = DEFAULT_FPS
     region: RegionSetting | None = None
     ignore: IgnoreSetting = ()
@@ -38,16 +40,8 @@ class CameraSettings(ServerSettings):
         # With one of these characters in the password, a part of it would be taken for the host, and shown.
         if "#" in text or re.match(r"\w+://[^/?:]*:.*[/?\[\]].*@", text):
             raise ValueError(ESCAPE_ADVICE)
-        try:
-            parts = urlsplit(text)
-            usable = parts.scheme in PORTS and parts.hostname and parts.port != 0
-            (parts.hostname or "").encode("idna")
-        except ValueError:  # its text could quote a password
-            usable = False
-        if not usable:
-            raise ValueError(
-                "must be rtsp://HOST/PATH, http://HOST/PATH, a device such as /dev/video0, or a video file"
-            )
+        if not cls._names_a_server(text):
+            raise ValueError(URL_ADVICE)
         return url
 
     @model_validator(mode="after")
@@ -64,14 +58,6 @@ class CameraSettings(ServerSettings):
         return self._parts.scheme
 
     @property
-    def port(self) -> int:
-        return self._parts.port or PORTS[self.scheme]
-
-    @property
-    def tls(self) -> bool:
-        return self.scheme in ("rtsps", "https")
-
-    @property
     def origin(self) -> str:
         return f"{self.scheme}://{self._parts.netloc.rpartition('@')[2]}"
 
@@ -86,9 +72,6 @@ class CameraSettings(ServerSettings):
         return self.origin if self.scheme else self.url.get_secret_value()
 
     def tls_context(self) -> ssl.SSLContext | None:
-        if not self.tls:
-            return None
-        context = self.verifying_context()
-        if not self.verify_certificate:
+        if (context := super().tls_context()) and not self.verify_certificate:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context

@@ -27,8 +27,3 @@ def import_from_each_kind(module: str) -> None:
     """A kind of input is a folder in `gateway/inputs`. Importing its modules makes their classes known."""
     for path in sorted(KINDS_FOLDER.glob(f"*/{module}.py")):
         import_module(f"gateway.inputs.{path.parent.name}.{module}")
-
-
-def settings_of_each_kind() -> list[type[InputSettings]]:
-    import_from_each_kind("settings")
-    return InputSettings.__subclasses__()

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from gateway.errors import UsageError
-from gateway.settings.table import LocalPath, OneOrMore, Root, SecretPath, Table
+from gateway.settings.table import LocalPath, OneOrMore, Root, SecretPath, Table, read_secret
 
 SHORTEST_TOKEN = 12  # nothing slows guessing down
 
@@ -47,11 +47,7 @@ class HttpSettings(Table):
         """Raises `UsageError`."""
         key, token = "token", self.token.get_secret_value() if self.token is not None else None
         if self.token_file:
-            try:
-                key, token = "token_file", self.token_file.read_text("utf-8-sig")
-            except (OSError, UnicodeError) as error:
-                cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-                raise UsageError(f"http.token_file: {self.token_file}: {cause}") from None
+            key, token = "token_file", read_secret("http.token_file", self.token_file)
         if token is not None and len(token.strip()) < SHORTEST_TOKEN:
             raise UsageError(f"http.{key}: a token needs {SHORTEST_TOKEN} characters; try `openssl rand -hex 16`")
         return token and token.strip()

@@ -7,14 +7,15 @@ from pydantic import Field, PrivateAttr, create_model
 
 from gateway.settings.camera import DEFAULT_FPS, CameraSettings, Fps
 from gateway.settings.image import IgnoreSetting, LookMode, Region, RegionSetting
-from gateway.settings.input import settings_of_each_kind
+from gateway.settings.input import InputSettings, import_from_each_kind
 from gateway.settings.policy import Scheme
 from gateway.settings.table import LocalPath, OneOrMore
 
 Measure = Literal["margin", "entropy", "top"]
 
 
-KIND_SETTINGS = settings_of_each_kind()
+import_from_each_kind("settings")
+KIND_SETTINGS = InputSettings.__subclasses__()
 
 if TYPE_CHECKING:
     from gateway.settings.input import InputSettings as EveryKindsSettings

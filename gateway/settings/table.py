@@ -15,6 +15,8 @@ from pydantic import (
     field_validator,
 )
 
+from gateway.errors import UsageError
+
 
 class Table(BaseModel):
     """A table of settings. Each one has a row in docs/settings.md."""
@@ -50,6 +52,14 @@ def _or_its_credential(path: Path) -> Path:
 
 
 SecretPath = Annotated[LocalPath, AfterValidator(_or_its_credential)]
+
+
+def read_secret(key: str, path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise UsageError(f"{key}: {path}: {cause}") from None
 
 
 def is_a_name(name: str) -> str:

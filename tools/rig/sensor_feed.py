@@ -23,7 +23,7 @@ class Feed:
             payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
             message = Message(topic, payload, self.now, self.now, id)
             self.keep(self.reader.read(message))
-            self.buffered = self.reader.buffers(message, 0)
+            self.buffered = self.reader.buffers
         return self
 
     def keep(self, outcomes):

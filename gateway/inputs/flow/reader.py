@@ -30,7 +30,10 @@ class CaptureStream:
 
 
 class FlowReader(Reader):
+    """Turns pieces of captures into flows."""
+
     order = "pipeline"
+    buffers = True
 
     def __init__(self, spec: FlowInput, settings: FlowSettings, wanted: Collection[bytes] | None = None) -> None:
         self._spec, self._settings = spec, settings
@@ -71,9 +74,6 @@ class FlowReader(Reader):
         if stream := self._streams.pop(topic, None):
             yield from stream.table.flush()
             yield from _cut_off(stream, topic)
-
-    def buffers(self, message: Message, samples: int) -> bool:
-        return True
 
     def expire(self, running_s: float) -> Iterator[Sample]:
         for stream in self._streams.values():

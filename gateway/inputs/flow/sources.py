@@ -1,6 +1,5 @@
 """Sources on the gateway itself: a file, a pipe or a live interface. Each gives the pieces of a capture."""
 
-import asyncio
 import os
 import select
 import socket
@@ -8,8 +7,7 @@ import stat
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,11 +19,11 @@ from gateway.inputs.flow.settings import FlowSettings
 from gateway.inputs.intake import Intake, Job
 from gateway.inputs.sample import Message
 from gateway.inputs.source import Source
-from gateway.process.alarms import Alarms
 from gateway.process.lifetime import until
 
 PIECE_BYTES = 256 * 1024
 STDIN = "-"
+STDIN_CLOSED = "standard input has closed, so no more packets will come; restart the gateway and its writer"
 CLOSE_WITHIN_MS = 200
 RETRY_S = 2.0  # for an interface that is down or unplugged
 
@@ -65,48 +63,41 @@ class PacketSource(Source):
     def __init__(self, name: str, reopens: bool) -> None:
         self.name, self._reopens = name, reopens  # the name stands where a topic would
         self._closed = threading.Event()
+        self._problem: str | None = None
 
     def pieces(self) -> Iterator[bytes]:
         """Raises `OSError` if the source fails."""
         raise NotImplementedError
 
-    def start(self, pipeline: str, intake: Intake, alarms: Alarms) -> None:
-        self._alarm = partial(alarms.set, f"input {pipeline}")
-        report = partial(asyncio.get_running_loop().call_soon_threadsafe, self._alarm)
-        self._thread = threading.Thread(
-            target=self._read, args=(intake, report), name=f"source {pipeline}", daemon=True
-        )
+    def start(self, pipeline: str, intake: Intake) -> None:
+        self._pipeline, self._intake = pipeline, intake
+        self._thread = threading.Thread(target=self._read, name=f"source {pipeline}", daemon=True)
         self._thread.start()
 
     async def close(self) -> None:
         self._closed.set()
         await until(lambda: not self._thread.is_alive(), 1)
-        self._alarm(None)
 
-    def _read(self, intake: Intake, report: Callable[[str | None], object]) -> None:
-        """An empty piece marks each end of a capture."""
+    def problems(self) -> Mapping[str, str]:
+        return {f"input {self._pipeline}": problem} if (problem := self._problem) else {}
 
-        def hand_over(piece: bytes) -> None:
-            intake.feed(Job(Message(self.name, piece, time.time(), time.monotonic()), droppable=False))
-
+    def _read(self) -> None:
         while not self._closed.is_set():
-            failed = False
+            failure = None
             try:
-                for at, piece in enumerate(self.pieces()):
-                    if at == 0:
-                        report(None)
-                    hand_over(piece)
+                for piece in self.pieces():
+                    self._problem = None
+                    self._hand_over(piece)
             except OSError as error:
-                failed = True
-                report(f"{self.name}: {error.strerror}")
-            hand_over(b"")
+                self._problem = failure = f"{self.name}: {error.strerror}"
+            self._hand_over(b"")  # which marks the end of a capture
             if not self._reopens:
-                if self.name == STDIN and not (failed or self._closed.is_set()):
-                    report(
-                        "standard input has closed, so no more packets will come; restart the gateway and its writer"
-                    )
+                self._problem = failure or (STDIN_CLOSED if self.name == STDIN else None)
                 return
-            self._closed.wait(RETRY_S * failed)
+            self._closed.wait(RETRY_S if failure else 0)
+
+    def _hand_over(self, piece: bytes) -> None:
+        self._intake.feed(Job(Message(self.name, piece, time.time(), time.monotonic()), droppable=False))
 
 
 class CaptureFile(PacketSource):

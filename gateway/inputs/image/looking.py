@@ -8,10 +8,12 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from PIL import Image
+
 from gateway.errors import BadSample
 from gateway.inputs.fields import timestamp
 from gateway.inputs.image.decoders import Levels
-from gateway.inputs.image.live_view import LiveView
+from gateway.inputs.image.encoding import encode
 from gateway.inputs.image.picture import EncodedPicture
 from gateway.inputs.image.pixels import PixelContent
 from gateway.inputs.image.publishers import Publisher
@@ -28,6 +30,7 @@ from gateway.settings.pipeline import PipelineSettings
 
 MOST_TOPICS = 128  # each has a background of about a megabyte
 LARGEST_KEPT_BYTES = 1_000_000  # of a frame that is kept for the dashboard
+VIEW_QUALITY = 80
 MOST_SKIPPED = 3  # frames in a row, however fast they come
 SHORTEST_GAP_S = 1 / 30  # frames that come in a burst were not taken in one
 
@@ -38,10 +41,10 @@ class Topic:
 
     looker: Looker
     publisher: Publisher
+    heard_s: float
+    read_s: float  # later than `heard_s` while the pipeline is behind
     lock: threading.Lock = field(default_factory=threading.Lock)
     clock_s: float = 0.0  # the looker's, which runs ahead of the gateway's during a burst
-    heard_s: float = 0.0
-    read_s: float = 0.0  # later than `heard_s` while the pipeline is behind
     due_s: float = 0.0
     skipped: int = 0
     latest: tuple[Sample, Message] | None = None  # kept for one more look, in case no frame follows it
@@ -61,7 +64,7 @@ class LookingReader(FrameReader):
             for name, camera in settings.camera_tables.items()
         }
         self._topics: dict[str, Topic] = {}
-        self._views: dict[str, LiveView] = {}
+        self._latest: dict[str, tuple[Looker, Picture | None, float]] = {}  # by source, for `views`
         self._seeing = {name: threading.Lock() for name in self._cameras}
         self._frames = self._frames_seen = 0  # of those on topics
         self._adding = threading.Lock()
@@ -72,7 +75,7 @@ class LookingReader(FrameReader):
         with self._seeing[camera]:
             found = looker.see(picture, running_s) if picture else looker.interrupt()
         if picture:
-            self._views[camera] = LiveView(looker, picture, running_s)
+            self._latest[camera] = looker, picture, running_s
         return [_content(each, Sample(b"", camera), running_s, running_s, now) for each in found]
 
     def note_broken(self, camera: str, running_s: float, now: float) -> list[Sample | TrackEnd]:
@@ -113,7 +116,7 @@ class LookingReader(FrameReader):
                     contents += _interrupted(name, topic)
                     if len(self._topics) >= MOST_TOPICS:
                         self._topics.pop(name, None)
-                        self._views.pop(name, None)
+                        self._latest.pop(name, None)
         return contents
 
     def answered(self, topic: str, track: int, label: str, sure: bool) -> None:
@@ -129,7 +132,7 @@ class LookingReader(FrameReader):
         return [each for each in found if isinstance(each, TrackEnd)]
 
     def views(self) -> Mapping[str, View]:
-        return dict(self._views)
+        return {name: _view(*latest) for name, latest in self._latest.copy().items()}
 
     def status(self) -> Mapping[str, object]:
         return {"look": self._look, "frames": self._frames, "frames_skipped": self._frames - self._frames_seen}
@@ -149,9 +152,7 @@ class LookingReader(FrameReader):
                     raise BadSample(f"the pipeline already looks at {MOST_TOPICS} topics; give each camera one topic")
                 looker = Looker(self._look, self._area)
                 publisher.health = looker.health
-                self._topics[message.topic] = Topic(
-                    looker, publisher, heard_s=message.running_s, read_s=time.monotonic()
-                )
+                self._topics[message.topic] = Topic(looker, publisher, message.running_s, time.monotonic())
             return self._topics[message.topic]
 
     def _look_at(self, topic: Topic, frame: Sample, message: Message) -> list[Sample | Refusal | TrackEnd]:
@@ -160,13 +161,24 @@ class LookingReader(FrameReader):
         except BadSample as error:
             return self._refused(topic, Refusal(error, frame.topic, frame.id))
         kept = picture if frame.size_bytes <= LARGEST_KEPT_BYTES else None
-        self._views[frame.topic] = LiveView(topic.looker, kept, message.running_s)
+        self._latest[frame.topic] = topic.looker, kept, message.running_s
         return [_content(each, frame, topic.clock_s, message.running_s, message.received) for each in found]
 
     def _refused(self, topic: Topic, refusal: Refusal) -> list[Sample | Refusal | TrackEnd]:
         topic.latest = None
         is_blind = topic.looker.health.note_broken(topic.clock_s)
         return [refusal, *(_interrupted(refusal.topic, topic) if is_blind else ())]
+
+
+def _view(looker: Looker, frame: Picture | None, seen_s: float) -> View:
+    area = looker.area
+
+    def picture(side: int) -> bytes | None:
+        if frame is None:
+            return None
+        return encode(Image.fromarray(area.crop(frame, area.box(frame.size), side)), "jpeg", VIEW_QUALITY)
+
+    return View(seen_s, area.region, area.ignore, looker.moving(frame.size) if frame else [], picture)
 
 
 def _interrupted(name: str, topic: Topic) -> list[Sample | TrackEnd]:

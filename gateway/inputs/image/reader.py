@@ -13,6 +13,7 @@ from gateway.inputs.image.decoders import Levels
 from gateway.inputs.image.formats import SIGNATURE_BYTES, is_image, not_an_image
 from gateway.inputs.image.publishers import Publishers
 from gateway.inputs.sample import Message, Reader, Refusal, Sample, TrackEnd
+from gateway.inputs.spec import InputSpec
 from gateway.settings.pipeline import PipelineSettings
 
 MOST_FIELDS_SEARCHED = 1000
@@ -40,7 +41,7 @@ class FrameReader(Reader):
     def problems(self, running_s: float) -> Mapping[str, str]:
         return {f"camera {topic}": problem for topic, problem in self._publishers.problems(running_s).items()}
 
-    def keep_only(self, is_source: Callable[[str], bool]) -> None:
+    def adopt(self, spec: InputSpec, is_source: Callable[[str], bool]) -> None:
         self._publishers.keep_only(is_source)
 
     def frame_in(self, message: Message) -> Sample | Refusal:

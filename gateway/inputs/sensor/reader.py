@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import mul
 from typing import Any
 
@@ -49,11 +49,10 @@ class SensorReader(Reader):
         self._hold_s = settings.hold_s or (math.inf if settings.partial else _usual_hold_s(spec))
         most = min(MAX_SAMPLES_IN_A_MESSAGE, MAX_SAMPLE_BYTES_IN_A_MESSAGE // self._shape.window_bytes)
         self._longest_burst = spec.length + most * self._shape.step
-        self._whole = False  # of the last message read
         self._status: Mapping[str, object] = {"sensors": self._devices.status(0)}
 
     def read(self, message: Message) -> Iterable[Outcome]:
-        self._whole, id = True, message.id
+        self.buffers, id = False, message.id
         outcomes: list[Outcome] = []
         try:
             document = self._payloads.parse(message)
@@ -71,9 +70,6 @@ class SensorReader(Reader):
             outcomes.append(Refusal(error, message.topic, id))
         return outcomes if id is None or len(outcomes) < 2 else _numbered(outcomes, id)
 
-    def buffers(self, message: Message, samples: int) -> bool:
-        return not self._whole
-
     def suits(self, spec: InputSpec) -> bool:
         old = self._shape.spec
         return (
@@ -83,7 +79,7 @@ class SensorReader(Reader):
             and math.isclose(spec.rate_hz or 0, old.rate_hz or 0, rel_tol=0.05)
         )
 
-    def adopt(self, spec: InputSpec) -> None:
+    def adopt(self, spec: InputSpec, is_source: Callable[[str], bool]) -> None:
         assert isinstance(spec, SensorInput)
         self._shape.adopt(spec)
 
@@ -115,7 +111,7 @@ class SensorReader(Reader):
             raise self._payloads.missing(range(len(self._names)))
         if not apart:
             device = self._devices.heard(piece.device, message.topic, now_s, self._length > 1)
-            self._whole, device.in_bursts = self._length == 1, in_burst
+            self.buffers, device.in_bursts = self._length > 1, in_burst
             if piece.sender and piece.sender != device.sender:
                 self._check_sender(device, piece.sender)
             return self._add(device, piece, piece.values, message.topic, now_s, id)
@@ -124,7 +120,7 @@ class SensorReader(Reader):
         device = self._devices.heard(piece.device, message.topic, now_s, True)
         device.round = device.round or Round(len(values))
         readings = device.round.update(values, now_s, self._hold_s, self._length == 1 and not piece.by_topic)
-        self._whole = self._length == 1 and bool(readings)
+        self.buffers = self._length > 1 or not readings
         return [
             outcome for reading in readings for outcome in self._add(device, piece, reading, message.topic, now_s, id)
         ]
@@ -185,7 +181,7 @@ class SensorReader(Reader):
         if piece.sender and not whole:
             self._check_sender(device, piece.sender)
         device.in_bursts = count not in (1, self._length)
-        self._whole = whole or self._length == 1
+        self.buffers = self._length > 1 and not whole
         with np.errstate(over="ignore", invalid="ignore"):
             readings = (piece.burst * self._scale if self._scale else piece.burst).astype("<f4")
         stream, finite = device.stream, np.isfinite(readings)

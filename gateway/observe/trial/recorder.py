@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.inputs.sample import Sample
+from gateway.model.classifier import Running
 from gateway.model.decision import Announcement, Audit, Completion, Decision, Listener, Refused
 from gateway.observe.status import GatewayStatus, TrialStatus
 from gateway.observe.trial.entries import Announced, Model, Plan, Reading
 from gateway.observe.trial.store import Store
 from gateway.observe.trial.writer import Note, Noted, RecordWriter, Setup
-from gateway.observe.watched import Watched
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import failure, spawn, wait
 from gateway.settings.observe import TrialSettings
@@ -34,7 +34,7 @@ class Recorder(Listener):
         settings: TrialSettings,
         gateway: str,
         state_dir: Path,
-        pipelines: Mapping[str, Watched],
+        pipelines: Mapping[str, Running],
         status: Callable[[], GatewayStatus],
         alarms: Alarms,
     ) -> None:
@@ -134,7 +134,7 @@ def _headline(status: GatewayStatus) -> object:
     return status.headline(), status.battery and status.battery.percent // 2, status.link.quality, status.outbox // 100
 
 
-def _unknown_label(labels: Sequence[str], pipelines: Mapping[str, Watched]) -> str | None:
+def _unknown_label(labels: Sequence[str], pipelines: Mapping[str, Running]) -> str | None:
     """It must not stop the gateway from starting: a push can change the labels, and cannot change `[trial]`."""
     for label in labels if pipelines else ():
         if not any(label in each.classifier.runner.manifest.labels for each in pipelines.values()):

@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from gateway.model.classifier import Classifier
+from gateway.model.classifier import Classifier, Running
 from gateway.model.decision import Announcement, Audit, Completion, Decision, Listener, Refused
-from gateway.observe.watched import Watched
 from gateway.observe.web.latency import Histogram
 from gateway.observe.web.sources import Shown, Sources, source_of
 from gateway.process.lifetime import spawn
@@ -80,7 +79,7 @@ class Lately:
 
 
 class Activity(Listener):
-    def __init__(self, pipelines: Mapping[str, Watched]) -> None:
+    def __init__(self, pipelines: Mapping[str, Running]) -> None:
         self._pipelines = pipelines
         self.lately: defaultdict[str, Lately] = defaultdict(Lately)
         self.latencies: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)

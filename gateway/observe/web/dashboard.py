@@ -13,9 +13,9 @@ from aiohttp import web
 
 from gateway.errors import BadSample
 from gateway.inputs.spec import PREVIEW_QUALITY, PREVIEW_SIDE, Preview
+from gateway.model.classifier import Running
 from gateway.observe.inventory import Inventory
 from gateway.observe.status import GatewayStatus
-from gateway.observe.watched import Watched
 from gateway.observe.web.activity import Activity
 from gateway.observe.web.sources import Shown
 from gateway.observe.web.state import pipeline_state
@@ -31,7 +31,7 @@ class Dashboard:
     def __init__(
         self,
         status: Callable[[], GatewayStatus],
-        pipelines: Mapping[str, Watched],
+        pipelines: Mapping[str, Running],
         activity: Activity,
         inventory: Inventory,
     ) -> None:

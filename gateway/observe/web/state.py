@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from gateway.observe.watched import Watched, ladder_names
+from gateway.model.classifier import Running
+from gateway.model.manifest import ladder_names
 from gateway.observe.web.activity import Lately
 from gateway.observe.web.sources import SILENT_AFTER_S, Shown
 from gateway.settings.image import WHOLE_FRAME
@@ -11,7 +12,7 @@ from gateway.settings.image import WHOLE_FRAME
 MOST_CARDS = 64
 
 
-def pipeline_state(pipeline: Watched, lately: Lately, alarms: dict[str, str], now_s: float) -> dict[str, Any]:
+def pipeline_state(pipeline: Running, lately: Lately, alarms: dict[str, str], now_s: float) -> dict[str, Any]:
     classifier = pipeline.classifier
     is_current = lately.model == classifier.runner.model
     steps = list(lately.steps) if is_current else []
@@ -43,7 +44,7 @@ def pipeline_state(pipeline: Watched, lately: Lately, alarms: dict[str, str], no
     }
 
 
-def _cards(pipeline: Watched, lately: Lately, alarms: dict[str, str], now_s: float) -> list[dict[str, Any]]:
+def _cards(pipeline: Running, lately: Lately, alarms: dict[str, str], now_s: float) -> list[dict[str, Any]]:
     """One for each camera or source, those in trouble first."""
     classifier = pipeline.classifier
     views, latest = classifier.reader.views(), lately.sources.latest

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from gateway.observe.watched import ladder_names
+from gateway.model.manifest import ladder_names
 from offramp.report.charts import Axis, Series, chart, round_ticks, stacked_bars
 from offramp.report.page import Html, Tile, card, finding, notes, page, remark, section, table, tiles
 from offramp.report.words import counted, duration, percent, size
