@@ -1,4 +1,4 @@
-"""Numbers of variable length, as MQTT and protobuf both write them."""
+"""Numbers of variable length, as MQTT, protobuf and AV1 write them."""
 
 
 def read_varint(data: bytes | memoryview, at: int, most_bytes: int) -> tuple[int, int]:

@@ -67,12 +67,8 @@ def _get(connection: http.client.HTTPConnection, target: str, login: Login) -> h
 
 
 def _picture(data: bytes, feed: Feed) -> Picture | None:
-    feed.received += 1
-    if feed.wait_s() > 0:
-        return None
-    feed.schedule()
     try:
-        return EncodedPicture(data)
+        return EncodedPicture(data) if feed.takes_frame() else None
     except BadSample:
         feed.broken += 1
         return None

@@ -52,7 +52,7 @@ class VideoFile:
         for time_s, frame in self.frames():
             if time_s >= due_s - 1e-3:
                 due_s = max(due_s + 1 / fps, time_s + 0.5 / fps)
-                yield time_s, DecodedPicture(_upright(frame))
+                yield time_s, _upright(frame)
 
     @contextmanager
     def _opened(self) -> Iterator[InputContainer]:
@@ -90,7 +90,7 @@ def file_pictures(path: Path, feed: Feed) -> Pictures:
                 while (wait_s := started_s + time_s - time.monotonic()) > 0 and not feed.stopped.wait(min(wait_s, 1)):
                     yield None
                 feed.codec = video.codec
-                yield _if_due(frame, feed)
+                yield _upright(frame) if feed.takes_frame() else None
             feed.stopped.wait(started_s + video.duration_s - time.monotonic())
     except BadSample as error:
         raise CameraError(f"cannot be played: {error}") from None
@@ -113,27 +113,19 @@ def device_pictures(path: Path, feed: Feed) -> Pictures:
                 with suppress(av.InvalidDataError):
                     frames = packet.decode()
                 feed.broken += not frames
-                yield _if_due(frames[-1], feed) if frames else None
+                yield _upright(frames[-1]) if frames and feed.takes_frame() else None
     except (av.FFmpegError, OSError) as error:
         problems = (problem for kind, problem in DEVICE_PROBLEMS.items() if isinstance(error, kind))
         other = f"gives no video ({error.strerror}); check that it is a camera, and that no other program uses it"
         raise CameraError(next(problems, other)) from None
 
 
-def _if_due(frame: av.VideoFrame, feed: Feed) -> DecodedPicture | None:
-    feed.received += 1
-    if feed.wait_s() > 0:
-        return None
-    feed.schedule()
-    return DecodedPicture(_upright(frame))
-
-
-def _upright(frame: av.VideoFrame) -> av.VideoFrame:
+def _upright(frame: av.VideoFrame) -> DecodedPicture:
     """A phone stores its video as the sensor saw it, with the angle to turn it by."""
-    if not (turns := round(frame.rotation / 90) % 4):
-        return frame
-    turned = np.rot90(frame.to_ndarray(format="rgb24"), turns)
-    return av.VideoFrame.from_ndarray(np.ascontiguousarray(turned, np.uint8), "rgb24")
+    if turns := round(frame.rotation / 90) % 4:
+        turned = np.rot90(frame.to_ndarray(format="rgb24"), turns)
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(turned, np.uint8), "rgb24")
+    return DecodedPicture(frame)
 
 
 def _name(stream: av.VideoStream) -> str:

@@ -53,6 +53,13 @@ class Feed:
     def wait_s(self) -> float:
         return self.due_s - time.monotonic()
 
+    def takes_frame(self) -> bool:
+        """Count a frame that has come. If a picture is due, this is it."""
+        self.received += 1
+        if is_due := self.wait_s() <= 0:
+            self.schedule()
+        return is_due
+
     def schedule(self, available: int = 1) -> None:
         """A picture has been chosen, out of this many that had come since the last."""
         period_s = max(1 / self.fps, KEY_FRAME_EVERY_S if self.key_frames_only and self.codec == "JPEG" else 0)

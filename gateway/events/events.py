@@ -12,7 +12,7 @@ from gateway.events.journal import Journal, Unfinished
 from gateway.events.machine import EventMachine
 from gateway.events.pictures import EventPicture
 from gateway.events.publisher import EventPublisher
-from gateway.events.visits import Change, Sighting, sighting_of, source_of
+from gateway.events.visits import Change, Sighting, sighting_of
 from gateway.inputs.fields import seconds_of, timestamp
 from gateway.inputs.spec import InputSpec
 from gateway.model.classifier import Classifier, Running
@@ -68,10 +68,9 @@ class Events(Listener):
     def follow(self) -> None:
         """At the start, and whenever the pipelines or their settings have changed."""
         wanted = {name: each.classifier for name, each in self._pipelines.items() if each.classifier.has_events}
-        for name in [
-            name for name, each in self._each.items() if name not in wanted or each.basis != _basis(wanted[name])
-        ]:
-            self._close(name)
+        for name, each in list(self._each.items()):
+            if name not in wanted or each.basis != _basis(wanted[name]):
+                self._close(name)
         for name in wanted.keys() - self._each.keys():
             classifier, told = wanted[name], self._journal.told.get(name, ())
             # A new device is a thing that appears, and each of its flows is not a state.
@@ -99,7 +98,7 @@ class Events(Listener):
         if _has_pictures(spec):
             picture = EventPicture(spec, decision.sample, classifier.masks, classifier.forwarding)
         time_s = _time_s(result)
-        correction_s = events.clock.correction_s(source_of(result), time_s, decision.arrived_s)
+        correction_s = events.clock.correction_s(result.source, time_s, decision.arrived_s)
         sighting = sighting_of(result, time_s, picture, correction_s)
         if result.final:
             events.machine.see(sighting, time.monotonic())
@@ -180,8 +179,7 @@ class Events(Listener):
         late = {}
         for name, each in self._each.items():
             for visit in each.machine.late_events():
-                change = Change(visit.id, "end", visit.label, visit.start_s, visit.last_s, visit.best, late=True)
-                end = _event(change, self._gateway, visit.best.correction_s)
+                end = _event(replace(visit.change("end"), late=True), self._gateway, visit.best.correction_s)
                 late[visit.id] = Unfinished(name, msgspec.structs.replace(end, phase="start", end=None), end)
         return late
 

@@ -229,9 +229,8 @@ class EventMachine:
     def _add(self, visits: dict[tuple[str, str], Visit], sighting: Sighting, until_s: float, now_s: float) -> Visit:
         assert sighting.label is not None
         if (visit := visits.get(name := (sighting.source, sighting.label))) is None:
-            visit = visits[name] = Visit(
-                sighting.label, sighting, sighting.time_s, until_s, now_s, now_s, sighting.late
-            )
+            visit = Visit(sighting.label, sighting, sighting.time_s, until_s, now_s, now_s, sighting.late)
+            visits[name] = visit
         if not visit.told:
             visit.start_s = min(visit.start_s, sighting.time_s)
         if sighting.quality > visit.best.quality:
@@ -249,14 +248,12 @@ class EventMachine:
     def _tell_start(self, visit: Visit) -> None:
         if not visit.told:
             visit.told = True
-            self._changes.append(Change(visit.id, "start", visit.label, visit.start_s, None, visit.best, visit.late))
+            self._changes.append(visit.change("start"))
 
     def _finish(self, visits: dict[tuple[str, str], Visit], visit: Visit) -> None:
         visits.pop((visit.best.source, visit.label), None)
         if visits is self._past and self._is_steady(visit):
             self._tell_start(visit)
         if visit.told:
-            self._changes.append(
-                Change(visit.id, "end", visit.label, visit.start_s, visit.last_s, visit.best, visit.late)
-            )
+            self._changes.append(visit.change("end"))
             self._told.append((visit.best.source, visit.label, visit.start_s, visit.last_s))

@@ -36,12 +36,8 @@ class Sighting:
         return self.confidence * math.sqrt((right - left) * (bottom - top))
 
 
-def source_of(result: Result) -> str:
-    return result.device or result.topic or result.file or ""
-
-
 def sighting_of(result: Result, time_s: float, picture: object = None, correction_s: float = 0) -> Sighting:
-    source, label = source_of(result), None if result.is_unknown else result.label
+    source, label = result.source, None if result.is_unknown else result.label
     answer, steady_s = (label, result.confidence, result.decided_by), time_s - correction_s
     return Sighting(source, result.track or 0, *answer, steady_s, result.box, result.late, picture, correction_s)
 
@@ -62,6 +58,10 @@ class Visit:
     doubt: float = 1.0  # the product of its sightings'
     tracks: set[int] = field(default_factory=set)  # those that have its label now
     told: bool = False
+
+    def change(self, phase: Literal["start", "end"]) -> "Change":
+        end_s = self.last_s if phase == "end" else None
+        return Change(self.id, phase, self.label, self.start_s, end_s, self.best, self.late)
 
 
 @dataclass(frozen=True, slots=True)

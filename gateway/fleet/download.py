@@ -38,13 +38,8 @@ class Downloader:
         on_progress: Callable[[], None],
         on_end: Callable[[], None],
     ) -> None:
-        self._uplink, self._offloader, self._topics, self._store = (
-            dispatcher.uplink,
-            dispatcher.offloader,
-            topics,
-            store,
-        )
-        self._on_progress, self._on_end = on_progress, on_end
+        self._uplink, self._offloader, self._topics = dispatcher.uplink, dispatcher.offloader, topics
+        self._store, self._on_progress, self._on_end = store, on_progress, on_end
         self.progress: dict[str, DownloadProgress] = {}
         self.damaged: set[str] = set()
         self._tasks: dict[str, asyncio.Task[None]] = {}

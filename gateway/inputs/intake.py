@@ -8,6 +8,7 @@ import time
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 
 from gateway.inputs.sample import Message
 
@@ -21,31 +22,23 @@ def new_key() -> str:
     return secrets.token_hex(10)
 
 
+@dataclass(slots=True, eq=False)
 class Job:
     """One message, from its arrival until all its results are safe. A source that acknowledges has a subclass."""
 
-    __slots__ = (
-        "buffered",
-        "counted_bytes",
-        "droppable",
-        "follows_loss",
-        "late",
-        "message",
-        "number",
-        "size_bytes",
-        "unsettled",
-    )
+    message: Message
+    droppable: bool
+    late: bool = False
+    repeated: bool = False  # it was delivered before, so it may be what ended an earlier process
+    size_bytes: int = JOB_OVERHEAD_BYTES  # and its message's
+    counted_bytes: int = 0  # against the limit, if it is droppable
+    number: int = 0  # its place in the order of arrival
+    follows_loss: bool = False
+    buffered: bool = False  # it is only a part of some sample, so it is acknowledged without waiting for a result
+    unsettled: int = 0  # results that are not safe yet
 
-    repeated = False  # it was delivered before, so it may be what ended an earlier process
-
-    def __init__(self, message: Message, droppable: bool, late: bool = False) -> None:
-        self.message, self.droppable, self.late = message, droppable, late
-        self.size_bytes = len(message.payload) + len(message.topic) + len(message.id or "") + JOB_OVERHEAD_BYTES
-        self.counted_bytes = 0  # against the limit, if it is droppable
-        self.number = 0  # its place in the order of arrival
-        self.follows_loss = False
-        self.buffered = False  # it is only a part of some sample, so it is acknowledged without waiting for a result
-        self.unsettled = 0  # results that are not safe yet
+    def __post_init__(self) -> None:
+        self.size_bytes += len(self.message.payload) + len(self.message.topic) + len(self.message.id or "")
 
     def guarded(self) -> AbstractContextManager[object]:
         """Around all of a lane's work on it."""

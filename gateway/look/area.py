@@ -1,13 +1,12 @@
 """The part of a camera's frames that may be seen: inside `region`, and outside every `ignore` shape."""
 
-import math
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from gateway.errors import BadSample
-from gateway.look.boxes import Box
+from gateway.look.boxes import Box, box_inside, scaled
 from gateway.look.picture import Picture, Pixels, Size
 from gateway.settings.image import WHOLE_FRAME, Polygon, Region, shared_region
 
@@ -30,12 +29,9 @@ class Area:
 
     def box(self, frame: Size) -> Box:
         """The pixels that lie wholly in the region."""
-        left, top, right, bottom = (round(share * frame[n % 2], 6) for n, share in enumerate(self.region))
-        box = Box(math.ceil(left), math.ceil(top), math.floor(right), math.floor(bottom))
-        if min(box.width, box.height) < SMALLEST_SIDE:
-            raise BadSample(
-                f"the region is less than {SMALLEST_SIDE} pixels wide or high in a {frame[0]}x{frame[1]} frame"
-            )
+        box, (width, height) = box_inside(self.region, frame), frame
+        if min(box.size) < SMALLEST_SIDE:
+            raise BadSample(f"the region is less than {SMALLEST_SIDE} pixels wide or high in a {width}x{height} frame")
         return box
 
     def hidden(self, frame: Size, box: Box, size: Size) -> Pixels | None:
@@ -52,8 +48,7 @@ class Area:
 
     def crop(self, picture: Picture, box: Box, longest_side: int) -> Pixels:
         """RGB pixels of a box that lies in the region, with what is ignored painted grey."""
-        scale = min(1, longest_side / max(box.width, box.height))
-        size = max(1, round(box.width * scale)), max(1, round(box.height * scale))
+        size = scaled(box.size, min(1, longest_side / max(box.size)))
         pixels = np.array(picture.rgb(box, size))
         if (hidden := self.hidden(picture.size, box, size)) is not None:
             pixels[hidden > 0] = HIDDEN_SHADE

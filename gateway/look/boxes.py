@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from gateway.settings.image import Region
+
 
 class Box(NamedTuple):
     """A rectangle. `right` and `bottom` are the first column and row outside it."""
@@ -19,6 +21,10 @@ class Box(NamedTuple):
     @property
     def height(self) -> int:
         return self.bottom - self.top
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.right - self.left, self.bottom - self.top
 
     @property
     def area(self) -> int:
@@ -63,6 +69,16 @@ class Box(NamedTuple):
             _common(self[0] - earlier[0], self[2] - earlier[2]),
             _common(self[1] - earlier[1], self[3] - earlier[3]),
         )
+
+
+def box_inside(region: Region, size: tuple[int, int]) -> Box:
+    """The pixels of a frame of this size that lie wholly in the region."""
+    left, top, right, bottom = (round(share * size[n % 2], 6) for n, share in enumerate(region))
+    return Box(math.ceil(left), math.ceil(top), math.floor(right), math.floor(bottom))
+
+
+def scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:
+    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
 
 
 def _common(first: int, second: int) -> int:

@@ -41,6 +41,11 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
         return self.decided_by == "cloud" and self.confidence >= CLEAR_CONFIDENCE
 
     @property
+    def source(self) -> str:
+        """The device, camera, topic or file that its sample came from."""
+        return self.device or self.topic or self.file or ""
+
+    @property
     def is_unknown(self) -> bool:
         return self.index < 0
 

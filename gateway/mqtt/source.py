@@ -32,16 +32,14 @@ SESSION_LOST = (
 class MqttJob(Job):
     """A job whose message the broker delivers again, at QoS 1, until it is acknowledged."""
 
-    __slots__ = ("_crashed_too_often", "_delivery", "_run", "_source", "repeated")
+    __slots__ = ("_crashed_too_often", "_delivery", "_run", "_source")
 
     def __init__(self, delivery: Delivery, source: "MqttSource", received: float, late: bool) -> None:
-        message = Message(
-            delivery.topic, delivery.payload, received, time.monotonic(), delivery.id, late, retained=delivery.retained
-        )
-        super().__init__(message, droppable=not delivery.qos, late=late or delivery.retained)
+        now_s, retained = time.monotonic(), delivery.retained
+        message = Message(delivery.topic, delivery.payload, received, now_s, delivery.id, late, retained=retained)
+        super().__init__(message, not delivery.qos, late or retained, bool(delivery.qos and delivery.repeated))
         self._delivery, self._source, self._crashed_too_often = delivery, source, False
         self._run = source.keys.run_of(delivery) if delivery.qos else None
-        self.repeated = bool(delivery.qos and delivery.repeated)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:

@@ -14,10 +14,9 @@ from gateway import __version__
 from gateway.events.events import Events
 from gateway.model.classifier import Running
 from gateway.model.decision import Announcement, Completion, Decision, Listener
-from gateway.mqtt.client import Client
 from gateway.mqtt.messages import Result
-from gateway.mqtt.topics import Topics
 from gateway.observe.status import GatewayStatus
+from gateway.offload.results import Results
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, wait
 from gateway.process.state import StateFolder
@@ -57,18 +56,16 @@ class HomeAssistant(Listener):
     def __init__(
         self,
         settings: HomeAssistantSettings,
-        gateway: str,
-        topics: Topics,
-        client: Client,
+        results: Results,
         pipelines: Mapping[str, Running],
         events: Events,
         status: Callable[[], GatewayStatus],
         state: StateFolder,
         alarms: Alarms,
     ) -> None:
-        self._settings, self._gateway, self._topics, self._client = settings, gateway, topics, client
+        self._gateway, self._topics, self._client = results.gateway, results.topics, results.client
         self._pipelines, self._status, self._state, self._alarms = pipelines, status, state, alarms
-        self._events = events
+        self._settings, self._events = settings, events
         self._saved = state.read("home_assistant", _Saved) or _Saved()
         self._sources: dict[tuple[str, str], _Newest | None] = dict.fromkeys(self._saved.sources)
         self._changed: set[tuple[str, str]] = set()
@@ -76,7 +73,7 @@ class HomeAssistant(Listener):
         self._announced: object = None
         self._retry_s = float("inf")  # when to announce again, after a refusal
         self._news: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        client.watch(self._begin_again)  # a broker that restarts may have lost what was retained
+        self._client.watch(self._begin_again)  # a broker that restarts may have lost what was retained
 
     async def start(self) -> None:
         self._task = spawn(self._keep_published())
@@ -88,7 +85,7 @@ class HomeAssistant(Listener):
         result, pipeline = decision.result, self._pipelines.get(decision.pipeline)
         if pipeline is None or pipeline.classifier.inventory:
             return
-        source = _source_of(decision)
+        source = decision.pipeline, result.source
         newest = self._sources.get(source)
         if newest and decision.arrived_s < newest.arrived_s:
             return  # overtaken in another lane
@@ -101,7 +98,7 @@ class HomeAssistant(Listener):
             self._wake()
 
     def on_completion(self, completion: Completion) -> None:
-        newest = self._sources.get(source := _source_of(completion))
+        newest = self._sources.get(source := (completion.pipeline, completion.result.source))
         if newest and newest.key == completion.key:  # else it is a late answer, and the source has moved on
             newest.result = completion.result
             self._changed.add(source)
@@ -139,9 +136,8 @@ class HomeAssistant(Listener):
             await self._publish(dict(self._states(changed)))
 
     def _states(self, sources: set[tuple[str, str]]) -> Iterator[tuple[str, Config]]:
-        occupied = {
-            name: self._events.open_events(name) for name in {name for name, _ in sources} if self._event_labels(name)
-        }
+        pipelines = {name for name, _ in sources}
+        occupied = {name: self._events.open_events(name) for name in pipelines if self._event_labels(name)}
         for pipeline, source in sources & self._sources.keys():
             topic = self._state_topic(pipeline, source)
             if newest := self._sources[pipeline, source]:
@@ -164,17 +160,12 @@ class HomeAssistant(Listener):
     async def _announce(self) -> None:
         """Publish the entities if they have changed, and clear those that are gone."""
         status = self._status()
-        cameras = [
-            (name, camera)
-            for name, each in self._pipelines.items()
-            for camera in each.classifier.settings.camera_tables
-        ]
+        classifiers = {name: each.classifier for name, each in self._pipelines.items() if self._settings.enabled}
+        cameras = [(name, camera) for name, each in classifiers.items() for camera in each.settings.camera_tables]
         self._sources = {
             (name, source): newest
             for (name, source), newest in (dict.fromkeys(cameras) | self._sources).items()
-            if self._settings.enabled
-            and name in self._pipelines
-            and self._pipelines[name].classifier.has_source(source)
+            if name in classifiers and classifiers[name].has_source(source)
         }
         if len(self._sources) < self._settings.max_sources:
             self._alarms.set(TOO_MANY, None)
@@ -254,14 +245,10 @@ class HomeAssistant(Listener):
                 yield entity("binary_sensor", f"{name}_{slug(each)}", {"state_topic": f"{topic}/events", **occupancy})
             if labels[pipeline] and self._pipelines[pipeline].classifier.runner.input.has_pictures:
                 picture = {
+                    "name": f"{title} picture",
                     "image_topic": self._topics.picture(self._gateway, pipeline, source),
-                    "content_type": "image/jpeg",
                 }
-                yield entity("image", f"{name}_picture", {"name": f"{title} picture", **picture})
-
-
-def _source_of(answer: Decision | Completion) -> tuple[str, str]:
-    return answer.pipeline, answer.result.device or answer.result.topic or ""
+                yield entity("image", f"{name}_picture", {**picture, "content_type": "image/jpeg"})
 
 
 def _state(result: Result) -> Config:

@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, takewhile
 
 import msgspec
@@ -14,8 +15,8 @@ import numpy as np
 from gateway.model.classifier import Running
 from gateway.model.decision import Completion, Decision, Listener
 from gateway.model.evidence import Evidence, usual_address
-from gateway.mqtt.client import Client
 from gateway.mqtt.messages import Device
+from gateway.offload.results import Results
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, until
 from gateway.process.state import StateFolder
@@ -51,15 +52,14 @@ class Inventory(Listener):
 
     def __init__(
         self,
-        client: Client,
-        topic: Callable[[str], str],
+        results: Results,
         on_new: Callable[[str, Device, str | None], None],  # with its pipeline, and the time of its first flow
         state: StateFolder,
         alarms: Alarms,
     ) -> None:
-        self._on_new = on_new
+        self._on_new, self._topic = on_new, partial(results.topics.device, results.gateway)
         self._new: dict[str, tuple[float, str, str | None]] = {}  # when each is due, its pipeline and its first time
-        self._client, self._topic, self._state, self._alarms = client, topic, state, alarms
+        self._client, self._state, self._alarms = results.client, state, alarms
         self._labels: dict[str, tuple[str, ...]] = {}
         self._named_by_rules: set[str] = set()  # pipelines
         self._limit = 0

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from functools import partial
 
 from msgspec import UNSET, Struct
 
@@ -43,11 +42,9 @@ class Observer:
     ) -> None:
         self._id, self._pipelines, self._results, self._dispatcher = settings.id, pipelines, results, dispatcher
         self._governor, self._monitor, self._fleet, self._alarms = governor, monitor, fleet, alarms
-        topics, listeners = results.topics, results.listeners
+        listeners = results.listeners
         self.tally, self._agreement = Tally(), Agreement(pipelines)
-        self.inventory = Inventory(
-            results.client, partial(topics.device, self._id), events.on_new_device, state, alarms
-        )
+        self.inventory = Inventory(results, events.on_new_device, state, alarms)
         listeners += [self.tally, self._agreement, self.inventory]
 
         self._extras: list[Daemon] = []
@@ -76,9 +73,7 @@ class Observer:
         if settings.home_assistant:
             from gateway.observe.home_assistant import HomeAssistant
 
-            home = HomeAssistant(
-                settings.home_assistant, self._id, topics, results.client, pipelines, events, self.status, state, alarms
-            )
+            home = HomeAssistant(settings.home_assistant, results, pipelines, events, self.status, state, alarms)
             if settings.home_assistant.enabled:  # if not, it only clears its entities
                 listeners.append(home)
             self._extras.append(home)

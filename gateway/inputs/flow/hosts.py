@@ -95,9 +95,8 @@ class Hosts:
             client = flow.opener[:-2]
             if len(responder.clients) < SERVER_CLIENTS and client not in responder.clients:
                 responder.clients += (client,)
-            if len(responder.clients) == SERVER_CLIENTS or _rank(opener, flow.opener) > _rank(
-                responder, flow.responder
-            ):
+            is_server = len(responder.clients) == SERVER_CLIENTS
+            if is_server or _rank(opener, flow.opener) > _rank(responder, flow.responder):
                 responder = None
         host, end = (responder, flow.responder) if responder else (opener, flow.opener)
         if host is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from gateway.inputs.flow.capture import Frame
 from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES, encode_masked, encode_outline, introduction, note_names
-from gateway.inputs.flow.flow import Flow
+from gateway.inputs.flow.flow import Flow, new_flow
 from gateway.inputs.flow.hosts import Credit, Hosts
 from gateway.inputs.flow.packet import ACK, LINKS, SYN, TCP, Packet, dissect, hop_limit, identity, port_of
 from gateway.inputs.flow.settings import FlowSettings
@@ -76,7 +76,7 @@ class FlowTable:
                     if flow is not None and flow.packets is not None:
                         yield from self._finish(flow)
                     yield from self.expire(now)
-                    flow = self._open(key, Flow(now, frame, packet, opens))
+                    flow = self._open(key, new_flow(now, frame, packet, opens))
                 flow.last_s = now
                 if flow.unread:
                     _read_answer(flow, frame, packet)

@@ -4,10 +4,13 @@ import io
 import struct
 from collections.abc import Iterator
 
+from gateway.varint import read_varint
+
 # The codec's settings, the size, the bit depth, and how the picture is cropped, turned and mirrored.
 KEPT_PROPERTIES = frozenset({b"av1C", b"ispe", b"pixi", b"clap", b"irot", b"imir"})
 KEPT_UNITS = frozenset({1, 2, 3, 4, 6, 7})  # of the AV1 stream: headers and tiles. 5 is metadata, and 15 is padding.
 MOST_BOXES = 1000
+LENGTH_BYTES = 8  # at most, of a unit's length
 
 
 def primary_picture(data: bytes) -> Iterator[bytes | memoryview]:
@@ -102,13 +105,7 @@ def _units(stream: memoryview) -> Iterator[memoryview]:
     start = 0
     for _ in range(MOST_BOXES):
         header = stream[start]
-        at, length = start + (2 if header & 4 else 1), 0
-        for shift in range(0, 56, 7) if header & 2 else ():
-            length |= (stream[at] & 0x7F) << shift
-            at += 1
-            if stream[at - 1] < 0x80:
-                break
-        end = at + length if header & 2 else len(stream)
+        end = sum(read_varint(stream, start + (2 if header & 4 else 1), LENGTH_BYTES)) if header & 2 else len(stream)
         if header >> 3 in KEPT_UNITS:
             yield stream[start:end]
         if (start := end) >= len(stream):

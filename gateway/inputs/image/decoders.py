@@ -13,7 +13,8 @@ from PIL import ExifTags, Image, ImageFile
 from gateway.errors import BrokenInput
 from gateway.inputs.image import jpeg, png
 from gateway.inputs.image.metadata import without_metadata
-from gateway.inputs.image.orientation import TURNS, Box, orientation_in
+from gateway.inputs.image.orientation import TURNS, orientation_in
+from gateway.look.boxes import Box
 from gateway.process.memory import reserved
 
 MAX_PIXELS = 64_000_000  # above a 50-megapixel phone's
@@ -83,8 +84,7 @@ class JpegDecoder(Decoder):
 
     def part(self, mode: str, shrunk: int, box: Box) -> Image.Image:
         if (pixels := jpeg.decode(self._data, self._header, mode, shrunk)) is not None:
-            left, top, right, bottom = box
-            return Image.fromarray(np.ascontiguousarray(pixels[top:bottom, left:right]))
+            return Image.fromarray(np.ascontiguousarray(pixels[box.slices]))
         with _opened("Jpeg", self._data) as source:
             source.draft(mode, (source.width // shrunk, source.height // shrunk))
             return _converted(source.crop(box), mode)
@@ -126,10 +126,9 @@ class PillowDecoder(Decoder):
     def part(self, mode: str, shrunk: int, box: Box) -> Image.Image:
         if shrunk == 1 and not self._large:
             return _converted(self._take_source().crop(box), mode, self._levels)
-        left, top, right, bottom = box
-        result, rows = Image.new(mode, (right - left, bottom - top)), max(BAND_PIXELS // self.size[0] // shrunk, 1)
-        for start, band in zip(range(0, bottom, rows), self._bands(rows * shrunk), strict=False):
-            result.paste(_converted(band, mode, self._levels).reduce(shrunk), (-left, start - top))
+        result, rows = Image.new(mode, box.size), max(BAND_PIXELS // self.size[0] // shrunk, 1)
+        for start, band in zip(range(0, box.bottom, rows), self._bands(rows * shrunk), strict=False):
+            result.paste(_converted(band, mode, self._levels).reduce(shrunk), (-box.left, start - box.top))
         return result
 
     def _bands(self, rows: int) -> Iterator[Image.Image]:

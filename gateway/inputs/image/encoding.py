@@ -8,6 +8,7 @@ from PIL import Image
 
 from gateway.errors import BadSample
 from gateway.inputs.image.view import resized
+from gateway.look.boxes import scaled
 
 # Colour is kept at full resolution where the format allows it: at a model's input size, there is none to spare.
 ENCODERS: dict[str, dict[str, Any]] = {
@@ -41,7 +42,7 @@ def encode_within(image: Image.Image, limit_bytes: int) -> bytes:
     """A good JPEG, made smaller until it fits: a model misses pixels far less than it minds artefacts."""
     scale = 1.0
     while True:
-        size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+        size = scaled(image.size, scale)
         data = encode(resized(image, size), "jpeg", ORIGINAL_QUALITY)
         if len(data) <= limit_bytes:
             return data

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import NamedTuple
 
 from PIL import Image, ImageFile
@@ -11,7 +11,8 @@ from PIL import Image, ImageFile
 from gateway.errors import BadSample, BrokenInput
 from gateway.inputs.image.decoders import MAX_PIXELS, Decoder, JpegDecoder, Levels, Mode, PillowDecoder
 from gateway.inputs.image.formats import format_of
-from gateway.inputs.image.orientation import REVERSES_X, REVERSES_Y, SWAPS_SIDES, TURNS, Box, stored_box
+from gateway.inputs.image.orientation import REVERSES_X, REVERSES_Y, SWAPS_SIDES, TURNS, stored_box
+from gateway.look.boxes import Box, box_inside
 from gateway.process import memory
 from gateway.settings.image import Region
 
@@ -56,40 +57,41 @@ class Frame:
             raise _too_large(decoder, f"has {len(data):,} bytes", f"{decoder.max_bytes:,}")
         self._decoder, self._file_bytes, self.quickest_colour_mode = decoder, len(data), decoder.quickest_colour_mode
         self._size = (height, width) if decoder.orientation in SWAPS_SIDES else (width, height)
-        left, top, right, bottom = region or (0, 0, 1, 1)
-        (x0, x1), (y0, y1) = _inside(left, right, self._size[0]), _inside(top, bottom, self._size[1])
-        if x0 >= x1 or y0 >= y1:
+        self.box = box_inside(region, self._size) if region else Box(0, 0, *self._size)  # in upright pixels
+        if min(self.box.size) <= 0:
             raise BadSample(f"the region holds no whole pixel of this {self._size[0]}x{self._size[1]} image")
-        self.box: Box = (x0, y0, x1, y1)  # the region, in upright pixels
 
     def scale(self, may_shrink: float) -> Scale:
         """The smallest scale that the caller can use, or a smaller one if that would not fit the memory bound."""
         (left, top, right, bottom), (width, height) = self.box, self._size
         most = min(self._decoder.useful_shrink(may_shrink), (right - left) / 2, (bottom - top) / 2)
         for shrunk in SHRINK_FACTORS:
-            pixel_count = (right - left) * (bottom - top) / shrunk**2
-            if 2 * shrunk > most and self._memory_bytes(shrunk, pixel_count) <= memory.SHARED_BYTES:
+            if 2 * shrunk > most and self._memory_bytes(shrunk, self.box.area / shrunk**2) <= memory.SHARED_BYTES:
                 break
         # A side that does not divide evenly ends in a part pixel, which a flip moves to its start.
         spare_x = -width % shrunk if self._decoder.orientation in REVERSES_X else 0
         spare_y = -height % shrunk if self._decoder.orientation in REVERSES_Y else 0
         origin = ((left + spare_x) / shrunk, (top + spare_y) / shrunk)
-        inside = (
+        inside = Box(
             math.ceil(origin[0]) if left else 0,
             math.ceil(origin[1]) if top else 0,
             (right + spare_x) // shrunk if right < width else math.ceil(width / shrunk),
             (bottom + spare_y) // shrunk if bottom < height else math.ceil(height / shrunk),
         )
-        if inside[0] >= inside[2] or inside[1] >= inside[3]:
+        if min(inside.size) <= 0:
             raise BadSample(f"the region is too narrow: this {width}x{height} image is decoded at 1/{shrunk} its size")
         return Scale(shrunk, origin, inside)
 
     @contextmanager
     def pixels(self, mode: Mode, scale: Scale, box: Box) -> Iterator[Image.Image]:
         """`box` is in the scale's pixels. The picture, and the memory to resize and encode it, last for the block."""
-        size_bytes = self._memory_bytes(scale.shrunk, (box[2] - box[0]) * (box[3] - box[1]))
+        size_bytes = self._memory_bytes(scale.shrunk, box.area)
         with memory.reserved(int(size_bytes)), closing(self._upright(mode, scale.shrunk, box)) as image:
             yield image
+
+    def region_pixels(self, mode: Mode, may_shrink: float) -> AbstractContextManager[Image.Image]:
+        scale = self.scale(may_shrink)
+        return self.pixels(mode, scale, scale.inside)
 
     def _upright(self, mode: Mode, shrunk: int, box: Box) -> Image.Image:
         orientation, size = self._decoder.orientation, (-(-self._size[0] // shrunk), -(-self._size[1] // shrunk))
@@ -112,7 +114,3 @@ class Frame:
 
 def _too_large(decoder: Decoder, fact: str, limit: str) -> BadSample:
     return BrokenInput(f"the {decoder.name} image {fact}; its limit is {limit}. Send a smaller one, or a baseline JPEG")
-
-
-def _inside(start: float, end: float, length: int) -> tuple[int, int]:
-    return math.ceil(round(start * length, 6)), math.floor(round(end * length, 6))

@@ -25,7 +25,7 @@ def without_metadata(data: bytes, limit_bytes: int) -> bytes | None:
         return None
     try:
         parts = list(islice(rebuild(data), MOST_PARTS))
-    except (ValueError, LookupError, struct.error):
+    except (ValueError, LookupError, OverflowError, struct.error):
         return None
     if len(parts) == MOST_PARTS or (size_bytes := sum(map(len, parts))) > limit_bytes:
         return None

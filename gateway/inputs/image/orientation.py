@@ -4,7 +4,7 @@ import struct
 
 from PIL import ExifTags, Image
 
-Box = tuple[int, int, int, int]  # left, top, right, bottom
+from gateway.look.boxes import Box
 
 UPRIGHT = 1
 TURNS = {
@@ -47,4 +47,4 @@ def stored_box(box: Box, upright_size: tuple[int, int], orientation: int) -> Box
         left, right = width - right, width - left
     if orientation in REVERSES_Y:
         top, bottom = height - bottom, height - top
-    return (top, left, bottom, right) if orientation in SWAPS_SIDES else (left, top, right, bottom)
+    return Box(top, left, bottom, right) if orientation in SWAPS_SIDES else Box(left, top, right, bottom)

@@ -13,7 +13,7 @@ class EncodedPicture:
 
     def __init__(self, data: bytes, levels: Levels | None = None) -> None:
         self._data, self._levels = data, levels
-        self.size: Size = Frame(data).box[2:]
+        self.size: Size = Frame(data).box.size
 
     def grey(self, box: Box, size: Size) -> Pixels:
         return shrunk_quickly(self._decoded("L", box, size), size)
@@ -24,7 +24,6 @@ class EncodedPicture:
     def _decoded(self, mode: Mode, box: Box, size: Size) -> Pixels:
         width, height = self.size
         region = (box.left / width, box.top / height, box.right / width, box.bottom / height)
-        frame = Frame(self._data, region, self._levels)
-        scale = frame.scale(min(box.width / size[0], box.height / size[1]))
-        with frame.pixels(mode, scale, scale.inside) as image:
+        may_shrink = min(box.width / size[0], box.height / size[1])
+        with Frame(self._data, region, self._levels).region_pixels(mode, may_shrink) as image:
             return np.asarray(image)

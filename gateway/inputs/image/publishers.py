@@ -32,10 +32,8 @@ class Publisher:
     def check(self, data: bytes | None, region: Region | None, levels: Levels | None, time_s: float) -> None:
         """`data` is None for a message that holds no image. Most calls do nothing."""
         self.unchecked += 1
-        since_s = time_s - self.health.checked_s
-        if since_s >= CHECK_AT_LEAST_EVERY_S or (
-            self.health.is_due(time_s) and (self.unchecked >= CHECK_EVERY_FRAMES or self.health.is_suspect)
-        ):
+        is_wanted = self.unchecked >= CHECK_EVERY_FRAMES or self.health.is_suspect
+        if time_s - self.health.checked_s >= CHECK_AT_LEAST_EVERY_S or (is_wanted and self.health.is_due(time_s)):
             self.unchecked = 0
             self.health.check(_small_grey(data, region, levels), time_s)
 
@@ -77,8 +75,7 @@ class Publishers:
 def _small_grey(data: bytes | None, region: Region | None, levels: Levels | None) -> np.ndarray | None:
     try:
         frame = Frame(data or b"", region, levels)
-        scale = frame.scale((frame.box[2] - frame.box[0]) / CHECKED_WIDTH)
-        with frame.pixels("L", scale, scale.inside) as image:
+        with frame.region_pixels("L", frame.box.width / CHECKED_WIDTH) as image:
             return np.asarray(image.reduce(max(image.width // (2 * CHECKED_WIDTH), 1)))
     except BadSample:
         return None

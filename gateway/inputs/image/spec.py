@@ -15,6 +15,7 @@ from gateway.inputs.image.reader import FrameReader
 from gateway.inputs.image.view import Fit, Interpolation, axes, resized, uncropped, view
 from gateway.inputs.sample import Copy, Reader, Tensor
 from gateway.inputs.spec import PREVIEW_QUALITY, PREVIEW_SIDE, InputSpec, Preview
+from gateway.look.boxes import scaled
 from gateway.settings.image import Region
 from gateway.settings.input import InputSettings
 from gateway.settings.pipeline import PipelineSettings
@@ -74,11 +75,9 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
 
     def from_pixels(self, rgb: Tensor) -> Tensor:
         """What `decode` gives, for pixels that need no decoding and are seen whole."""
-        image = Image.fromarray(rgb)
+        image = Image.fromarray(rgb) if self.channels == 3 else Image.fromarray(rgb).convert("L")
         across, down = axes(image.size, (self.width, self.height), *self.for_looking()._fit_for(*image.size))
-        image = resized(
-            image if self.channels == 3 else image.convert("L"), (across.kept, down.kept), self.interpolation
-        )
+        image = resized(image, (across.kept, down.kept), self.interpolation)
         return self._with_bars(np.asarray(image).reshape(down.kept, across.kept, -1))
 
     def _with_bars(self, pixels: Tensor) -> Tensor:
@@ -98,15 +97,13 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
         if self.region is None and (picture := without_metadata(data, limit_bytes)):
             return picture
         # A JPEG of this quality holds about four pixels to a byte, so more need not be decoded.
-        pixel_count = (frame.box[2] - frame.box[0]) * (frame.box[3] - frame.box[1])
-        scale = frame.scale((pixel_count / max(4 * limit_bytes, 1)) ** 0.5)
-        with frame.pixels("RGB", scale, scale.inside) as image:
+        with frame.region_pixels("RGB", (frame.box.area / max(4 * limit_bytes, 1)) ** 0.5) as image:
             return encode_within(image, limit_bytes)
 
     def shrink(self, data: bytes, copy: Copy) -> bytes:
         if not copy.enlarge:
-            left, top, right, bottom = Frame(data, self.region).box
-            own_size = replace(self, width=min(self.width, right - left), height=min(self.height, bottom - top))
+            box = Frame(data, self.region).box
+            own_size = replace(self, width=min(self.width, box.width), height=min(self.height, box.height))
             return own_size.shrink(data, replace(copy, enlarge=True))
         pixels = self._view(data)
         scale = min(1.0, (copy.size or MAX_SIDE) / max(self.width, self.height))
@@ -117,23 +114,18 @@ class ImageInput(InputSpec, frozen=True, tag="image"):
             margins = [(axis.first, axis.scaled - axis.first - axis.kept) for axis in (down, across)]
             pixels = np.pad(pixels, [*margins, (0, 0)], mode="edge")
         image = Image.fromarray(pixels if self.channels == 3 else pixels[..., 0])
-        size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-        return encode(resized(image, size), copy.format, copy.quality)
+        return encode(resized(image, scaled(image.size, scale)), copy.format, copy.quality)
 
     def preview(self, data: bytes, side: int = PREVIEW_SIDE, quality: int = PREVIEW_QUALITY) -> Preview:
         frame = self._frame(data)
-        left, top, right, bottom = frame.box
-        scale = frame.scale(max(right - left, bottom - top) / side)
-        with frame.pixels("RGB", scale, scale.inside) as image:
-            share = min(1, side / max(image.size))
-            size = (max(1, round(image.width * share)), max(1, round(image.height * share)))
+        with frame.region_pixels("RGB", max(frame.box.size) / side) as image:
+            size = scaled(image.size, min(1, side / max(image.size)))
             return Preview(encode(resized(image, size), "jpeg", quality), "image/jpeg")
 
     def _view(self, data: bytes) -> Tensor:
         mode: Mode = "RGB" if self.channels == 3 else "L"
-        left, top, right, bottom = (frame := self._frame(data)).box
-        fit, crop_share = self._fit_for(right - left, bottom - top)
-        return view(frame, mode, (self.width, self.height), fit, crop_share, self.interpolation)
+        frame = self._frame(data)
+        return view(frame, mode, (self.width, self.height), *self._fit_for(*frame.box.size), self.interpolation)
 
     def _frame(self, data: bytes) -> Frame:
         return Frame(data, self.region, self.levels)

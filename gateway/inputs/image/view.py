@@ -14,6 +14,7 @@ from PIL import Image
 from gateway.inputs.image.decoders import Mode
 from gateway.inputs.image.frame import Frame
 from gateway.inputs.sample import Tensor
+from gateway.look.boxes import Box, scaled
 
 Fit = Literal["crop", "squash", "letterbox"]
 Interpolation = Literal["bicubic", "bilinear", "lanczos", "nearest"]
@@ -41,8 +42,7 @@ def axes(source: tuple[int, int], size: tuple[int, int], fit: Fit, crop_share: f
     """A crop rounds exactly as torchvision's `Resize` and `CenterCrop` do."""
     (width, height), (across, down) = source, size
     if fit == "letterbox":
-        scale = min(across / width, down / height)
-        across, down = max(1, round(width * scale)), max(1, round(height * scale))
+        across, down = scaled(source, min(across / width, down / height))
         return Axis(across, 0, across), Axis(down, 0, down)
     wide, high = uncropped(across, crop_share), uncropped(down, crop_share)
     if fit == "crop":
@@ -54,14 +54,13 @@ def view(
     frame: Frame, mode: Mode, size: tuple[int, int], fit: Fit, crop_share: float, interpolation: Interpolation
 ) -> Tensor:
     """[height, width, channels]. A letterbox comes without its bars. No pixel outside the frame's region is read."""
-    left, top, right, bottom = frame.box
-    across, down = axes((right - left, bottom - top), size, fit, crop_share)
-    step_x, step_y = (right - left) / across.scaled, (bottom - top) / down.scaled
+    across, down = axes(frame.box.size, size, fit, crop_share)
+    step_x, step_y = frame.box.width / across.scaled, frame.box.height / down.scaled
     shrunk, origin, inside = scale = frame.scale(MOST_ENLARGED * min(step_x, step_y))
     x0, x1, before_x, wide = _span(origin[0], step_x / shrunk, across, inside[0], inside[2])
     y0, y1, before_y, high = _span(origin[1], step_y / shrunk, down, inside[1], inside[3])
     decoded_mode = frame.quickest_colour_mode if (mode, interpolation) == ("RGB", "bicubic") else mode
-    with frame.pixels(decoded_mode, scale, (x0, y0, x1, y1)) as image:
+    with frame.pixels(decoded_mode, scale, Box(x0, y0, x1, y1)) as image:
         packed = resized(image, (wide, high), interpolation).tobytes("raw", mode)
     pixels = np.frombuffer(packed, np.uint8).reshape(high, wide, -1)
     return pixels[before_y : before_y + down.kept, before_x : before_x + across.kept]

@@ -3,6 +3,8 @@
 import math
 from collections import OrderedDict
 
+import msgspec
+
 from gateway.errors import BadSample
 from gateway.inputs.sensor.mixing import Sender
 from gateway.inputs.sensor.rounds import Round
@@ -13,17 +15,18 @@ FIRST_SILENCE_S = 300.0  # until a device has shown how often it reports
 NAMES_IN_STATUS = 20
 
 
-class Sensor:
-    __slots__ = ("fault", "heard_s", "in_bursts", "pause_s", "relative_s", "round", "sender", "stream", "topic")
+class Sensor(msgspec.Struct):
+    """What a pipeline keeps about one device."""
 
-    def __init__(self, stream: Stream, topic: str, now_s: float) -> None:
-        self.stream, self.topic, self.heard_s = stream, topic, now_s
-        self.pause_s = 0.0  # its longest recent pause between messages
-        self.round: Round | None = None
-        self.sender: Sender | None = None  # as its last message named it
-        self.relative_s = -math.inf  # the time given to its last reading with a relative time
-        self.in_bursts = False  # whether its last message held several readings, and was no whole sample
-        self.fault: str | None = None  # why its last window or reading was refused
+    stream: Stream
+    topic: str
+    heard_s: float
+    pause_s: float = 0.0  # its longest recent pause between messages
+    round: Round | None = None
+    sender: Sender | None = None  # as its last message named it
+    relative_s: float = -math.inf  # the time given to its last reading with a relative time
+    in_bursts: bool = False  # whether its last message held several readings, and was no whole sample
+    fault: str | None = None  # why its last window or reading was refused
 
 
 class Sensors:

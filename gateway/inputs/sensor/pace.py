@@ -18,24 +18,6 @@ LONGEST_UPTIME = 1e9
 class Pace:
     """Goes by the device's own times where it gives them, and otherwise by arrival, which proves much less."""
 
-    __slots__ = (
-        "_at",
-        "_bunched",
-        "_counts",
-        "_fast_since",
-        "_gap_s",
-        "_gaps",
-        "_in_seconds",
-        "_period_s",
-        "_stamped",
-        "_times",
-        "_together",
-        "_usual_s",
-        "off_hz",
-        "refuses",
-        "tick_s",
-    )
-
     def __init__(self, rate_hz: float | None, gap_s: float | None = None) -> None:
         self._period_s = 1 / rate_hz if rate_hz else 0.0
         self._gap_s = gap_s

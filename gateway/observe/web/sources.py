@@ -88,7 +88,7 @@ class Sources:
 
 def source_of(result: Result, lists_devices: bool) -> str:
     """The devices of a capture have a list of their own."""
-    return ((None if lists_devices else result.device) or result.topic or "")[:LONGEST_TEXT]
+    return (result.topic or "" if lists_devices else result.source)[:LONGEST_TEXT]
 
 
 def _is_mended(trouble: Trouble, good_s: float) -> bool:
