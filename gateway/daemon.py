@@ -34,6 +34,8 @@ WITHOUT_UPLINK = "Uncertain samples and alerts wait safely in the outbox."
 
 
 class Gateway:
+    """The daemon of `offramp run`."""
+
     def __init__(self, settings: GatewaySettings, config: Path) -> None:
         state, alarms, topics = StateFolder(settings.state_dir), Alarms(), Topics(settings.root)
         client_id = settings.broker.client_id or f"offramp:{settings.id}"

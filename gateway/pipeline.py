@@ -26,6 +26,8 @@ BEHIND = (
 
 
 class Pipeline:
+    """One `[pipelines.NAME]` table at work: its sources, its queue, and the lanes that classify."""
+
     def __init__(
         self,
         name: str,

@@ -10,7 +10,7 @@ from pathlib import Path
 from gateway.cameras.http import http_pictures
 from gateway.cameras.local import device_pictures, file_pictures
 from gateway.cameras.rtsp import rtsp_pictures
-from gateway.cameras.stream import CameraError, Feed, LoginRefused, Pictures, StreamClosed, unreachable
+from gateway.cameras.stream import CameraError, Feed, LoginRefused, PictureStream, StreamClosed, unreachable
 from gateway.errors import OfframpError
 from gateway.look.health import BROKEN
 from gateway.look.picture import Picture, Size
@@ -25,7 +25,7 @@ BROKEN_FOR_S = 10.0
 NO_KEY_FRAME_FOR_S = 45.0  # "smart" codecs send one as seldom as every 30 s
 
 
-def pictures(settings: CameraSettings, feed: Feed) -> Pictures:
+def pictures(settings: CameraSettings, feed: Feed) -> PictureStream:
     """One connection's pictures. It ends only by raising `CameraError`, or `UsageError` for an unreadable secret."""
     if settings.scheme:
         stream = (rtsp_pictures if settings.scheme.startswith("rtsp") else http_pictures)(settings, feed)

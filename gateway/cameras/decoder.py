@@ -20,7 +20,7 @@ LEAST_BITS_PER_PIXEL = {1280 * 720: 0.04, 640 * 360: 0.1}  # from this many pixe
 H264_PARAMETER_SET = re.compile(rb"\0\0\x01[\x27\x47\x67]")
 
 
-class Decoder:
+class VideoDecoder:
     """A decoder in which frames wait until a picture is due. Those that a key frame overtakes are never decoded."""
 
     def __init__(self, codec: Codec, parameter_sets: bytes, feed: Feed) -> None:

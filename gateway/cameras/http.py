@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from gateway.cameras.login import Login
-from gateway.cameras.stream import LARGEST_FRAME_BYTES, PATIENCE_S, CameraError, Feed, Pictures, refusal
+from gateway.cameras.stream import LARGEST_FRAME_BYTES, PATIENCE_S, CameraError, Feed, PictureStream, refusal
 from gateway.errors import BadSample
 from gateway.inputs.image.formats import is_image
 from gateway.inputs.image.picture import EncodedPicture
@@ -20,7 +20,7 @@ SLOWEST_FRAME_S = 30.0
 NOT_PICTURES = "sends neither MJPEG nor a picture; give the address of its stream or snapshot, not of its web page"
 
 
-def http_pictures(settings: CameraSettings, feed: Feed) -> Pictures:
+def http_pictures(settings: CameraSettings, feed: Feed) -> PictureStream:
     """`http.client` follows no redirect and uses no proxy."""
     login, tls, host, port = Login(*settings.login()), settings.tls_context(), settings.host, settings.port
     connection = (

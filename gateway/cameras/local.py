@@ -10,7 +10,7 @@ import numpy as np
 from av.container import InputContainer
 
 from gateway.cameras.decoded import DecodedPicture
-from gateway.cameras.stream import LARGEST_FRAME_PIXELS, CameraError, Feed, Pictures
+from gateway.cameras.stream import LARGEST_FRAME_PIXELS, CameraError, Feed, PictureStream
 from gateway.errors import BadSample
 
 # Formats that hold their own video. Playlists and other formats that name further files or addresses are left out.
@@ -80,7 +80,7 @@ class VideoFile:
             self.broken += 1
 
 
-def file_pictures(path: Path, feed: Feed) -> Pictures:
+def file_pictures(path: Path, feed: Feed) -> PictureStream:
     """Plays the file in real time, again and again."""
     video = VideoFile(path)
     try:
@@ -98,7 +98,7 @@ def file_pictures(path: Path, feed: Feed) -> Pictures:
         raise CameraError(f"cannot be read ({error.strerror}); check its url") from None
 
 
-def device_pictures(path: Path, feed: Feed) -> Pictures:
+def device_pictures(path: Path, feed: Feed) -> PictureStream:
     """The device is used at the size and rate that it is set to."""
     try:
         with av.open(str(path), format="v4l2") as container:

@@ -15,11 +15,11 @@ from email.parser import BytesHeaderParser
 from typing import NamedTuple
 
 from gateway.cameras.decoded import DecodedPicture
-from gateway.cameras.decoder import Decoder
+from gateway.cameras.decoder import VideoDecoder
 from gateway.cameras.login import Login
 from gateway.cameras.rtp import Assembler
 from gateway.cameras.sdp import VideoTrack, video_track
-from gateway.cameras.stream import PATIENCE_S, CameraError, Feed, Pictures, refusal
+from gateway.cameras.stream import PATIENCE_S, CameraError, Feed, PictureStream, refusal
 from gateway.settings.camera import CameraSettings
 
 LARGEST_REPLY_BYTES = 65536
@@ -40,10 +40,10 @@ class Response(NamedTuple):
     body: bytes
 
 
-def rtsp_pictures(settings: CameraSettings, feed: Feed) -> Pictures:
+def rtsp_pictures(settings: CameraSettings, feed: Feed) -> PictureStream:
     with closing(RtspConnection(settings)) as session:
         track, assembler = session.play()
-        feed.codec, decoder = track.codec.name, Decoder(track.codec, track.parameter_sets, feed)
+        feed.codec, decoder = track.codec.name, VideoDecoder(track.codec, track.parameter_sets, feed)
         available = 0
         while True:
             wait_s = feed.wait_s()

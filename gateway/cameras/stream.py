@@ -16,7 +16,7 @@ LARGEST_FRAME_PIXELS = 8192 * 4320
 KEY_FRAME_EVERY_S = 2.0  # the pace that stands in for key frames, on a stream of JPEG pictures
 
 # A stream yields a picture when one is due, and None at least once a second in between.
-Pictures = Generator[Picture | None, None, None]
+PictureStream = Generator[Picture | None, None, None]
 
 
 class CameraError(OfframpError):

@@ -12,7 +12,7 @@ from gateway.events.journal import Journal, Unfinished
 from gateway.events.machine import EventMachine
 from gateway.events.pictures import EventPicture
 from gateway.events.publisher import EventPublisher
-from gateway.events.visits import Change, Sighting, sighting_of
+from gateway.events.visits import EventChange, Sighting, sighting_of
 from gateway.inputs.fields import seconds_of, timestamp
 from gateway.inputs.spec import InputSpec
 from gateway.model.classifier import Classifier, Running
@@ -187,7 +187,7 @@ class Events(Listener):
         self._publish(pipeline, self._each[pipeline].machine.close(time.monotonic()))
         del self._each[pipeline]
 
-    def _publish(self, pipeline: str, changes: list[Change]) -> None:
+    def _publish(self, pipeline: str, changes: list[EventChange]) -> None:
         events = self._each[pipeline]
         for change in changes:
             best, picture = change.best, change.best.picture
@@ -215,7 +215,7 @@ def _time_s(result: Result) -> float:
     return seconds_of(result.time) if result.time else time.time()
 
 
-def _event(change: Change, gateway: str, correction_s: float, new_device: bool = False) -> Event:
+def _event(change: EventChange, gateway: str, correction_s: float, new_device: bool = False) -> Event:
     """Both of its times are by the clock as it was at its start."""
     best = change.best
     return Event(

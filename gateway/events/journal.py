@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from gateway.events.machine import REMEMBERED_EVENTS, Span
+from gateway.events.machine import REMEMBERED_EVENTS, ToldEvent
 from gateway.inputs.fields import seconds_of
 from gateway.mqtt.messages import Event
 from gateway.process.state import StateFolder
@@ -28,7 +28,7 @@ class RetainedPicture(msgspec.Struct, frozen=True):
 
 class _Saved(msgspec.Struct):
     unfinished: dict[str, Unfinished] = {}  # by the event's id
-    told: dict[str, list[Span]] = {}  # each pipeline's recent events
+    told: dict[str, list[ToldEvent]] = {}  # each pipeline's recent events
     pictures: dict[str, RetainedPicture] = {}  # by topic
 
 

@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from gateway.events.visits import Change, Sighting, Track, Visit
+from gateway.events.visits import EventChange, Sighting, TrackHistory, Visit
 from gateway.settings.image import LookMode
 
 CLOUD_PATIENCE_S = 4  # after this, the gateway's own answer stands in for the cloud's
@@ -24,25 +24,27 @@ LONGEST_GAP_S = 900  # a longer one is a pause, and not the source's pace
 MOST_TRACKS = 20_000
 REMEMBERED_EVENTS = 200
 
-Span = tuple[str, str, float, float]  # an event's source, label, start and end
+ToldEvent = tuple[str, str, float, float]  # an event's source, label, start and end
 
 
 class EventMachine:
-    """At most one event is open for each source and label. Collect what has happened from `advance` or `close`.
+    """One pipeline's events, of which one may be open for each source and label. `advance` and `close` return them.
 
     `look` says what a result means: a thing that stays until its track ends ("motion"), a state that holds until the
     next result ("changes"), or one of a stream of results ("frames", which sensors are too).
     """
 
-    def __init__(self, look: LookMode, background: Collection[str], quiet_s: float, told: Iterable[Span] = ()) -> None:
+    def __init__(
+        self, look: LookMode, background: Collection[str], quiet_s: float, told: Iterable[ToldEvent] = ()
+    ) -> None:
         self._look, self._background, self._quiet_s = look, background, quiet_s
         self._longest_delay_s = CLOUD_PATIENCE_S + quiet_s  # a larger step back in time is a clock that was set
         self._told = deque(told, maxlen=REMEMBERED_EVENTS)  # so that a late answer does not tell a visit again
-        self._tracks: OrderedDict[tuple[str, int], Track] = OrderedDict()  # the longest unheard first
+        self._tracks: OrderedDict[tuple[str, int], TrackHistory] = OrderedDict()  # the longest unheard first
         self._awaited: OrderedDict[str, tuple[Sighting, float]] = OrderedDict()  # by key, with when to stop waiting
         self._open: dict[tuple[str, str], Visit] = {}  # by source and label
         self._past: dict[tuple[str, str], Visit] = {}  # those that late answers are putting together
-        self._changes: list[Change] = []
+        self._changes: list[EventChange] = []
 
     @property
     def idle(self) -> bool:
@@ -117,7 +119,7 @@ class EventMachine:
         track.ended_s = seen_s
         self._leave(track, number, seen_s, now_s)
 
-    def advance(self, now_s: float) -> list[Change]:
+    def advance(self, now_s: float) -> list[EventChange]:
         """Let time pass, and return the starts and ends since the last call."""
         while self._awaited and (oldest := next(iter(self._awaited.items())))[1][1] <= now_s:
             del self._awaited[oldest[0]]
@@ -135,11 +137,11 @@ class EventMachine:
             self._finish(self._past, visit)
         return self.take_changes()
 
-    def take_changes(self) -> list[Change]:
+    def take_changes(self) -> list[EventChange]:
         changes, self._changes = self._changes, []
         return changes
 
-    def close(self, now_s: float) -> list[Change]:
+    def close(self, now_s: float) -> list[EventChange]:
         """End every event, because the pipeline or the recording has ended."""
         for sighting, _ in self._awaited.values():
             self.see(sighting, now_s)
@@ -162,23 +164,23 @@ class EventMachine:
         """A camera that has restarted may have lost its clock."""
         return sighting.time_s > ended_s or (not sighting.late and ended_s - sighting.time_s > self._longest_delay_s)
 
-    def _present_s(self, track: Track, now_s: float) -> float:
+    def _present_s(self, track: TrackHistory, now_s: float) -> float:
         """A thing or a state is there until it is known to have gone. A stream's label lasts to its last result."""
         return track.time_s if self._look == "frames" else track.time_s + now_s - track.heard_s
 
-    def _track(self, source: str, number: int) -> Track:
+    def _track(self, source: str, number: int) -> TrackHistory:
         if (track := self._tracks.get((source, number))) is None:
             if len(self._tracks) >= MOST_TRACKS:
                 (_, old_number), old = self._tracks.popitem(last=False)
                 self._leave(old, old_number, old.time_s, old.heard_s)
-            track = self._tracks[source, number] = Track()
+            track = self._tracks[source, number] = TrackHistory()
         self._tracks.move_to_end((source, number))
         return track
 
-    def _silent_after_s(self, track: Track) -> float:
+    def _silent_after_s(self, track: TrackHistory) -> float:
         return max(self._quiet_s, SILENT_GAPS * track.gap_s if track.gap_s <= LONGEST_GAP_S else 0)
 
-    def _name(self, track: Track, sighting: Sighting) -> str | None:
+    def _name(self, track: TrackHistory, sighting: Sighting) -> str | None:
         """A thing has the label that most of its looks gave, so one wrong look starts no second event."""
         assert sighting.label is not None
         if sighting.label in self._background:
@@ -190,7 +192,7 @@ class EventMachine:
         told = track.visit.label if track.visit and track.visit.told else None  # it stands until clearly outvoted
         return max(track.votes, key=lambda label: track.votes[label] + TOLD_LEAD * (label == told), default=None)
 
-    def _join(self, track: Track, sighting: Sighting, now_s: float) -> None:
+    def _join(self, track: TrackHistory, sighting: Sighting, now_s: float) -> None:
         assert sighting.label is not None
         visit = self._open.get((sighting.source, sighting.label))
         if visit and not visit.tracks and sighting.time_s - visit.last_s > self._quiet_s:
@@ -201,7 +203,7 @@ class EventMachine:
         if self._is_steady(visit) or (self._look == "frames" and self._quiet_s < track.gap_s < float("inf")):
             self._tell_start(visit)
 
-    def _leave(self, track: Track, number: int, seen_s: float, now_s: float) -> None:
+    def _leave(self, track: TrackHistory, number: int, seen_s: float, now_s: float) -> None:
         if visit := track.visit:
             track.visit, visit.last_s, visit.left_s = None, max(visit.last_s, seen_s), now_s
             visit.tracks.discard(number)

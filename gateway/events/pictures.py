@@ -28,7 +28,7 @@ class EventPicture:
     route: Route | None  # for the outbox; None: the pipeline had no alerts
 
 
-class Pictures:
+class EventPictures:
     """Makes events' pictures, and keeps each source's latest on the broker for as long as the settings allow it."""
 
     def __init__(

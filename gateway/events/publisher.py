@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from gateway.events.journal import Journal, Unfinished
-from gateway.events.pictures import EventPicture, Pictures
+from gateway.events.pictures import EventPicture, EventPictures
 from gateway.model.classifier import Running
 from gateway.model.decision import Announcement
 from gateway.mqtt.client import Receipt
@@ -31,7 +31,7 @@ class EventPublisher:
         self._queue: deque[tuple[str, Event, EventPicture | None]] = deque()
         self._unconfirmed: dict[asyncio.Future[Receipt], None] = {}  # the oldest first
         self._sender, self.saver = Chore(self._publish_queued), Chore(self._save, SAVED_WITHIN_S)
-        self.pictures = Pictures(pipelines, results, journal, self.saver.request)
+        self.pictures = EventPictures(pipelines, results, journal, self.saver.request)
 
     def start(self) -> None:
         """End the events that the last process left open."""

@@ -59,13 +59,13 @@ class Visit:
     tracks: set[int] = field(default_factory=set)  # those that have its label now
     told: bool = False
 
-    def change(self, phase: Literal["start", "end"]) -> "Change":
+    def change(self, phase: Literal["start", "end"]) -> "EventChange":
         end_s = self.last_s if phase == "end" else None
-        return Change(self.id, phase, self.label, self.start_s, end_s, self.best, self.late)
+        return EventChange(self.id, phase, self.label, self.start_s, end_s, self.best, self.late)
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class EventChange:
     """An event's start or end. `best` is its best sighting so far."""
 
     id: str
@@ -78,7 +78,7 @@ class Change:
 
 
 @dataclass(slots=True, eq=False)
-class Track:
+class TrackHistory:
     """What is known of one thing that looking follows, or of a source as a whole."""
 
     first_s: float = math.inf  # of the first sample that this process made of it

@@ -20,7 +20,7 @@ LONGEST_PROBATION_S = 86400
 ALL = "all"
 
 Hash = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]  # SHA-256 of a bundle's file
-Size = Annotated[int, msgspec.Meta(gt=0, le=MAX_DOWNLOAD_BYTES)]
+BundleBytes = Annotated[int, msgspec.Meta(gt=0, le=MAX_DOWNLOAD_BYTES)]
 Version = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 Verifier = Callable[[bytes, bytes], bool]  # of a signature and a message
 
@@ -79,7 +79,7 @@ class Push(PushId, frozen=True, kw_only=True, forbid_unknown_fields=True):
     root: str
     target: str
     tables: dict[str, Any] = {}  # a pipeline's `bundle` is a hash
-    bundles: dict[Hash, Size] = {}
+    bundles: dict[Hash, BundleBytes] = {}
     probation_s: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_PROBATION_S)] = msgspec.field(default=0, name="trial_s")
     stands_for: str | None = None  # on a canary: the target whose layer it replaces, while it is the newer
     previous: Version = 0  # what a rollback returns to; 0 is an empty layer

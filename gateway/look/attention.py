@@ -18,14 +18,14 @@ FIRST_WAIT_S = 1.0  # before a thing with no name gets another look
 NAMED_WAIT_S = 8.0
 UNSURE_LOOKS, MOVING_UNSURE_LOOKS = 3, 6  # a second apart, before the waits grow
 
-State = Literal["new", "waiting", "unsure", "thing", "background"]
+TrackState = Literal["new", "waiting", "unsure", "thing", "background"]
 
 
 @dataclass(slots=True)
 class Attention:
     """The looks that one track has had."""
 
-    state: State = "new"
+    state: TrackState = "new"
     looks: int = 0
     looked_s: float = 0.0
     looked_box: Box | None = None

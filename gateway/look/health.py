@@ -27,8 +27,8 @@ FROZEN = "shows the same picture again and again; restart it"
 BROKEN = "sends only broken frames; check its cable or Wi-Fi signal, or lower its resolution or bit rate"
 
 
-class Health:
-    """The verdict on one camera's picture. It only reports: classifying goes on, in case it is wrong."""
+class PictureHealth:
+    """What is wrong with one camera's picture, if anything. It only reports: classifying goes on, in case it is wrong."""
 
     def __init__(self) -> None:
         self.problem: str | None = None

@@ -1,4 +1,4 @@
-"""Tests of whether a patch that differs from the background holds a thing, or is the same scene in another guise.
+"""Tests of whether a patch that differs from the background holds a thing, or is the same scene, lit or placed differently.
 
 Each takes the patch from the frame and from the background, as logarithms of brightness.
 """

@@ -7,7 +7,7 @@ import numpy as np
 
 from gateway.look import changes, motion
 from gateway.look.area import HIDDEN_SHADE, Area
-from gateway.look.health import Health
+from gateway.look.health import PictureHealth
 from gateway.look.looks import WHOLE_REGION, Feedback, Gone, Look
 from gateway.look.picture import Picture, Pixels, Size
 from gateway.settings.image import LookMode, Region
@@ -27,7 +27,7 @@ class Looker:
         self._grid: Size = (0, 0)
         self._hidden: Pixels | None = None
         self._time_s: float | None = None
-        self.health = Health()
+        self.health = PictureHealth()
 
     def see(self, picture: Picture, time_s: float) -> list[Look | Gone]:
         """`time_s` is on any clock that does not jump. Raises `BadSample`."""

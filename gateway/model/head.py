@@ -46,7 +46,7 @@ class Examples(msgspec.Struct, frozen=True):
 
 
 class Head(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):  # so a new field changes no bundle's hash
-    """With neither phrases nor examples, it knows nothing until the gateway has learnt from the cloud."""
+    """A taught bundle's classifier. With neither phrases nor examples, it knows only what it learns from the cloud."""
 
     classes: int
     phrases: Phrases | None = None  # for the last rung's embedding

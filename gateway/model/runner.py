@@ -22,7 +22,7 @@ from gateway.model.ladder import Logits, Mask, Probabilities, Rule, calibrated, 
 from gateway.model.manifest import DRIFT_MEASURE
 from gateway.model.matrix import Floats, unit_rows
 from gateway.settings.image import Region
-from gateway.settings.runtime import TENSORRT, Options, RuntimeSettings
+from gateway.settings.runtime import TENSORRT, ProviderOptions, RuntimeSettings
 
 # Of input tensors. Three 224-pixel frames take less time each than one; more only take memory.
 BATCH_BYTES = 2**19
@@ -213,7 +213,7 @@ def _decode(
     return tensors
 
 
-def provider_options_for(graph: bytes, provider: str, runtime: RuntimeSettings) -> Options:
+def provider_options_for(graph: bytes, provider: str, runtime: RuntimeSettings) -> ProviderOptions:
     options = runtime.provider_options.get(provider, {})
     if provider != TENSORRT:
         return options

@@ -1,4 +1,4 @@
-"""Which samples make way in a full outbox."""
+"""Which samples are evicted from a full outbox."""
 
 from collections import OrderedDict, defaultdict
 from heapq import merge

@@ -277,7 +277,7 @@ class Offloader:
             self._forward(completion, data or b"", route)  # in the same commit as the removal
 
     async def _tick(self) -> None:
-        """What time alone brings about. It runs only while samples wait, so an idle gateway sleeps."""
+        """Timeouts, probes and alarms. It runs only while samples wait, so an idle gateway sleeps."""
         while self._samples:
             await asyncio.sleep(TICK_S)
             now_s = self._outbox.running_s()

@@ -26,7 +26,7 @@ DELETED_AT_ONCE_BYTES = 1_000_000
 READ_TOGETHER_BYTES = 16_000
 ROW_OVERHEAD_BYTES = 1024  # on disk
 
-Change = Callable[[], bool]  # whether the disk has the row
+Write = Callable[[], bool]  # whether the disk has the row
 Value = TypeVar("Value")
 
 
@@ -47,7 +47,7 @@ class Outbox:
         self._pipeline_bytes: Counter[str] = Counter()
         self._database = Database(path)
         self._thread = ThreadPoolExecutor(1, "outbox")
-        self._changes: list[tuple[Change, asyncio.Future[bool]]] = []
+        self._changes: list[tuple[Write, asyncio.Future[bool]]] = []
         self._wanted: list[tuple[int, asyncio.Future[bytes | None]]] = []  # small payloads, by their rows' numbers
         self._deletions: deque[Stored] = deque()  # kept until the disk has taken them
         self._writer, self._retrier = Chore(self._commit_all), Chore(self._retry)
@@ -154,7 +154,7 @@ class Outbox:
             self._on_found(row)
         self._eraser.request()
 
-    def _write(self, change: Change) -> asyncio.Future[bool]:
+    def _write(self, change: Write) -> asyncio.Future[bool]:
         committed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         if self._loaded:
             self._changes.append((change, committed))
@@ -242,7 +242,7 @@ class Outbox:
         self._database.rebuild(*contents)
         self._damage = f"{self._database.path} was set aside, and {len(contents[0])} rows were saved from it: {error}"
 
-    def _commit(self, changes: list[Change], deletions: list[Stored]) -> list[bool]:
+    def _commit(self, changes: list[Write], deletions: list[Stored]) -> list[bool]:
         with self._database.transaction(self.running_s()):
             self._room_bytes = self._database.room_bytes()
             outcomes = [change() for change in changes]

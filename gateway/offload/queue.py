@@ -1,4 +1,4 @@
-"""Which sample goes next to one cloud model, and how hard its workers may be pressed. No I/O."""
+"""Which sample goes next to one cloud model, and how many requests its workers may have open. No I/O."""
 
 from collections import OrderedDict
 

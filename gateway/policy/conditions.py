@@ -25,7 +25,7 @@ WEAK_WIFI_DBM = -82
 
 
 @dataclass(frozen=True)
-class Readings:
+class BoardReadings:
     charge: Charge | None = None
     heat: Heat | None = None
     link: Link = Link()  # noqa: RUF009  (frozen)
@@ -33,7 +33,7 @@ class Readings:
 
 @dataclass(frozen=True)
 class Conditions:
-    """Each level is 0 for the normal plan, 1 for `balanced` and 2 for `saver`."""
+    """The state of battery, heat and link. A level is 0 for the normal plan, 1 for `balanced` and 2 for `saver`."""
 
     battery_level: int = 0
     heat_level: int = 0
@@ -43,7 +43,7 @@ class Conditions:
     poor_round_trip_s: float = 0
 
 
-def judge(before: Conditions, readings: Readings, battery: BatterySettings, now_s: float) -> Conditions:
+def judge(before: Conditions, readings: BoardReadings, battery: BatterySettings, now_s: float) -> Conditions:
     battery_level, heat_level = before.battery_level, before.heat_level
     if charge := readings.charge:
         percent = charge.percent + (PLUGGED_PERCENT if charge.plugged else 0)

@@ -11,7 +11,7 @@ MEMORY_S = 3 * HOUR_S  # of each hour of the day: about three days
 NEW_SHARE = 0.05  # of the time left, up to a day: with less history than this, a burst is not yet taken for the rate
 SURGE_SHARE_OF_PERIOD = 0.1
 
-Floats = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 
 
 def position(confidence: float) -> float:
@@ -29,8 +29,8 @@ class Demand:
 
     def __init__(self, period_s: float, budget_bytes: float, saved: SavedDemand | None = None) -> None:
         self._period_s, self._budget_bytes = period_s, budget_bytes
-        self._asked: Floats = np.zeros((HOURS, BINS))
-        self._watched_s: Floats = np.zeros(HOURS)
+        self._asked: Doubles = np.zeros((HOURS, BINS))
+        self._watched_s: Doubles = np.zeros(HOURS)
         if saved and len(saved.asked) == 4 * HOURS * BINS and len(saved.watched_s) == 4 * HOURS:
             self._asked[:] = np.frombuffer(saved.asked, "<f4").reshape(HOURS, BINS)
             self._watched_s[:] = np.frombuffer(saved.watched_s, "<f4")
@@ -63,16 +63,16 @@ class Demand:
         below = np.concatenate([[0], np.cumsum(coming)])
         return math.inf if below[-1] <= size_bytes else float(np.interp(size_bytes, below, np.arange(BINS + 1)))
 
-    def _rates(self, left_s: float) -> Floats:
+    def _rates(self, left_s: float) -> Doubles:
         """Bytes a second. An hour that has not been watched whole is filled out with the mean."""
         mean = self._asked.sum(axis=0) / max(self._watched_s.sum(), NEW_SHARE * min(left_s, 86400), 1)
         unwatched_s = np.maximum(HOUR_S / 2 - self._watched_s, 0)[:, None]
-        rates: Floats = (self._asked + unwatched_s * mean) / (self._watched_s[:, None] + unwatched_s)
+        rates: Doubles = (self._asked + unwatched_s * mean) / (self._watched_s[:, None] + unwatched_s)
         return rates
 
 
-def _seconds_by_hour(wall_s: float) -> Floats:
+def _seconds_by_hour(wall_s: float) -> Doubles:
     """How much of each hour of the day has passed since the epoch."""
     days, today_s = divmod(wall_s, HOURS * HOUR_S)
-    seconds: Floats = days * HOUR_S + np.clip(today_s - HOUR_S * np.arange(HOURS), 0, HOUR_S)
+    seconds: Doubles = days * HOUR_S + np.clip(today_s - HOUR_S * np.arange(HOURS), 0, HOUR_S)
     return seconds

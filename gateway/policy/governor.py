@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from gateway.model.classifier import Classifier, Running
 from gateway.model.manifest import Plan
-from gateway.policy.conditions import Conditions, Readings, judge
+from gateway.policy.conditions import BoardReadings, Conditions, judge
 from gateway.policy.plans import Choice, choose, effort, floor_holds
 from gateway.process.logs import log
 from gateway.readings.board import Board
@@ -31,7 +31,7 @@ class Governor:
     ) -> None:
         self.battery, self._board, self.meter, self.pipelines = battery, board, meter, pipelines
         self._declined_share = declined_share
-        self.readings, self.conditions = Readings(), Conditions()
+        self.readings, self.conditions = BoardReadings(), Conditions()
         self.drifting: set[str] = set()  # the pipelines whose agreement with the cloud has fallen
         self.choices: dict[str, Choice] = {}
         self._grounds: dict[str, tuple[object, ...]] = {}
@@ -44,7 +44,7 @@ class Governor:
 
     def steer(self) -> None:
         now_s, board, before = time.monotonic(), self._board, self.conditions
-        self.readings = Readings(board.charge, board.heat, self.meter.read(now_s, board.interface))
+        self.readings = BoardReadings(board.charge, board.heat, self.meter.read(now_s, board.interface))
         self.conditions = now = judge(before, self.readings, self.battery, now_s)
         if before.link != now.link and self.readings.link.connected:  # the client logs its own outages
             log.info("link", quality=now.link, why=now.link_problem)

@@ -1,4 +1,4 @@
-"""A fault that one sample sets off costs that sample, and no other."""
+"""Turns an exception that one sample causes into that sample's error, so that the others go on."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

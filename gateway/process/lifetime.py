@@ -1,4 +1,4 @@
-"""A daemon runs until it is told to stop, and exits on any failure that nothing handled. It never limps on."""
+"""A daemon runs until it is told to stop, and exits on any failure that nothing handled."""
 
 import asyncio
 import gc

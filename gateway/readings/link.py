@@ -19,7 +19,7 @@ class Link:
     stalled: bool = False  # nothing has been confirmed for far longer than its size explains
     round_trip_s: float | None = None  # from handing a message over until it is confirmed; None: no recent traffic
     bytes_per_s: float | None = None
-    cuts: int = 0  # timeouts and lost connections of late
+    cuts: int = 0  # timeouts and lost connections in the last minutes
     interface: Interface | None = None
 
 

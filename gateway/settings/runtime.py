@@ -9,7 +9,7 @@ from gateway.settings.table import LocalPath, OneOrMore, Table, beside_the_file
 
 TENSORRT = "TensorrtExecutionProvider"
 
-Options = dict[str, str | int | bool]
+ProviderOptions = dict[str, str | int | bool]
 
 
 def cores() -> int:
@@ -23,7 +23,7 @@ def _cache_dir() -> Path:
 
 class RuntimeSettings(Table):
     providers: OneOrMore[str] = Field(("CPUExecutionProvider",), min_length=1)
-    provider_options: dict[str, Options] = Field(default_factory=dict)
+    provider_options: dict[str, ProviderOptions] = Field(default_factory=dict)
     cache_dir: LocalPath = Field(default_factory=_cache_dir, validate_default=True)
     # Samples side by side beat threads within one sample: decoding runs in parallel too, and no thread waits.
     lanes: int = Field(default_factory=lambda: min(cores(), 8), ge=1, le=256)
@@ -31,7 +31,9 @@ class RuntimeSettings(Table):
 
     @field_validator("provider_options")
     @classmethod
-    def _paths_are_relative_to_the_file(cls, tables: dict[str, Options], info: ValidationInfo) -> dict[str, Options]:
+    def _paths_are_relative_to_the_file(
+        cls, tables: dict[str, ProviderOptions], info: ValidationInfo
+    ) -> dict[str, ProviderOptions]:
         for options in tables.values():
             for key, value in options.items():
                 if key.endswith(("cache_path", "cache_dir")):

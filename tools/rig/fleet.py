@@ -9,7 +9,7 @@ import time
 from contextlib import contextmanager
 
 from gateway.fleet.push import FleetTopics, Push, signed_payload
-from offramp.fleet.key import Key, generate
+from offramp.fleet.key import FleetKey, generate
 from rig.models import DOOR, frame
 from rig.site import offramp, wait_for
 
@@ -75,7 +75,7 @@ class Operator:
     def seal(self, version, tables, target="gateway/gw", **fields):
         """A push that has skipped the command's own checks."""
         push = Push(version, f"id{next(self._numbers)}", root="offramp", target=target, tables=tables, **fields)
-        return signed_payload(push, Key(self.key).sign)
+        return signed_payload(push, FleetKey(self.key).sign)
 
     def report(self, id="gw"):
         return self.probe.status(id).get("fleet", {})

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from gateway.errors import BadSample, BrokenInput
 
-Frame = tuple[float, int, bytes]  # seconds by the capture's clock, link type, bytes
-Walk = Generator[Frame, None, int]  # gives frames, and returns the offset that it has reached
+CapturedFrame = tuple[float, int, bytes]  # seconds by the capture's clock, link type, bytes
+Walk = Generator[CapturedFrame, None, int]  # gives frames, and returns the offset that it has reached
 
 # Wireshark's limit for a block; a packet is at most 256 kB. Anything longer is damage, and is not waited for.
 MAX_RECORD_BYTES = 16 * 1024 * 1024
@@ -69,7 +69,7 @@ class CaptureParser:
         """How much of an unfinished record is held. At the end of a capture, any means that it was cut off."""
         return len(self._rest)
 
-    def feed(self, piece: bytes) -> Iterator[Frame]:
+    def feed(self, piece: bytes) -> Iterator[CapturedFrame]:
         """The frames that this piece completes. Take them all before the next call."""
         if self._rest:
             self._rest += piece
@@ -147,7 +147,7 @@ class CaptureParser:
             at += length
         return at
 
-    def _block(self, kind: int, data: bytes, at: int, end: int) -> Frame | None:
+    def _block(self, kind: int, data: bytes, at: int, end: int) -> CapturedFrame | None:
         if kind in (PACKET, OLD_PACKET):
             layout = "IIII" if kind == PACKET else "H2xIII"
             interface, high, low, length = struct.unpack_from(self._order + layout, data, at + 8)

@@ -13,7 +13,7 @@ from gateway.errors import BadSample
 from gateway.inputs.flow.flow import Flow, Host
 from gateway.inputs.flow.model_names import model_names, with_names
 from gateway.inputs.flow.outline import OUTLINE_BYTES, UNKNOWN_PROTOCOL_BYTES, outline
-from gateway.inputs.flow.packet import SYN, TCP, UDP, Packet, port_of, to_group
+from gateway.inputs.flow.packet import SYN, TCP, UDP, IpPacket, port_of, to_group
 from gateway.inputs.flow.scrub import dhcp_request, scrub, traces
 
 PACKET_BYTES = 56 * 56 // 2  # the paper's square of hexadecimal digits
@@ -52,7 +52,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Encoded).decode
 
 
-def introduction(frame: bytes, packet: Packet, mac: bytes) -> bytes:
+def introduction(frame: bytes, packet: IpPacket, mac: bytes) -> bytes:
     """What a DHCP request says of its sender's firmware and model; empty for any other packet."""
     protocol, _, _, _, _, transport, payload, end = packet
     if protocol != UDP or frame[transport : transport + 4] != _DHCP_PORTS:
@@ -60,7 +60,7 @@ def introduction(frame: bytes, packet: Packet, mac: bytes) -> bytes:
     return dhcp_request(frame[payload:end], traces(mac))[:INTRODUCTION_BYTES]
 
 
-def note_names(host: Host, frame: bytes, packet: Packet) -> None:
+def note_names(host: Host, frame: bytes, packet: IpPacket) -> None:
     """Remember the model names in a packet that is a device's answer or DHCP request."""
     protocol, source, destination, _, _, _, start, end = packet
     if payload := frame[start : min(end, KEPT_FRAME_BYTES)]:
@@ -140,7 +140,7 @@ class _Header:
         self._marks = PRESENT | OPENED * opened | MIDSTREAM * flow.midstream
         self._marks |= IPV6 * (len(peer) > 6) | TO_GROUP * to_group(peer)
 
-    def pack(self, frame: bytes, packet: Packet, length: int) -> bytes:
+    def pack(self, frame: bytes, packet: IpPacket, length: int) -> bytes:
         protocol, source, _, _, ip, transport, start, _ = packet
         marks, hops, window, header_bytes, options = self._marks, 0, 0, 0, b""
         flags = frame[transport + 13] if protocol == TCP else 0

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from gateway.inputs.flow.packet import TCP, Packet, hop_limit
+from gateway.inputs.flow.packet import TCP, IpPacket, hop_limit
 
-Kept = tuple[int, float, bytes, Packet]  # a packet's identity, its time, its frame and its offsets
+KeptPacket = tuple[int, float, bytes, IpPacket]  # a packet's identity, its time, its frame and its offsets
 
 
 class Host(msgspec.Struct, eq=False):
@@ -33,14 +33,14 @@ class Flow(msgspec.Struct, eq=False):
     sequence: bytes  # of its SYN
     hop_limit: int
     other_vlan: int = 0
-    packets: list[Kept] | None = []  # None once the flow is done
+    packets: list[KeptPacket] | None = []  # None once the flow is done
     unheard: int = 0b11  # a bit for each end that has sent nothing yet
     unread: int = 0  # once the flow is done: how many more packets to search for a model name
     by_opener: Host | None = None  # the local host at each end, once that end has sent a packet
     by_responder: Host | None = None
 
 
-def new_flow(now: float, frame: bytes, packet: Packet, opens: bool) -> Flow:
+def new_flow(now: float, frame: bytes, packet: IpPacket, opens: bool) -> Flow:
     protocol, opener, responder, vlan, _, transport, _, _ = packet
     if (midstream := protocol == TCP and not opens) and opener[-2:] < responder[-2:]:
         opener, responder = responder, opener  # a service usually has the lower port

@@ -8,7 +8,7 @@ from ipaddress import IPv4Network, IPv6Network
 from typing import NamedTuple
 
 from gateway.inputs.flow.flow import Flow, Host
-from gateway.inputs.flow.packet import Packet, hop_limit, link_addresses, to_group
+from gateway.inputs.flow.packet import IpPacket, hop_limit, link_addresses, to_group
 from gateway.inputs.flow.scrub import dhcp_options
 from gateway.inputs.flow.settings import PRIVATE_NETWORKS, FlowSettings
 
@@ -25,7 +25,7 @@ TOGETHER_S = 60.0
 SERVER_CLIENTS = 4
 
 
-class Credit(NamedTuple):
+class FlowOwner(NamedTuple):
     """The device that a flow belongs to."""
 
     device: str
@@ -57,7 +57,7 @@ class Hosts:
         self._hosts: OrderedDict[bytes, Host] = OrderedDict()
         self._services: OrderedDict[tuple[int, bytes], None] = OrderedDict()
 
-    def heard(self, now: float, link: int, frame: bytes, packet: Packet) -> Host | None:
+    def heard(self, now: float, link: int, frame: bytes, packet: IpPacket) -> Host | None:
         """Learn from the first packet that one end of a flow sends. Returns its host, if that is a local one."""
         _, source, destination, vlan, _, _, _, _ = packet
         address, mac = source[:-2], link_addresses(link, frame)[0]
@@ -84,7 +84,7 @@ class Hosts:
             host.router = _is_shared(host, vlan, address, now)
         return host
 
-    def credit(self, flow: Flow) -> Credit | None:
+    def credit(self, flow: Flow) -> FlowOwner | None:
         """The device whose flow this is. None if only routers and remote hosts sent anything."""
         opener, responder = flow.by_opener, flow.by_responder
         if opener and not self._is_device(opener, flow.opener, flow):
@@ -105,10 +105,10 @@ class Hosts:
         address = socket.inet_ntop(socket.AF_INET if len(end) == 6 else socket.AF_INET6, end[:-2])
         if host.mac and (self._wanted or not host.router):
             known = _requested_address(flow) if end[:-2] == NO_ADDRESS else address
-            return Credit(host.mac.hex(":"), known, end, host)
+            return FlowOwner(host.mac.hex(":"), known, end, host)
         tags = [str(tag) for shift in (24, 12, 0) if (tag := flow.vlan >> shift & 0xFFF)]
         device = f"vlan{'.'.join(tags)}-{address}" if tags else address
-        return Credit(device, address, end, self._unnamed(end[:-2], flow.vlan))
+        return FlowOwner(device, address, end, self._unnamed(end[:-2], flow.vlan))
 
     def is_public(self, end: bytes) -> bool:
         return not self._private(end[:-2])

@@ -20,13 +20,13 @@ HOP_BY_HOP, ROUTING, FRAGMENT, AUTHENTICATION, DESTINATION = 0, 43, 44, 51, 60
 
 # Protocol; source and destination, each an address followed by a port; VLAN (0: none; stacked tags are joined);
 # and the offsets of the IP header, the transport header, the payload and the packet's end.
-Packet = tuple[int, bytes, bytes, int, int, int, int, int]
+IpPacket = tuple[int, bytes, bytes, int, int, int, int, int]
 
 _ipv4 = struct.Struct("!BxH2xHxB2x4s4s").unpack_from
 _ipv6 = struct.Struct("!4xHBx16s16s").unpack_from
 
 
-def dissect(link: int, frame: bytes) -> Packet | None:
+def dissect(link: int, frame: bytes) -> IpPacket | None:
     """None for another protocol, a later fragment, or headers that are cut short. `link` must be in `LINKS`."""
     type_at, ip = LINKS[link]
     vlan = 0
@@ -90,12 +90,12 @@ def link_addresses(link: int, frame: bytes) -> tuple[bytes, bytes]:
     return b"", b""
 
 
-def hop_limit(frame: bytes, packet: Packet) -> int:
+def hop_limit(frame: bytes, packet: IpPacket) -> int:
     ip = packet[4]
     return frame[ip + 8] if frame[ip] < 0x60 else frame[ip + 7]
 
 
-def identity(frame: bytes, packet: Packet) -> int:
+def identity(frame: bytes, packet: IpPacket) -> int:
     """The same for two copies of a packet, even from both sides of a router."""
     _, source, _, _, ip, transport, _, end = packet
     return hash((source, frame[ip + 4 : ip + 6], frame[transport:end]))

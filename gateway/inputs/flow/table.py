@@ -4,11 +4,11 @@ import math
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 
-from gateway.inputs.flow.capture import Frame
+from gateway.inputs.flow.capture import CapturedFrame
 from gateway.inputs.flow.encoding import KEPT_FRAME_BYTES, encode_masked, encode_outline, introduction, note_names
 from gateway.inputs.flow.flow import Flow, new_flow
-from gateway.inputs.flow.hosts import Credit, Hosts
-from gateway.inputs.flow.packet import ACK, LINKS, SYN, TCP, Packet, dissect, hop_limit, identity, port_of
+from gateway.inputs.flow.hosts import FlowOwner, Hosts
+from gateway.inputs.flow.packet import ACK, LINKS, SYN, TCP, IpPacket, dissect, hop_limit, identity, port_of
 from gateway.inputs.flow.settings import FlowSettings
 from gateway.inputs.flow.spec import FlowInput
 from gateway.inputs.sample import Sample
@@ -23,7 +23,7 @@ TIDY_AFTER = 4096
 # A device often says its model in its answer to a request, which comes just after a TCP flow's first five packets.
 ANSWER_PACKETS = 4
 
-Key = tuple[int | bytes, ...]
+FlowKey = tuple[int | bytes, ...]
 
 
 class FlowTable:
@@ -34,7 +34,7 @@ class FlowTable:
         self._hosts, self._counts, self._topic = hosts, counts, topic
         self._wait_s, self._max_flows = settings.flow_wait_s, settings.max_flows
         self._max_waiting = min(MAX_WAITING, settings.max_flows // 2)
-        self._flows: dict[Key, Flow] = {}
+        self._flows: dict[FlowKey, Flow] = {}
         self._waiting: OrderedDict[Flow, None] = OrderedDict()
         self._tidy_at = min(TIDY_AFTER, settings.max_flows)
         self.clock_s = 0.0
@@ -42,7 +42,7 @@ class FlowTable:
     def __len__(self) -> int:
         return len(self._flows)
 
-    def add(self, frames: Iterable[Frame]) -> Iterator[Sample]:
+    def add(self, frames: Iterable[CapturedFrame]) -> Iterator[Sample]:
         """The flows that these frames complete, and those whose wait ends meanwhile."""
         count, now, flows = 0, self.clock_s, self._flows
         try:
@@ -55,7 +55,9 @@ class FlowTable:
                 if packet is None:
                     continue
                 protocol, source, destination, vlan, _, transport, _, _ = packet
-                key: Key = (protocol, source, destination) if source < destination else (protocol, destination, source)
+                key: FlowKey = (
+                    (protocol, source, destination) if source < destination else (protocol, destination, source)
+                )
                 flow = flows.get(key)
                 opens = protocol == TCP and frame[transport + 13] & (SYN | ACK) == SYN
                 if flow and flow.packets is None and not opens and flow.vlan == vlan and 0 <= now - flow.last_s < 1:
@@ -104,7 +106,7 @@ class FlowTable:
         """Whether a SYN begins a new connection on the same ports, and is neither resent nor a copy."""
         return sequence != flow.sequence or abs(now - flow.start_s) > UDP_IDLE_S
 
-    def _open(self, key: Key, flow: Flow) -> Flow:
+    def _open(self, key: FlowKey, flow: Flow) -> Flow:
         if len(self._flows) >= self._tidy_at:
             self._tidy(flow.start_s)
         self._flows[key] = flow
@@ -127,7 +129,7 @@ class FlowTable:
                 self._counts["flows_forgotten"] += 1
         self._tidy_at = min(2 * len(flows) + TIDY_AFTER, self._max_flows)
 
-    def _keep(self, flow: Flow, now: float, link: int, frame: bytes, packet: Packet) -> bool:
+    def _keep(self, flow: Flow, now: float, link: int, frame: bytes, packet: IpPacket) -> bool:
         """Add a packet to a waiting flow, and say whether the flow is now complete."""
         assert flow.packets is not None
         mark = identity(frame, packet)
@@ -163,7 +165,7 @@ class FlowTable:
         flow.packets = flow.by_opener = None
         flow.by_responder = credit.host if credit and flow.unread else None
 
-    def _encode(self, flow: Flow, credit: Credit) -> bytes:
+    def _encode(self, flow: Flow, credit: FlowOwner) -> bytes:
         if not self._outlined:
             return encode_masked(flow, credit.end, credit.host)
         answered = credit.end == flow.responder
@@ -175,7 +177,7 @@ class FlowTable:
         return data
 
 
-def _read_answer(flow: Flow, frame: bytes, packet: Packet) -> None:
+def _read_answer(flow: Flow, frame: bytes, packet: IpPacket) -> None:
     assert flow.by_responder is not None
     if packet[1] == flow.responder:
         note_names(flow.by_responder, frame, packet)
@@ -184,7 +186,7 @@ def _read_answer(flow: Flow, frame: bytes, packet: Packet) -> None:
         flow.by_responder = None
 
 
-def _routed(flow: Flow, frame: bytes, packet: Packet) -> bool:
+def _routed(flow: Flow, frame: bytes, packet: IpPacket) -> bool:
     """Whether this is the flow's opener seen again, past a router, on another VLAN."""
     if packet[1] == flow.opener and abs(hop_limit(frame, packet) - flow.hop_limit) == 1:
         flow.other_vlan = packet[3]

@@ -38,8 +38,8 @@ Levels = tuple[float, float]
 Mode = Literal["RGB", "RGBA", "L"]
 
 
-class Decoder:
-    """Opens a file by reading its header. `part` may be called once."""
+class ImageDecoder:
+    """The decoder of one image file. It reads only the header until `part` is called, which may be done once."""
 
     name: str
     size: tuple[int, int]
@@ -61,8 +61,8 @@ class Decoder:
         raise NotImplementedError
 
 
-class JpegDecoder(Decoder):
-    """libjpeg can decode at a half, a quarter or an eighth of the size, which is quicker and takes less memory."""
+class JpegDecoder(ImageDecoder):
+    """JPEG's decoder. It can decode at a half, a quarter or an eighth of the size, in less time and memory."""
 
     name = "JPEG"
     quickest_colour_mode = "RGBA"  # with no transparency; Pillow holds four bytes a pixel, and must repack three
@@ -90,8 +90,8 @@ class JpegDecoder(Decoder):
             return _converted(source.crop(box), mode)
 
 
-class PillowDecoder(Decoder):
-    """Every other format is decoded at its full size, and a large picture is then shrunk band by band."""
+class PillowDecoder(ImageDecoder):
+    """The decoder of every other format. It works at full size, and then shrinks a large picture band by band."""
 
     def __init__(self, format: str, data: bytes, levels: Levels | None) -> None:
         self.name, self._format, self._data, self._levels = format.upper(), format, data, levels

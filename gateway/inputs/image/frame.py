@@ -9,7 +9,7 @@ from typing import NamedTuple
 from PIL import Image, ImageFile
 
 from gateway.errors import BadSample, BrokenInput
-from gateway.inputs.image.decoders import MAX_PIXELS, Decoder, JpegDecoder, Levels, Mode, PillowDecoder
+from gateway.inputs.image.decoders import MAX_PIXELS, ImageDecoder, JpegDecoder, Levels, Mode, PillowDecoder
 from gateway.inputs.image.formats import format_of
 from gateway.inputs.image.orientation import REVERSES_X, REVERSES_Y, SWAPS_SIDES, TURNS, stored_box
 from gateway.look.boxes import Box, box_inside
@@ -41,7 +41,7 @@ class Frame:
 
     def __init__(self, data: bytes, region: Region | None = None, levels: Levels | None = None) -> None:
         self._format = format_of(data)
-        decoder: Decoder
+        decoder: ImageDecoder
         try:
             decoder = JpegDecoder(data) if self._format == "Jpeg" else PillowDecoder(self._format, data, levels)
         except BadSample:
@@ -112,5 +112,5 @@ class Frame:
         return BrokenInput(f"the {self._format.upper()} image is cut off or damaged: {error}")
 
 
-def _too_large(decoder: Decoder, fact: str, limit: str) -> BadSample:
+def _too_large(decoder: ImageDecoder, fact: str, limit: str) -> BadSample:
     return BrokenInput(f"the {decoder.name} image {fact}; its limit is {limit}. Send a smaller one, or a baseline JPEG")

@@ -36,7 +36,7 @@ SHORTEST_GAP_S = 1 / 30  # frames that come in a burst were not taken in one
 
 
 @dataclass
-class Topic:
+class TopicCamera:
     """A camera that publishes its frames."""
 
     looker: Looker
@@ -63,7 +63,7 @@ class LookingReader(FrameReader):
             name: Looker(look, self._area.within(camera.region, camera.ignore))
             for name, camera in settings.camera_tables.items()
         }
-        self._topics: dict[str, Topic] = {}
+        self._topics: dict[str, TopicCamera] = {}
         self._latest: dict[str, tuple[Looker, Picture | None, float]] = {}  # by source, for `views`
         self._seeing = {name: threading.Lock() for name in self._cameras}
         self._frames = self._frames_seen = 0  # of those on topics
@@ -144,7 +144,7 @@ class LookingReader(FrameReader):
     def suits(self, spec: InputSpec) -> bool:
         return isinstance(spec, ImageInput) and spec.levels == self._levels
 
-    def _topic(self, message: Message) -> Topic:
+    def _topic(self, message: Message) -> TopicCamera:
         publisher = self._publishers.note(message.topic, message.running_s)
         with self._adding:
             if message.topic not in self._topics:
@@ -152,10 +152,10 @@ class LookingReader(FrameReader):
                     raise BadSample(f"the pipeline already looks at {MOST_TOPICS} topics; give each camera one topic")
                 looker = Looker(self._look, self._area)
                 publisher.health = looker.health
-                self._topics[message.topic] = Topic(looker, publisher, message.running_s, time.monotonic())
+                self._topics[message.topic] = TopicCamera(looker, publisher, message.running_s, time.monotonic())
             return self._topics[message.topic]
 
-    def _look_at(self, topic: Topic, frame: Sample, message: Message) -> list[Sample | Refusal | TrackEnd]:
+    def _look_at(self, topic: TopicCamera, frame: Sample, message: Message) -> list[Sample | Refusal | TrackEnd]:
         try:
             found = topic.looker.see(picture := EncodedPicture(frame.data, self._levels), topic.clock_s)
         except BadSample as error:
@@ -164,7 +164,7 @@ class LookingReader(FrameReader):
         self._latest[frame.topic] = topic.looker, kept, message.running_s
         return [_content(each, frame, topic.clock_s, message.running_s, message.received) for each in found]
 
-    def _refused(self, topic: Topic, refusal: Refusal) -> list[Sample | Refusal | TrackEnd]:
+    def _refused(self, topic: TopicCamera, refusal: Refusal) -> list[Sample | Refusal | TrackEnd]:
         topic.latest = None
         is_blind = topic.looker.health.note_broken(topic.clock_s)
         return [refusal, *(_interrupted(refusal.topic, topic) if is_blind else ())]
@@ -181,7 +181,7 @@ def _view(looker: Looker, frame: Picture | None, seen_s: float) -> View:
     return View(seen_s, area.region, area.ignore, looker.moving(frame.size) if frame else [], picture)
 
 
-def _interrupted(name: str, topic: Topic) -> list[Sample | TrackEnd]:
+def _interrupted(name: str, topic: TopicCamera) -> list[Sample | TrackEnd]:
     heard = time.time() - (time.monotonic() - topic.heard_s)
     return [_content(each, Sample(b"", name), topic.clock_s, topic.heard_s, heard) for each in topic.looker.interrupt()]
 

@@ -10,7 +10,7 @@ from gateway.errors import BadSample
 from gateway.inputs.image.decoders import Levels
 from gateway.inputs.image.frame import Frame
 from gateway.look.cadence import Cadence
-from gateway.look.health import Health
+from gateway.look.health import PictureHealth
 from gateway.settings.image import Region
 
 MOST_TOPICS = 1024
@@ -26,7 +26,7 @@ class Publisher:
     """One topic's camera."""
 
     cadence: Cadence
-    health: Health = field(default_factory=Health)
+    health: PictureHealth = field(default_factory=PictureHealth)
     unchecked: int = 0  # frames since the last check
 
     def check(self, data: bytes | None, region: Region | None, levels: Levels | None, time_s: float) -> None:

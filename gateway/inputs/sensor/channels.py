@@ -25,6 +25,8 @@ def for_each_channel(spec: SensorInput, key: str, table: Mapping[str, _Value], d
 
 
 class Channels:
+    """Where each of a bundle's channels is found in a pipeline's messages."""
+
     def __init__(self, spec: SensorInput, settings: SensorSettings) -> None:
         self.names = spec.channels
         sources = for_each_channel(spec, "channels", settings.channels, ChannelPlace())

@@ -8,7 +8,7 @@ import msgspec
 from gateway.errors import BadSample
 from gateway.inputs.sensor.mixing import Sender
 from gateway.inputs.sensor.rounds import Round
-from gateway.inputs.sensor.windows import Stream, Windowing
+from gateway.inputs.sensor.windows import ReadingStream, Windowing
 
 SHORTEST_SILENCE_S = 10.0
 FIRST_SILENCE_S = 300.0  # until a device has shown how often it reports
@@ -18,7 +18,7 @@ NAMES_IN_STATUS = 20
 class Sensor(msgspec.Struct):
     """What a pipeline keeps about one device."""
 
-    stream: Stream
+    stream: ReadingStream
     topic: str
     heard_s: float
     pause_s: float = 0.0  # its longest recent pause between messages
@@ -30,6 +30,8 @@ class Sensor(msgspec.Struct):
 
 
 class Sensors:
+    """The table of a pipeline's devices, by name."""
+
     def __init__(self, shape: Windowing, limit: int, silent_s: float | None) -> None:
         self._shape, self._limit, self._silent_s = shape, limit, silent_s
         self.known: OrderedDict[str, Sensor] = OrderedDict()  # the longest unheard first
@@ -43,7 +45,7 @@ class Sensors:
             pause_s, device.heard_s = now_s - device.heard_s, now_s
             device.pause_s = pause_s if pause_s > device.pause_s else 0.98 * device.pause_s
             return device
-        device = Sensor(Stream(self._shape), topic, now_s)
+        device = Sensor(ReadingStream(self._shape), topic, now_s)
         if len(self.known) >= self._limit:
             if not self._is_silent(next(iter(self.known.values())), now_s):
                 if must_keep:

@@ -16,7 +16,7 @@ LONGEST_UPTIME = 1e9
 
 
 class Pace:
-    """Goes by the device's own times where it gives them, and otherwise by arrival, which proves much less."""
+    """One device's gaps and rate, measured by its own times or else, less reliably, by when its messages arrive."""
 
     def __init__(self, rate_hz: float | None, gap_s: float | None = None) -> None:
         self._period_s = 1 / rate_hz if rate_hz else 0.0

@@ -45,6 +45,8 @@ class Piece(msgspec.Struct, gc=False):
 
 
 class Payloads:
+    """The parser of one pipeline's messages."""
+
     def __init__(self, spec: SensorInput, settings: SensorSettings) -> None:
         self.channels = Channels(spec, settings)
         self._width, self._length = len(spec.channels), spec.length

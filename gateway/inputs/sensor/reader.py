@@ -20,7 +20,7 @@ from gateway.inputs.sensor.rounds import Round
 from gateway.inputs.sensor.settings import SensorSettings
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.inputs.sensor.values import no_reading, number
-from gateway.inputs.sensor.windows import Stream, Window, Windowing
+from gateway.inputs.sensor.windows import ReadingStream, Window, Windowing
 from gateway.inputs.spec import InputSpec
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -30,7 +30,7 @@ SHORTEST_HOLD_S, SLOW_HOLD_S = 5.0, 3600.0
 MAX_SAMPLE_BYTES_IN_A_MESSAGE = 2**26
 MAX_SAMPLES_IN_A_MESSAGE = 20_000
 
-Outcome = Sample | Refusal
+Content = Sample | Refusal
 
 
 class SensorReader(Reader):
@@ -51,9 +51,9 @@ class SensorReader(Reader):
         self._longest_burst = spec.length + most * self._shape.step
         self._status: Mapping[str, object] = {"sensors": self._devices.status(0)}
 
-    def read(self, message: Message) -> Iterable[Outcome]:
+    def read(self, message: Message) -> Iterable[Content]:
         self.buffers, id = False, message.id
-        outcomes: list[Outcome] = []
+        outcomes: list[Content] = []
         try:
             document = self._payloads.parse(message)
             if id is None and self._id_field:
@@ -87,8 +87,8 @@ class SensorReader(Reader):
         for device in self._devices.known.values():
             device.stream.restart()
 
-    def expire(self, running_s: float) -> Iterable[Outcome]:
-        outcomes: list[Outcome] = []
+    def expire(self, running_s: float) -> Iterable[Content]:
+        outcomes: list[Content] = []
         for name, device in self._devices.known.items():
             if (open_round := device.round) is not None:
                 first = ABSENT in open_round.values
@@ -103,7 +103,7 @@ class SensorReader(Reader):
     def status(self) -> Mapping[str, object]:
         return self._status
 
-    def _take_reading(self, piece: Piece, message: Message, id: str | None, in_burst: bool) -> Sequence[Outcome]:
+    def _take_reading(self, piece: Piece, message: Message, id: str | None, in_burst: bool) -> Sequence[Content]:
         apart, now_s = piece.by_topic or self._partial, message.running_s
         if piece.values[0] is ABSENT and all(value is ABSENT for value in piece.values):
             if piece.by_topic or (self._partial and piece.device in self._devices.known):
@@ -127,7 +127,7 @@ class SensorReader(Reader):
 
     def _add(
         self, device: Sensor, piece: Piece, values: Sequence[Any], topic: str, now_s: float, id: str | None
-    ) -> Sequence[Outcome]:
+    ) -> Sequence[Content]:
         try:
             data = self._packed(values, piece)
         except BadSample as error:
@@ -170,7 +170,7 @@ class SensorReader(Reader):
             raise no_reading(self._names, finite)
         return self._pack(*found)
 
-    def _take_burst(self, piece: Piece, message: Message, id: str | None) -> Sequence[Outcome]:
+    def _take_burst(self, piece: Piece, message: Message, id: str | None) -> Sequence[Content]:
         assert piece.burst is not None
         count = len(piece.burst)
         if count > self._longest_burst:
@@ -187,7 +187,7 @@ class SensorReader(Reader):
         stream, finite = device.stream, np.isfinite(readings)
         if whole:
             stream.restart()
-        outcomes: list[Outcome] = []
+        outcomes: list[Content] = []
         runs = [(0, count)]
         if np.count_nonzero(finite) < finite.size:
             error = no_reading(self._names, finite.all(axis=0).tolist())
@@ -204,7 +204,7 @@ class SensorReader(Reader):
         return outcomes
 
     def _add_burst(
-        self, stream: Stream, data: bytes, piece: Piece, start: int, now_s: float, whole: bool
+        self, stream: ReadingStream, data: bytes, piece: Piece, start: int, now_s: float, whole: bool
     ) -> Sequence[Window]:
         size = self._shape.reading_bytes
         if whole:  # the time between whole samples says nothing of the rate within them
@@ -217,9 +217,9 @@ class SensorReader(Reader):
 
     def _outcomes(
         self, windows: Sequence[Window], device: Sensor, piece: Piece, topic: str, id: str | None
-    ) -> list[Outcome]:
+    ) -> list[Content]:
         time = iso_time(piece.at) if self._tells_time and piece.at else None
-        outcomes: list[Outcome] = []
+        outcomes: list[Content] = []
         for window in windows:
             device.fault = window.fault
             if window.fault is None:
@@ -240,7 +240,7 @@ def _usual_hold_s(spec: SensorInput) -> float:
     return max(SLOW_HOLD_S, 10 / (spec.rate_hz or 1))
 
 
-def _numbered(outcomes: list[Outcome], id: str) -> list[Outcome]:
+def _numbered(outcomes: list[Content], id: str) -> list[Content]:
     """Several samples from one message cannot share its id."""
     return [
         replace(outcome, id=f"{id}-{position}") if outcome.id else outcome for position, outcome in enumerate(outcomes)

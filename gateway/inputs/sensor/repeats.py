@@ -11,7 +11,7 @@ LONGEST_BUNCH_S = 10.0
 MOST_IN_A_BUNCH = 16
 LONGEST_BACKLOG = 5  # periods; after a longer pause, a new window begins anyway
 
-Reading = tuple[bytes, float]  # its values, and its time
+TimedReading = tuple[bytes, float]  # its values, and its time
 
 
 def bunch_s(period_s: float) -> float:
@@ -33,9 +33,9 @@ class Bunches:
         self._began = self._last = math.nan  # the times of this bunch's first and last readings
         self._count = 0  # of this bunch's readings
         self._free = 0.0  # how many of them are passed on at once
-        self._held: list[Reading] = []
+        self._held: list[TimedReading] = []
 
-    def add(self, data: bytes, at: float, stamped: bool, tick_s: float) -> tuple[bytes | None, Sequence[Reading]]:
+    def add(self, data: bytes, at: float, stamped: bool, tick_s: float) -> tuple[bytes | None, Sequence[TimedReading]]:
         """Newer values for the last reading that was passed on, if there are any, and the readings to pass on now.
 
         `tick_s` is the unit of `at`.
@@ -65,7 +65,7 @@ class Bunches:
     def discard(self) -> None:
         self._held.clear()
 
-    def _release(self) -> list[Reading]:
+    def _release(self) -> list[TimedReading]:
         held, self._held = self._held, []
         return held
 

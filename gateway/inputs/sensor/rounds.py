@@ -7,7 +7,7 @@ from gateway.inputs.sensor.channels import ABSENT
 
 
 class Round:
-    """A reading is complete when every channel has reported, or when one reports again before the others have."""
+    """A reading that is being put together. It is complete when every channel has reported, or one reports again."""
 
     __slots__ = ("_fresh", "_heard_s", "began_s", "values")
 

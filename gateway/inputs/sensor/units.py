@@ -13,6 +13,8 @@ ADVICE = 'if the device uses other units, set "scale"'
 
 
 class Units:
+    """The check of a window against the ranges that training saw."""
+
     def __init__(self, spec: SensorInput) -> None:
         self._spec = spec
         self._low, self._high = np.array(spec.ranges or [(0, 0)] * len(spec.channels), np.float64).T

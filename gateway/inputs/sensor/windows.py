@@ -62,7 +62,9 @@ class Windowing:
         return self._units.fault(window) if self._units else None
 
 
-class Stream:
+class ReadingStream:
+    """One device's readings, held until they fill a window."""
+
     __slots__ = ("_at", "_bunches", "_held", "_last", "_shape", "_skip_bytes", "_step_s", "pace")
 
     def __init__(self, shape: Windowing) -> None:

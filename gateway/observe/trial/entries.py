@@ -1,7 +1,7 @@
 """What a record holds. It is a folder of numbered files, of two kinds.
 
-`N.jsonl.gz` is a log: lines of JSON, beginning with a `Header`, and complete without the logs before it.
-`N.samples` is samples' bytes end to end, which `Kept` entries point into.
+`N.jsonl.gz` is a log: lines of JSON, beginning with a `LogHeader`, and complete without the logs before it.
+`N.samples` is samples' bytes end to end, which `KeptSample` entries point into.
 """
 
 import re
@@ -29,11 +29,11 @@ def numbered_files(folder: Path, kind: str) -> dict[int, Path]:
     return dict(sorted(found.items()))
 
 
-class _Entry(msgspec.Struct, frozen=True, tag_field="is", tag=str.lower, omit_defaults=True, gc=False):
-    """`at_s` is running time. A board's clock can jump, so only a `Header` and a `Reading` tie it to the calendar."""
+class _Entry(msgspec.Struct, frozen=True, tag_field="is", omit_defaults=True, gc=False):
+    """`at_s` is running time. A clock can jump, so only a `LogHeader` and a `StatusReading` tie it to the date."""
 
 
-class Header(_Entry, frozen=True):
+class LogHeader(_Entry, frozen=True, tag="header"):
     format: int
     gateway: str
     run: str  # new at each start
@@ -41,11 +41,11 @@ class Header(_Entry, frozen=True):
     at_s: float
     epoch_s: float
     first: bool  # whether the run begins here
-    marks_stop: bool = False  # whether a run that is told to stop ends with a `Reading` that says so
+    marks_stop: bool = False  # whether a run that is told to stop ends with a `StatusReading` that says so
 
 
-class Model(_Entry, frozen=True):
-    """In force for the pipeline's entries from here on, as a `Plan` is."""
+class ModelInForce(_Entry, frozen=True, tag="model"):
+    """The model that gave the pipeline's entries from here on."""
 
     pipeline: str
     model: str
@@ -55,14 +55,14 @@ class Model(_Entry, frozen=True):
     cloud_model: str | None  # None: it never offloads
 
 
-class Plan(_Entry, frozen=True):
+class PlanInForce(_Entry, frozen=True, tag="plan"):
     pipeline: str
     name: str
     thresholds: tuple[float, ...]
     measure: Measure
 
 
-class Local(_Entry, frozen=True):
+class LocalResult(_Entry, frozen=True, tag="local"):
     """The gateway's own answer to a sample."""
 
     at_s: float
@@ -75,7 +75,7 @@ class Local(_Entry, frozen=True):
     sureness: float  # by the plan's measure, at the exit
 
 
-class Closing(_Entry, frozen=True):
+class FinalResult(_Entry, frozen=True, tag="closing"):
     """The final result for a sample that was left to the cloud."""
 
     at_s: float
@@ -86,7 +86,7 @@ class Closing(_Entry, frozen=True):
     sent_bytes: int
 
 
-class Audited(_Entry, frozen=True):
+class Audited(_Entry, frozen=True, tag="audited"):
     at_s: float
     pipeline: str
     key: str
@@ -95,7 +95,7 @@ class Audited(_Entry, frozen=True):
     sent_bytes: int
 
 
-class Kept(_Entry, frozen=True):
+class KeptSample(_Entry, frozen=True, tag="kept"):
     pipeline: str
     key: str
     file: int
@@ -104,13 +104,13 @@ class Kept(_Entry, frozen=True):
     crc: int
 
 
-class Refusal(_Entry, frozen=True):
+class RefusedSample(_Entry, frozen=True, tag="refusal"):
     at_s: float
     pipeline: str
     error: Error
 
 
-class Announced(_Entry, frozen=True):
+class Announced(_Entry, frozen=True, tag="announced"):
     """An event's start or end."""
 
     at_s: float
@@ -118,11 +118,22 @@ class Announced(_Entry, frozen=True):
     event: Event
 
 
-class Reading(_Entry, frozen=True):
+class StatusReading(_Entry, frozen=True, tag="reading"):
     at_s: float
     epoch_s: float
     status: dict[str, Any]
     stopping: bool = False
 
 
-Entry = Header | Model | Plan | Local | Closing | Audited | Kept | Refusal | Announced | Reading
+Entry = (
+    LogHeader
+    | ModelInForce
+    | PlanInForce
+    | LocalResult
+    | FinalResult
+    | Audited
+    | KeptSample
+    | RefusedSample
+    | Announced
+    | StatusReading
+)

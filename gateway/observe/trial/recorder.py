@@ -11,7 +11,7 @@ from gateway.inputs.sample import Sample
 from gateway.model.classifier import Running
 from gateway.model.decision import Announcement, Audit, Completion, Decision, Listener, Refused
 from gateway.observe.status import GatewayStatus, TrialStatus
-from gateway.observe.trial.entries import Announced, Model, Plan, Reading
+from gateway.observe.trial.entries import Announced, ModelInForce, PlanInForce, StatusReading
 from gateway.observe.trial.store import Store
 from gateway.observe.trial.writer import Note, Noted, RecordWriter, Setup
 from gateway.process.alarms import Alarms
@@ -95,8 +95,11 @@ class Recorder(Listener):
             grounds = runner.model, settings, rule  # a tuple compares by identity first, so this is quick
             if not known or known[0] != grounds:
                 cloud = pipeline.classifier.route.model if pipeline.classifier.route else None
-                model = Model(name, runner.model, runner.manifest, settings.sample_region, settings.floor, cloud)
-                known = self._setups[name] = grounds, Setup(model, Plan(name, rule.name, rule.thresholds, rule.measure))
+                model = ModelInForce(name, runner.model, runner.manifest, settings.sample_region, settings.floor, cloud)
+                known = self._setups[name] = (
+                    grounds,
+                    Setup(model, PlanInForce(name, rule.name, rule.thresholds, rule.measure)),
+                )
         return known[1] if known else None
 
     async def _keep_writing(self) -> None:
@@ -109,7 +112,9 @@ class Recorder(Listener):
                 looked_s, status = time.monotonic(), self._status()
                 if last or looked_s - read_s >= READ_EVERY_S or _headline(status) != headline:
                     read_s, headline = looked_s, _headline(status)
-                    reading = Reading(read_s, time.time(), status.as_json(), stopping=last and not failure.is_set())
+                    reading = StatusReading(
+                        read_s, time.time(), status.as_json(), stopping=last and not failure.is_set()
+                    )
                     self._notes.append((read_s, None, reading, 0))
             if self._notes:
                 await self._write()

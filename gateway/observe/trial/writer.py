@@ -19,15 +19,15 @@ from gateway.observe.trial.entries import (
     FORMAT,
     Announced,
     Audited,
-    Closing,
     Entry,
-    Header,
-    Kept,
-    Local,
-    Model,
-    Plan,
-    Reading,
-    Refusal,
+    FinalResult,
+    KeptSample,
+    LocalResult,
+    LogHeader,
+    ModelInForce,
+    PlanInForce,
+    RefusedSample,
+    StatusReading,
 )
 from gateway.observe.trial.store import Store
 from gateway.settings.observe import Keeping
@@ -41,18 +41,18 @@ LONGEST_TEXT = 1000
 class Setup:
     """What a pipeline runs. Entries share one until it changes."""
 
-    model: Model
-    plan: Plan
+    model: ModelInForce
+    plan: PlanInForce
 
 
-Noted = Decision | Completion | Audit | Refused | Announced | Reading
+Noted = Decision | Completion | Audit | Refused | Announced | StatusReading
 Note = tuple[float, Setup | None, Noted, int]  # its running time comes first, and its sample's size last
 
 
 class RecordWriter:
     def __init__(self, store: Store, gateway: str, keeping: Keeping) -> None:
         self._store, self._keeping = store, keeping
-        self._header = Header(FORMAT, gateway, secrets.token_hex(8), keeping, 0, 0, first=True, marks_stop=True)
+        self._header = LogHeader(FORMAT, gateway, secrets.token_hex(8), keeping, 0, 0, first=True, marks_stop=True)
         self._written: dict[str, Setup] = {}  # in this log
         self._undecided: OrderedDict[str, tuple[Setup, Sample]] = OrderedDict()
         self._undecided_bytes = 0
@@ -125,7 +125,7 @@ class RecordWriter:
                 if keeping == "uncertain" or found:
                     yield setup, noted.decision.key, noted.decision.sample
 
-    def _keep(self, setup: Setup, key: str, sample: Sample) -> Kept | None:
+    def _keep(self, setup: Setup, key: str, sample: Sample) -> KeptSample | None:
         model, data = setup.model, sample.data
         try:
             if model.region:
@@ -133,7 +133,7 @@ class RecordWriter:
         except BadSample:
             return None
         place = self._store.add_sample(data)
-        return place and Kept(model.pipeline, key, *place, len(data), zlib.crc32(data))
+        return place and KeptSample(model.pipeline, key, *place, len(data), zlib.crc32(data))
 
     def _hold(self, key: str, setup: Setup, sample: Sample) -> None:
         self._release(key)
@@ -163,15 +163,15 @@ def _entry(note: Note, sureness: Iterator[float]) -> Entry:
     if isinstance(noted, Decision | Completion):
         name, key, latency_s = noted.pipeline, noted.key, int(noted.latency_s * 1e6) / 1e6
         if isinstance(noted, Completion):
-            return Closing(at_s, name, key, noted.result, latency_s, noted.sent_bytes)
-        return Local(at_s, name, key, noted.result, latency_s, size_bytes, noted.sure, next(sureness, 0.0))
+            return FinalResult(at_s, name, key, noted.result, latency_s, noted.sent_bytes)
+        return LocalResult(at_s, name, key, noted.result, latency_s, size_bytes, noted.sure, next(sureness, 0.0))
     if isinstance(noted, Audit):
         assert setup
         decision, name = noted.decision, setup.model.cloud_model or "the cloud"
         return Audited(at_s, decision.pipeline, decision.key, _label(noted, setup), name, noted.sent_bytes)
     if isinstance(noted, Refused):
         error = msgspec.structs.replace(noted.error, error=noted.error.error[:LONGEST_TEXT])
-        return Refusal(at_s, noted.pipeline, error)
+        return RefusedSample(at_s, noted.pipeline, error)
     return noted
 
 

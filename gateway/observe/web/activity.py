@@ -1,4 +1,4 @@
-"""What the pipelines have done of late. It hears of every result, so it leaves the sums until someone looks."""
+"""What the pipelines have done recently. It hears of every result, so it adds nothing up until someone looks."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from itertools import count
 from gateway.model.classifier import Classifier, Running
 from gateway.model.decision import Announcement, Audit, Completion, Decision, Listener, Refused
 from gateway.observe.web.latency import Histogram
-from gateway.observe.web.sources import Shown, Sources, source_of
+from gateway.observe.web.sources import LatestBySource, ShownSample, source_of
 from gateway.process.lifetime import spawn
 from gateway.settings.pipeline import PipelineSettings
 
@@ -51,18 +51,18 @@ class AskedShare:
 
 
 @dataclass
-class Lately:
+class PipelineActivity:
     """One pipeline's recent activity."""
 
     model: str = ""  # that the steps are of: another numbers its rungs differently
     steps: deque[Step] = field(default_factory=lambda: deque(maxlen=WINDOW))
     waiting: OrderedDict[str, Step] = field(default_factory=OrderedDict)
-    shown: deque[Shown] = field(default_factory=lambda: deque(maxlen=SHOWN))
+    shown: deque[ShownSample] = field(default_factory=lambda: deque(maxlen=SHOWN))
     seconds: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=HISTORY_S))  # samples, offloads
     samples: int = 0  # in this second
     offloaded: int = 0
     places: int = SHOWN  # for samples to be shown
-    sources: Sources = field(default_factory=Sources)
+    sources: LatestBySource = field(default_factory=LatestBySource)
     asked: AskedShare = field(default_factory=AskedShare)
     events: OrderedDict[str, Announcement] = field(default_factory=OrderedDict)  # by id, the newest last
     settings: PipelineSettings | None = None  # that it was last brought into line with
@@ -79,9 +79,11 @@ class Lately:
 
 
 class Activity(Listener):
+    """The recent answers and events of each pipeline, for the dashboard."""
+
     def __init__(self, pipelines: Mapping[str, Running]) -> None:
         self._pipelines = pipelines
-        self.lately: defaultdict[str, Lately] = defaultdict(Lately)
+        self.lately: defaultdict[str, PipelineActivity] = defaultdict(PipelineActivity)
         self.latencies: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
         self.began_s = time.monotonic()
         self._numbers = count(time.time_ns() // 1000)  # a page that outlives a restart must not see one twice
@@ -140,25 +142,25 @@ class Activity(Listener):
         for shown in self._shown_with(completion):
             shown.closing = completion.result
 
-    def _shown_with(self, answer: Decision | Completion) -> list[Shown]:
+    def _shown_with(self, answer: Decision | Completion) -> list[ShownSample]:
         lately = self.lately[answer.pipeline]
         latest = (lately.sources.latest.get(source_of(answer.result, each)) for each in (False, True))
         return [shown for shown in (*lately.shown, *(each.shown for each in latest if each)) if shown.key == answer.key]
 
-    def _show(self, lately: Lately, decision: Decision) -> None:
+    def _show(self, lately: PipelineActivity, decision: Decision) -> None:
         if not (pipeline := self._pipelines.get(decision.pipeline)):
             return
         classifier, result = pipeline.classifier, decision.result
         lately.follow(classifier)
         spec = classifier.runner.input
-        shown = Shown(
+        shown = ShownSample(
             next(self._numbers), decision.key, time.monotonic(), result, spec, None if spec.private else decision.sample
         )
         if lately.places:
             self._add_to_recent(lately, replace(shown))
         lately.sources.add(source_of(result, classifier.inventory is not None), shown)
 
-    def _add_to_recent(self, lately: Lately, newest: Shown) -> None:
+    def _add_to_recent(self, lately: PipelineActivity, newest: ShownSample) -> None:
         lately.places -= 1
         lately.shown.append(newest)
         room_bytes = HELD_BYTES // len(self.lately)

@@ -17,7 +17,7 @@ from gateway.model.classifier import Running
 from gateway.observe.inventory import Inventory
 from gateway.observe.status import GatewayStatus
 from gateway.observe.web.activity import Activity
-from gateway.observe.web.sources import Shown
+from gateway.observe.web.sources import ShownSample
 from gateway.observe.web.state import pipeline_state
 
 SHOWN_DEVICES = 50
@@ -87,7 +87,7 @@ class Dashboard:
         return _picture(Preview(found.picture, "image/jpeg") if found and found.picture else None)
 
     async def _picture_of(
-        self, shown: Shown | None, side: int = PREVIEW_SIDE, quality: int = PREVIEW_QUALITY
+        self, shown: ShownSample | None, side: int = PREVIEW_SIDE, quality: int = PREVIEW_QUALITY
     ) -> web.Response:
         if shown and (sample := shown.sample):
             shown.picture, shown.sample = self._paint(lambda: shown.spec.preview(sample.data, side, quality)), None

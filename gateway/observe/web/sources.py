@@ -17,7 +17,7 @@ ERROR_SHOWN_S = 600
 
 
 @dataclass(slots=True)
-class Shown:
+class ShownSample:
     """One sample with its answers. Its picture is made when a viewer first asks for it."""
 
     number: int
@@ -33,7 +33,7 @@ class Shown:
 
 @dataclass(slots=True)
 class Latest:
-    shown: Shown
+    shown: ShownSample
     size_bytes: int  # that it holds
     gap_s: float | None = None  # the longest of its recent gaps between samples
 
@@ -42,21 +42,21 @@ class Latest:
 
 
 @dataclass(slots=True)
-class Trouble:
+class SourceError:
     error: str
     at_s: float
     count: int
 
 
-class Sources:
-    """It keeps the sources that were heard last, so one that sends fast never pushes out one that sends slowly."""
+class LatestBySource:
+    """The latest answer of each source, so one that sends fast never pushes out one that sends slowly."""
 
     def __init__(self) -> None:
         self.latest: OrderedDict[str, Latest] = OrderedDict()
-        self._errors: OrderedDict[str, Trouble] = OrderedDict()  # by topic
+        self._errors: OrderedDict[str, SourceError] = OrderedDict()  # by topic
         self._held_bytes = 0
 
-    def add(self, source: str, shown: Shown) -> None:
+    def add(self, source: str, shown: ShownSample) -> None:
         gap_s = None
         if before := self.latest.pop(source, None):
             self._held_bytes -= before.size_bytes
@@ -73,11 +73,11 @@ class Sources:
 
     def add_error(self, error: Error, now_s: float) -> None:
         before = self._errors.pop(topic := error.topic[:LONGEST_TEXT], None)
-        self._errors[topic] = Trouble(error.error[:LONGEST_TEXT], now_s, before.count + 1 if before else 1)
+        self._errors[topic] = SourceError(error.error[:LONGEST_TEXT], now_s, before.count + 1 if before else 1)
         if len(self._errors) > MOST_SOURCES:
             self._errors.popitem(last=False)
 
-    def errors(self, good_s: dict[str, float], now_s: float) -> dict[str, Trouble]:
+    def errors(self, good_s: dict[str, float], now_s: float) -> dict[str, SourceError]:
         """Those that still stand, by topic. `good_s` has the time of the latest good frame of some topics."""
         return {
             topic: trouble
@@ -91,5 +91,5 @@ def source_of(result: Result, lists_devices: bool) -> str:
     return (result.topic or "" if lists_devices else result.source)[:LONGEST_TEXT]
 
 
-def _is_mended(trouble: Trouble, good_s: float) -> bool:
+def _is_mended(trouble: SourceError, good_s: float) -> bool:
     return good_s - trouble.at_s > MENDED_AFTER_S

@@ -5,14 +5,14 @@ from typing import Any
 
 from gateway.model.classifier import Running
 from gateway.model.manifest import ladder_names
-from gateway.observe.web.activity import Lately
-from gateway.observe.web.sources import SILENT_AFTER_S, Shown
+from gateway.observe.web.activity import PipelineActivity
+from gateway.observe.web.sources import SILENT_AFTER_S, ShownSample
 from gateway.settings.image import WHOLE_FRAME
 
 MOST_CARDS = 64
 
 
-def pipeline_state(pipeline: Running, lately: Lately, alarms: dict[str, str], now_s: float) -> dict[str, Any]:
+def pipeline_state(pipeline: Running, lately: PipelineActivity, alarms: dict[str, str], now_s: float) -> dict[str, Any]:
     classifier = pipeline.classifier
     is_current = lately.model == classifier.runner.model
     steps = list(lately.steps) if is_current else []
@@ -44,7 +44,7 @@ def pipeline_state(pipeline: Running, lately: Lately, alarms: dict[str, str], no
     }
 
 
-def _cards(pipeline: Running, lately: Lately, alarms: dict[str, str], now_s: float) -> list[dict[str, Any]]:
+def _cards(pipeline: Running, lately: PipelineActivity, alarms: dict[str, str], now_s: float) -> list[dict[str, Any]]:
     """One for each camera or source, those in trouble first."""
     classifier = pipeline.classifier
     views, latest = classifier.reader.views(), lately.sources.latest
@@ -75,7 +75,7 @@ def _cards(pipeline: Running, lately: Lately, alarms: dict[str, str], now_s: flo
     return sorted(cards, key=lambda card: (not card["problem"], card["name"]))
 
 
-def _answers(shown: Shown, now_s: float) -> dict[str, Any]:
+def _answers(shown: ShownSample, now_s: float) -> dict[str, Any]:
     return {
         "number": shown.number,
         "age_s": round(now_s - shown.at_s),

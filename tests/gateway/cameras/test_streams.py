@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from gateway.cameras import camera, rtsp
 from gateway.cameras.camera import Camera, pictures
 from gateway.cameras.decoded import DecodedPicture
-from gateway.cameras.decoder import Decoder
+from gateway.cameras.decoder import VideoDecoder
 from gateway.cameras.local import VideoFile
 from gateway.cameras.login import Login
 from gateway.cameras.rtp import H264, H265, Assembler
@@ -240,7 +240,7 @@ def rtp_frames(path, mark_slices=False):
 
 
 def decode_each(frames, feed):
-    assembler, decoder, found = Assembler(H264, 96), Decoder(H264, b"", feed), {}
+    assembler, decoder, found = Assembler(H264, 96), VideoDecoder(H264, b"", feed), {}
     for n, packets in enumerate(frames):
         for packet in packets:
             assembler.add(packet)
@@ -269,7 +269,7 @@ def test_a_late_start_and_a_lost_packet_cost_the_frames_until_the_next_key_frame
 def test_damage_inside_a_frame_is_not_shown_and_a_malformed_extra_unit_is_harmless(moving):
     frames = rtp_frames(moving)
     frames[12][0] = frames[12][0][:20] + bytes(range(1, 40))
-    assembler, decoder, shown = Assembler(H264, 96), Decoder(H264, b"", Feed(10)), []
+    assembler, decoder, shown = Assembler(H264, 96), VideoDecoder(H264, b"", Feed(10)), []
     for n, packets in enumerate(frames[:25]):
         for packet in packets:
             assembler.add(packet)
@@ -307,7 +307,7 @@ def test_a_new_resolution_is_followed(moving, tmp_path):
 
 @given(st.sampled_from([H264, H265]), st.lists(st.tuples(st.sampled_from([0x80, 0xB1]), st.binary(max_size=30))))
 def test_no_packet_breaks_the_decoder(codec, packets):
-    assembler, decoder = Assembler(codec, 96), Decoder(codec, b"", Feed(10))
+    assembler, decoder = Assembler(codec, 96), VideoDecoder(codec, b"", Feed(10))
     for number, (flags, payload) in enumerate(packets):
         assembler.add(struct.pack(">BBHII", flags, 0x80 | 96, number, 0, 1) + payload)
     for coded in assembler.take():

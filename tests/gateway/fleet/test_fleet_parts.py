@@ -28,7 +28,7 @@ from gateway.settings.pipeline import PipelineSettings
 from offramp.fleet.canaries import choose_canaries
 from offramp.fleet.change import read_change
 from offramp.fleet.index import Index, unpack_index
-from offramp.fleet.key import Key, generate
+from offramp.fleet.key import FleetKey, generate
 from offramp.fleet.roster import Peer, StatusSummary
 from rig.fleet import TRUSTING, Operator, threshold
 from rig.site import early_in_a_billing_period, offramp, wait_for
@@ -42,7 +42,7 @@ def push(version, target="all", **fields):
 def signed(tmp_path_factory):
     path = tmp_path_factory.mktemp("keys") / "key"
     keys = trusted_keys([generate(path)])
-    return signed_payload(push(3, tables={"log": {"level": "debug"}}), Key(path).sign), keys
+    return signed_payload(push(3, tables={"log": {"level": "debug"}}), FleetKey(path).sign), keys
 
 
 @given(st.integers(0), st.binary(max_size=4), st.integers(0, 4))
@@ -124,7 +124,7 @@ def test_keygen_keeps_the_key_private_and_never_overwrites_one(tmp_path):
     with pytest.raises(UsageError, match="holds a PEM private key"):
         trusted_keys([key])
     with pytest.raises(UsageError, match=r"without \.pub"):
-        Key(tmp_path / "fleet.key.pub")
+        FleetKey(tmp_path / "fleet.key.pub")
 
 
 def test_keys_are_those_of_openssl(tmp_path):
@@ -137,7 +137,7 @@ def test_keys_are_those_of_openssl(tmp_path):
     both = (tmp_path / "ours.pub").read_bytes() + openssl("pkey", "-in", theirs, "-pubout")
     (tmp_path / "both.pub").write_bytes(b"\xef\xbb\xbf" + both.replace(b"\n", b"\r\n"))  # as Notepad saves it
     keys = trusted_keys([tmp_path / "both.pub"])
-    assert [verifies(Key(theirs).sign(b"push"), b"push") for verifies in keys] == [False, True]
+    assert [verifies(FleetKey(theirs).sign(b"push"), b"push") for verifies in keys] == [False, True]
 
 
 @given(st.binary(max_size=80))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gateway.model.ladder import Rule, normal_rule
-from gateway.policy.conditions import Conditions, Readings, judge
+from gateway.policy.conditions import BoardReadings, Conditions, judge
 from gateway.policy.congestion import Congestion
 from gateway.policy.plans import choose, floor_holds
 from gateway.readings.battery import Charge
@@ -32,18 +32,18 @@ def chosen(conditions, drifting=False, **settings):
 
 def test_a_battery_that_wobbles_at_a_boundary_does_not_flap():
     percents = [80, 41, 39, 44, 38, 19, 23, 18, 26, 31, 49, 51]
-    levels = [each.battery_level for each in through(Readings(Charge(percent)) for percent in percents)]
+    levels = [each.battery_level for each in through(BoardReadings(Charge(percent)) for percent in percents)]
     assert levels == [0, 0, 1, 1, 1, 2, 2, 2, 2, 1, 1, 0]
 
 
 def test_a_board_near_throttling_saves_until_it_has_cooled():
-    levels = [each.heat_level for each in through(Readings(heat=Heat(c, 80)) for c in (60, 75, 79, 76, 72, 65))]
+    levels = [each.heat_level for each in through(BoardReadings(heat=Heat(c, 80)) for c in (60, 75, 79, 76, 72, 65))]
     assert levels == [0, 1, 2, 2, 1, 0]
 
 
 def test_a_link_is_poor_only_when_it_stays_slow_and_good_once_it_is_clearly_faster():
     round_trips_s = [2, 2, 0.01, *[2] * 5, *[0.8] * 10, *[0.01] * 2]
-    qualities = [each.link for each in through(Readings(link=Link(round_trip_s=s)) for s in round_trips_s)]
+    qualities = [each.link for each in through(BoardReadings(link=Link(round_trip_s=s)) for s in round_trips_s)]
     assert qualities == ["good"] * 6 + ["poor"] * 12 + ["good"] * 2
 
 

@@ -10,7 +10,7 @@ import pytest
 from gateway.model.bundle import fingerprint, open_bundle
 from gateway.model.ladder import normal_rule
 from offramp.demo import ASSETS, CLOUD_BUNDLE, EDGE_BUNDLE
-from offramp.demo.camera import Camera
+from offramp.demo.camera import DemoCamera
 from rig.site import PATIENCE_S, free_port, wait_for
 
 
@@ -60,7 +60,7 @@ def test_the_summary_is_what_the_ladder_gives_offline_and_nothing_is_left(demo, 
     assert gone(daemons) and not list((tmp_path / "scratch").glob("offramp-*"))
 
     count = int(re.search(r"Summary: (\d+) frames classified\.\s*\n", printed)[1])
-    camera = Camera()
+    camera = DemoCamera()
     frames = [camera.frame(number) for number in range(count)]
     answers = camera.edge.climb([frame.data for frame in frames], normal_rule(camera.edge.manifest))
     offloaded = sum(not answer.sure for answer in answers) / count
@@ -92,7 +92,7 @@ def test_a_daemon_that_dies_ends_the_demo_with_a_reason(demo):
 
 
 def test_the_shipped_files_are_small_belong_together_and_were_not_trained_on_the_images():
-    edge, cloud, camera = open_bundle(EDGE_BUNDLE), open_bundle(CLOUD_BUNDLE), Camera()
+    edge, cloud, camera = open_bundle(EDGE_BUNDLE), open_bundle(CLOUD_BUNDLE), DemoCamera()
     assert sum(file.stat().st_size for file in ASSETS.iterdir()) < 5_000_000
     assert edge.manifest.cloud.hash == cloud.hash
     marks = [fingerprint(camera.frame(number).data) for number in range(len(camera))]

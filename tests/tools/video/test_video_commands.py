@@ -9,7 +9,7 @@ import pytest
 from gateway.inputs.image.spec import ImageInput
 from gateway.model.manifest import LocalRung
 from offramp.video.files import is_video
-from offramp.video.visits import Span, Visit, score
+from offramp.video.visits import Appearance, MarkedVisit, score
 from rig.models import yard_bundle
 from rig.site import offramp, wait_for
 from rig.video import BLUE, RED, crossing, jpeg, write_video, yard
@@ -83,9 +83,9 @@ def test_evaluate_counts_visits_false_events_and_bytes(folder):
 
 
 def test_an_event_has_a_second_of_slack_against_being_false_but_none_for_finding():
-    visits = [Visit("red", 10, 12, "gate", required=True), Visit("blue", 0, 5, "gate", required=False)]
-    scored = score([Span("red", 12.5, 13), Span("red", 14, 15), Span("blue", 1, 2)], visits)
-    assert (scored.visits, scored.missed, scored.false_events) == (1, visits[:1], [Span("red", 14, 15)])
+    visits = [MarkedVisit("red", 10, 12, "gate", required=True), MarkedVisit("blue", 0, 5, "gate", required=False)]
+    scored = score([Appearance("red", 12.5, 13), Appearance("red", 14, 15), Appearance("blue", 1, 2)], visits)
+    assert (scored.visits, scored.missed, scored.false_events) == (1, visits[:1], [Appearance("red", 14, 15)])
 
 
 def test_calibrate_takes_the_samples_of_a_video(folder, tmp_path):

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from gateway.model.bundle import Bundle
 from gateway.model.familiar import Familiar
 from gateway.model.matrix import Floats, matrix
 from gateway.settings.runtime import cores
+from offramp.calibration.scores import Indices
 from offramp.data.example import Example
 from offramp.data.framing import AS_STORED, Framing
 from offramp.kinds import kind_for
@@ -26,8 +26,6 @@ LEAST_VARIANCE = 0.1  # along any axis, as a share of the mean
 QUANTILE, CLASS_QUANTILE = 0.97, 0.85
 MARGIN = 1.5
 SMALLEST_LIMIT = 1e-3  # where all known samples are the same, rounding must not make them unfamiliar
-
-Indices = NDArray[np.intp]
 
 
 def with_familiar(

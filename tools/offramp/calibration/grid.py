@@ -10,7 +10,7 @@ from gateway.model.ladder import Confidence, passes
 from gateway.model.manifest import ALWAYS_LEAVE, NEVER_LEAVE
 from offramp.calibration.losses import Losses
 from offramp.calibration.outcomes import Outcomes
-from offramp.calibration.scores import Floats, Indices
+from offramp.calibration.scores import Doubles, Indices
 
 MAX_CELLS = 600_000
 MAX_LEVELS = 400  # thresholds tried for one rung
@@ -21,11 +21,11 @@ MAX_RUNGS = 12
 class Grid:
     """Each array has one value for each cell, which is one choice of a level for every rung below the top."""
 
-    levels: tuple[Floats, ...]
-    loss: Floats  # the worst estimate, with the safety margin; infinite where the cell is no valid plan
-    offload_share: Floats
-    sent_bytes: Floats
-    compute_ms: Floats
+    levels: tuple[Doubles, ...]
+    loss: Doubles  # the worst estimate, with the safety margin; infinite where the cell is no valid plan
+    offload_share: Doubles
+    sent_bytes: Doubles
+    compute_ms: Doubles
     full_compute_ms: float  # of all local rungs
 
     def thresholds(self, cell: int) -> tuple[float, ...]:
@@ -47,7 +47,7 @@ def grid_of(outcomes: Outcomes, losses: Losses) -> Grid:
     shape = tuple(len(each) for each in levels)
     shares = outcomes.weights / outcomes.weights.sum()
 
-    def reaching(rung: int, values: Floats | float) -> Floats:
+    def reaching(rung: int, values: Doubles | float) -> Doubles:
         """The mean over all samples of `values` for those that reach `rung`, under each choice below it."""
         below = shape[:rung]
         cells: Indices = np.zeros(len(shares), np.intp)
@@ -58,7 +58,7 @@ def grid_of(outcomes: Outcomes, losses: Losses) -> Grid:
             np.cumsum(sums, axis, out=sums)
         return sums.reshape(below + (1,) * (len(shape) - rung))
 
-    def total(parts: list[Floats]) -> Floats:
+    def total(parts: list[Doubles]) -> Doubles:
         return np.broadcast_to(sum(parts, np.zeros(())), shape).ravel()
 
     def asked(rung: int) -> NDArray[np.bool_]:
@@ -66,7 +66,7 @@ def grid_of(outcomes: Outcomes, losses: Losses) -> Grid:
             return np.ones((), bool)
         return (levels[rung] < NEVER_LEAVE).reshape((-1,) + (1,) * (len(shape) - rung - 1))
 
-    def mean_at_exit(by_rung: Floats) -> Floats:
+    def mean_at_exit(by_rung: Doubles) -> Doubles:
         steps = np.diff(by_rung, axis=0, prepend=0)  # what each rung changes, for the samples that reach it
         return total([reaching(rung, step) for rung, step in enumerate(steps)])
 
@@ -83,7 +83,7 @@ def grid_of(outcomes: Outcomes, losses: Losses) -> Grid:
     )
 
 
-def _levels(confidence: Confidence, count: int, first: bool) -> Floats:
+def _levels(confidence: Confidence, count: int, first: bool) -> Doubles:
     """Thresholds midway between samples, so that rounding on another processor changes no decision.
 
     The later rungs see mostly the doubtful samples, so their levels are closer together there.

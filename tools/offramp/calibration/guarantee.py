@@ -12,7 +12,7 @@ from offramp.calibration.goal import Goal
 from offramp.calibration.grid import grid_of
 from offramp.calibration.losses import Losses
 from offramp.calibration.outcomes import Outcomes, balancing, is_skewed
-from offramp.calibration.scores import Floats, independent_units
+from offramp.calibration.scores import Doubles, independent_units
 from offramp.calibration.search import cheapest
 
 ORDERING_FOLDS = 8  # one of them orders the plans: that takes far less data than the test does
@@ -30,7 +30,7 @@ def certified(ordering: Outcomes, losses: Losses, testing: Outcomes, goal: Goal)
         weightings.append(testing.weights * balancing(testing.truth, testing.weights)[testing.truth])
     order = np.random.default_rng(0).permutation(units.max() + 1)
 
-    def holds(thresholds: tuple[float, ...], weights: Floats) -> bool:
+    def holds(thresholds: tuple[float, ...], weights: Doubles) -> bool:
         scale = np.bincount(units, weights).max()
         gains = np.bincount(units, weights * (goal.tolerance - _losses(testing, thresholds)))[order] / scale
         # Each stake suits the variance seen before it, and is a little under what a normal loss would call for.
@@ -58,6 +58,6 @@ def fewest_samples(goal: Goal) -> int:
     return math.ceil(tested * ORDERING_FOLDS / (ORDERING_FOLDS - 1))
 
 
-def _losses(outcomes: Outcomes, thresholds: tuple[float, ...]) -> Floats:
-    losses: Floats = outcomes.right[-1].astype(float) - outcomes.under(thresholds).right
+def _losses(outcomes: Outcomes, thresholds: tuple[float, ...]) -> Doubles:
+    losses: Doubles = outcomes.right[-1].astype(float) - outcomes.under(thresholds).right
     return losses

@@ -9,7 +9,7 @@ import numpy as np
 from gateway.model.ladder import softmax
 from gateway.model.manifest import Rung
 from offramp.calibration.outcomes import Decisions, Outcomes, balancing, is_skewed
-from offramp.calibration.scores import Floats, Indices, Scores, climb, effective_samples, independent_units
+from offramp.calibration.scores import Doubles, Indices, Scores, climb, effective_samples, independent_units
 from offramp.calibration.temperature import fit_powers
 
 # A count of right answers is noisy, and a search finds the thresholds where it was luckiest. Each answer's probability
@@ -38,27 +38,27 @@ GAIN_SAMPLES = 200
 class Losses:
     """What each sample loses against the top rung if it leaves at each rung. The tolerance holds for every estimate."""
 
-    plain: Floats  # [estimates, rungs, samples]: the loss of accuracy, smoothed and then counted
-    balanced: Floats  # the same for balanced accuracy; no estimates unless the data is skewed
-    risk: Floats  # [rungs, samples]: what leaving could lose, judged by the rung's confidence alone
+    plain: Doubles  # [estimates, rungs, samples]: the loss of accuracy, smoothed and then counted
+    balanced: Doubles  # the same for balanced accuracy; no estimates unless the data is skewed
+    risk: Doubles  # [rungs, samples]: what leaving could lose, judged by the rung's confidence alone
     most_margin: float = 0.0
     believed_gain: float = 1.0  # the share of a negative loss that counts
 
     @property
-    def estimates(self) -> Floats:
+    def estimates(self) -> Doubles:
         return np.concatenate([self.plain, self.balanced])
 
     def rows(self, rows: Indices) -> "Losses":
         return replace(self, plain=self.plain[..., rows], balanced=self.balanced[..., rows], risk=self.risk[:, rows])
 
-    def of(self, decisions: Decisions, estimates: Floats) -> float:
+    def of(self, decisions: Decisions, estimates: Doubles) -> float:
         """The worst of these estimates for one plan, with the margin."""
         risk, *lost = (decisions.outcomes.mean(decisions.at_exit(each)) for each in (self.risk, *estimates))
         return float(self.with_margin(np.max(lost), np.array(risk)))
 
-    def with_margin(self, loss: Floats, risk: Floats) -> Floats:
+    def with_margin(self, loss: Doubles, risk: Doubles) -> Doubles:
         """For plans with these mean losses and mean risks."""
-        careful: Floats = np.maximum(loss, loss * self.believed_gain) + np.minimum(risk, self.most_margin)
+        careful: Doubles = np.maximum(loss, loss * self.believed_gain) + np.minimum(risk, self.most_margin)
         return careful
 
 
@@ -87,7 +87,7 @@ def losses_of(rungs: Sequence[Rung], scores: Scores, outcomes: Outcomes, toleran
     )
 
 
-def _beliefs(rungs: Sequence[Rung], scores: Scores, outcomes: Outcomes) -> tuple[Floats, Floats]:
+def _beliefs(rungs: Sequence[Rung], scores: Scores, outcomes: Outcomes) -> tuple[Doubles, Doubles]:
     """The probability that each rung's answer is right: as that rung sees it, and as the top rung does."""
     own = []
     for probabilities in climb(rungs, scores):
@@ -97,21 +97,21 @@ def _beliefs(rungs: Sequence[Rung], scores: Scores, outcomes: Outcomes) -> tuple
     return np.stack(own), probabilities[np.arange(len(scores)), outcomes.answers].astype(float)
 
 
-def _joint_belief(scores: Scores, outcomes: Outcomes) -> Floats:
+def _joint_belief(scores: Scores, outcomes: Outcomes) -> Doubles:
     """The probability that each rung's answer is right, given the scores of the local rungs and the top rung."""
     # A small copy knows nothing that the original does not. Any weight fitted to it is luck, and flatters it.
     local = min(len(outcomes.cost_ms), len(scores.rungs) - 1)
     logits = [rung.logits for rung in (*scores.rungs[:local], scores.rungs[-1])]
     powers, _ = fit_powers(logits, scores.truth, scores.weights, [0] * local + [1])
     belief = softmax(np.tensordot(powers.astype(np.float32), np.stack(logits), 1))
-    likely: Floats = belief[np.arange(len(scores)), outcomes.answers].astype(float)
+    likely: Doubles = belief[np.arange(len(scores)), outcomes.answers].astype(float)
     return likely
 
 
-def _risk(doubt: Floats, gain: Floats, weights: Floats, samples: float) -> Floats:
+def _risk(doubt: Doubles, gain: Doubles, weights: Doubles, samples: float) -> Doubles:
     """Each rung's doubt, scaled by the part of it that the top rung puts right. With little data, that is all of it."""
     gained, doubted = (np.average(each, axis=1, weights=weights) + 1 / samples for each in (gain, doubt))
-    risk: Floats = DOUBT_FACTOR * doubt * (gained / doubted)[:, None] + SURE_MISTAKES / samples
+    risk: Doubles = DOUBT_FACTOR * doubt * (gained / doubted)[:, None] + SURE_MISTAKES / samples
     risk[-1] = 0
     return risk
 

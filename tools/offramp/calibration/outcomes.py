@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gateway.model.ladder import Confidence, Mask, confidence, exits_at
 from gateway.model.manifest import NEVER_LEAVE, LocalRung, Rung
 from gateway.settings.pipeline import Measure
-from offramp.calibration.scores import Floats, Indices, Scores, climb, effective_samples
+from offramp.calibration.scores import Doubles, Indices, Scores, climb, effective_samples
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,10 @@ class Outcomes:
 
     confidence: Confidence
     answers: Indices
-    sent_bytes: Floats
+    sent_bytes: Doubles
     cost_ms: tuple[float, ...]  # of each local rung
     truth: Indices
-    weights: Floats
+    weights: Doubles
     groups: Indices
     labelled: bool  # otherwise `truth` is the top rung's answers
     unknown: Mask | None = None  # a sample never leaves where it is unknown, unless that is the top rung
@@ -55,7 +55,7 @@ class Decisions:
 
     outcomes: Outcomes
     exits: Indices
-    sent_bytes: Floats
+    sent_bytes: Doubles
 
     def at_exit(self, by_rung: NDArray[Any]) -> NDArray[Any]:
         return by_rung[self.exits, np.arange(len(self.exits))]
@@ -120,7 +120,7 @@ def outcomes_of(rungs: Sequence[Rung], scores: Scores, measure: Measure) -> Outc
     )
 
 
-def is_skewed(truth: Indices, weights: Floats) -> bool:
+def is_skewed(truth: Indices, weights: Doubles) -> bool:
     """Whether some classes are far commoner than others, by more than chance."""
     mass = np.bincount(truth, weights)
     shares = mass[mass > 0] / mass.sum()
@@ -129,8 +129,8 @@ def is_skewed(truth: Indices, weights: Floats) -> bool:
     return bool(shares.max() >= 2 * shares.min() and chi_squared > freedom + 5 * np.sqrt(2 * freedom))
 
 
-def balancing(truth: Indices, weights: Floats) -> Floats:
+def balancing(truth: Indices, weights: Doubles) -> Doubles:
     """For each class, the factor that turns a weighted mean over samples into a mean over classes."""
     mass = np.bincount(truth, weights)
-    factors: Floats = np.divide(mass.sum() / np.count_nonzero(mass), mass, out=np.zeros(len(mass)), where=mass > 0)
+    factors: Doubles = np.divide(mass.sum() / np.count_nonzero(mass), mass, out=np.zeros(len(mass)), where=mass > 0)
     return factors

@@ -24,7 +24,7 @@ from offramp.calibration.grid import grid_of
 from offramp.calibration.guarantee import ORDERING_FOLDS, certified
 from offramp.calibration.losses import Losses, losses_of
 from offramp.calibration.outcomes import Decisions, Outcomes, balancing, outcomes_of
-from offramp.calibration.scores import Floats, Indices, Scores, climb, folds, independent_units
+from offramp.calibration.scores import Doubles, Indices, Scores, climb, folds, independent_units
 from offramp.calibration.search import POINT_PRICE, cheapest, normal_cell, spread_of_cells
 from offramp.calibration.temperature import fit_rungs
 
@@ -33,7 +33,7 @@ CHECKING_FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Fit:
+class CalibrationFit:
     rungs: tuple[Rung, ...]
     calibration: Calibration
     held_out: Decisions  # of the normal plan, on samples that its thresholds were not fitted to
@@ -54,7 +54,7 @@ def fitting_rows(scores: Scores, goal: Goal) -> Indices:
     return np.flatnonzero(folds(scores.groups, ORDERING_FOLDS) == 0)
 
 
-def fit(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> Fit:
+def fit(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> CalibrationFit:
     return planned(fit_rungs(rungs, scores.rows(fitting_rows(scores, goal))), scores, goal)
 
 
@@ -66,7 +66,7 @@ def normal_plan(rungs: Sequence[Rung], scores: Scores, goal: Goal) -> tuple[tupl
     return fitted, grid.thresholds(cheapest(grid, goal.tolerance))
 
 
-def planned(fitted: tuple[Rung, ...], scores: Scores, goal: Goal) -> Fit:
+def planned(fitted: tuple[Rung, ...], scores: Scores, goal: Goal) -> CalibrationFit:
     """Plans for rungs that already have their temperatures."""
     rows = fitting_rows(scores, goal)
     outcomes = outcomes_of(fitted, scores, goal.measure)
@@ -97,7 +97,7 @@ def planned(fitted: tuple[Rung, ...], scores: Scores, goal: Goal) -> Fit:
         guarantee=guarantee,
         confidence_quantiles=quantiles,
     )
-    return Fit(fitted, calibration, held_out)
+    return CalibrationFit(fitted, calibration, held_out)
 
 
 def unbeaten(normal: Plan, others: Sequence[Plan]) -> tuple[Plan, ...]:
@@ -176,7 +176,7 @@ def _share(value: float) -> float:
     return round(min(max(value, 0.0), 1.0), 5)
 
 
-def _quantiles(values: Floats, weights: Floats) -> tuple[float, ...]:
+def _quantiles(values: Doubles, weights: Doubles) -> tuple[float, ...]:
     order = np.argsort(values)
     below = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
     return tuple(np.interp(np.arange(1, 20) / 20, below, values[order]).tolist())

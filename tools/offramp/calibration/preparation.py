@@ -16,7 +16,7 @@ from gateway.model.manifest import Manifest
 from gateway.model.runner import Runner
 from offramp.calibration.goal import Goal
 from offramp.calibration.progress import note
-from offramp.calibration.scores import Floats, Indices
+from offramp.calibration.scores import Doubles, Indices
 from offramp.calibration.scoring import Scorer
 from offramp.calibration.temperature import fit_powers
 from offramp.data.example import Example
@@ -109,7 +109,7 @@ class _Comparison:
     def __init__(self, examples: Sequence[Example], truth: Indices, framing: Framing) -> None:
         self._examples, self._truth, self._framing = examples, truth, framing
         # Each class counts alike. Otherwise a model that is fed wrongly, and always gives the usual answer, could win.
-        self._weights: Floats = 1 / np.bincount(truth)[truth]
+        self._weights: Doubles = 1 / np.bincount(truth)[truth]
 
     def best(self, guess: _Tried) -> _Tried:
         from offramp.kinds.image.choices import other_fits, other_pixel_values
@@ -165,7 +165,7 @@ class _Comparison:
         """By how many standard errors `logits` are better than the same rows of `others`."""
         truth, weights = self._truth[: len(logits)], self._weights[: len(logits)]
 
-        def likelihoods(rows: Logits) -> Floats:
+        def likelihoods(rows: Logits) -> Doubles:
             rows = rows / (rows.std(axis=1).mean() or 1)  # so that large scores gain nothing by being large
             (power,), _ = fit_powers([rows], truth, weights, [1])
             return log(softmax(max(float(power), 0) * rows))[np.arange(len(truth)), truth].astype(float)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gateway.model.ladder import Probabilities, softmax
 from gateway.model.manifest import CloudRung, Rung
-from offramp.calibration.scores import Floats, Indices, Scores, climb
+from offramp.calibration.scores import Doubles, Indices, Scores, climb
 
 BINS = 15  # as in the EdgeBoost paper
 
@@ -32,7 +32,7 @@ class RungFigures:
     after: Reliability
 
 
-def reliability(probabilities: Probabilities, truth: Indices, weights: Floats) -> Reliability:
+def reliability(probabilities: Probabilities, truth: Indices, weights: Doubles) -> Reliability:
     top = probabilities.max(axis=1)
     bins = np.minimum((top * BINS).astype(int), BINS - 1)
     sums = np.array([np.bincount(bins, weights * value) for value in (1, top, probabilities.argmax(axis=1) == truth)])

@@ -10,14 +10,14 @@ from gateway.model.condensed import as_replied
 from gateway.model.ladder import Logits, Mask, Probabilities, calibrated, log, softmax
 from gateway.model.manifest import CloudRung, Manifest, Rung
 
-Floats = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class RungScores:
     logits: Logits  # [samples, classes]; a cloud rung's are as a gateway receives them
-    sent_bytes: Floats  # to reach this rung
+    sent_bytes: Doubles  # to reach this rung
     unfamiliar: Mask | None = None  # to the model that this rung is part of; None for saved scores
 
     def rows(self, rows: Indices) -> "RungScores":
@@ -29,7 +29,7 @@ class RungScores:
 class Scores:
     rungs: tuple[RungScores, ...]  # local, then cloud
     labels: Indices | None
-    weights: Floats
+    weights: Doubles
     groups: Indices  # samples of one group are not independent
 
     def __len__(self) -> int:
@@ -91,7 +91,7 @@ def folds(groups: Indices, count: int) -> Indices:
     return chosen
 
 
-def effective_samples(weights: Floats) -> float:
+def effective_samples(weights: Doubles) -> float:
     """How many samples of equal weight would give a mean as precisely (Kish)."""
     return float(weights.sum() ** 2 / (weights**2).sum())
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from gateway.model.manifest import Plan
 from offramp.calibration.goal import Goal
 from offramp.calibration.grid import Grid
-from offramp.calibration.scores import Floats, Indices
+from offramp.calibration.scores import Doubles, Indices
 
 ROUNDING = 1e-9
 # A plan may send up to this many times the fewest bytes, if that saves time or accuracy. Otherwise one byte saved would
@@ -57,7 +57,7 @@ def spread_of_cells(grid: Grid, normal: Plan, loss: float) -> list[int]:
     return list(dict.fromkeys(cells))
 
 
-def _least(allowed: NDArray[np.bool_], values: Floats, slack: float = ROUNDING) -> Indices:
+def _least(allowed: NDArray[np.bool_], values: Doubles, slack: float = ROUNDING) -> Indices:
     return np.flatnonzero(allowed & (values <= values[allowed].min() + slack))
 
 

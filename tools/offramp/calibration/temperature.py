@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gateway.model.ladder import Logits, Probabilities, calibrated, log, softmax
 from gateway.model.manifest import Rung
-from offramp.calibration.scores import Floats, Indices, Scores, held_for
+from offramp.calibration.scores import Doubles, Indices, Scores, held_for
 
 MAX_FIT_CELLS = 4_000_000  # samples x classes; a few numbers need no more
 # Worth about one sample. Without it, data with no mistakes drives a temperature to zero.
@@ -18,8 +18,8 @@ BLEND_EVIDENCE = 6.6
 
 
 def fit_powers(
-    logits: Sequence[Logits], truth: Indices, weights: Floats, start: Sequence[float]
-) -> tuple[Floats, float]:
+    logits: Sequence[Logits], truth: Indices, weights: Doubles, start: Sequence[float]
+) -> tuple[Doubles, float]:
     """The multipliers whose sum of logits fits `truth` best, and its loss. The loss is convex, so Newton finds them."""
     rows = np.random.default_rng(0).permutation(len(truth))[: max(MAX_FIT_CELLS // logits[0].shape[1], 1000)]
     terms = np.stack([part[rows] - part[rows].max(axis=1, keepdims=True) for part in logits], axis=1)
@@ -27,7 +27,7 @@ def fit_powers(
     weights = weights[rows] * weights.sum() / (weights**2).sum()  # sums to the effective number of samples
     prior = np.array(start, float)
 
-    def loss_at(powers: Floats) -> tuple[float, Probabilities]:
+    def loss_at(powers: Doubles) -> tuple[float, Probabilities]:
         mixed = powers.astype(np.float32) @ terms
         probabilities = softmax(mixed)
         normaliser = mixed.max(axis=1) - np.log(probabilities.max(axis=1))

@@ -35,7 +35,7 @@ from offramp.options import Numbers, RegionType
 from offramp.video.files import is_video
 from offramp.video.options import Looking, looking_options
 
-Outcome = Decision | str  # or why there is no answer
+DecisionOrError = Decision | str  # or why there is no answer
 KIND_OPTIONS = KindOptions(lambda kind: kind.classify_options)
 
 
@@ -105,7 +105,7 @@ class Printer:
     def __init__(self, as_json: bool) -> None:
         self.as_json, self.failed = as_json, False
 
-    def print_all(self, batches: Iterable[list[Outcome]], summary: Summary | None) -> None:
+    def print_all(self, batches: Iterable[list[DecisionOrError]], summary: Summary | None) -> None:
         line = _json_line if self.as_json else _text_line
         for outcomes in batches:
             answered = [outcome for outcome in outcomes if not isinstance(outcome, str)]
@@ -146,9 +146,9 @@ def _visible(folder: Path) -> Iterator[Path]:
     return (file for file in files_under(folder) if not file.name.startswith(".") and file.name not in listings)
 
 
-def _classified(examples: Iterator[Example | str | None], decider: Decider) -> Iterator[list[Outcome]]:
+def _classified(examples: Iterator[Example | str | None], decider: Decider) -> Iterator[list[DecisionOrError]]:
     """Batches run on every core, and only a few are held at a time. Nothing is held while the input waits."""
-    running: deque[Future[list[Outcome]]] = deque()
+    running: deque[Future[list[DecisionOrError]]] = deque()
     batch: list[Example | str] = []
     ahead = 4 * cores()
     with ThreadPoolExecutor(cores()) as pool:
@@ -162,7 +162,7 @@ def _classified(examples: Iterator[Example | str | None], decider: Decider) -> I
                 yield running.popleft().result()
 
 
-def _with_cloud(examples: Iterator[Example | str | None], gateway: OfflineGateway) -> Iterator[list[Outcome]]:
+def _with_cloud(examples: Iterator[Example | str | None], gateway: OfflineGateway) -> Iterator[list[DecisionOrError]]:
     """One at a time, since each answer depends on what was learnt from those before."""
     for example in examples:
         if isinstance(example, str):
@@ -175,7 +175,7 @@ def _with_cloud(examples: Iterator[Example | str | None], gateway: OfflineGatewa
                 yield [_complaint(example, error)]
 
 
-def _classify(batch: list[Example | str], decider: Decider) -> list[Outcome]:
+def _classify(batch: list[Example | str], decider: Decider) -> list[DecisionOrError]:
     arrivals = [Arrival(_sample(each)) for each in batch if isinstance(each, Example)]
     outcomes = iter(decider.decide(arrivals))
     return [_outcome(each, next(outcomes)) if isinstance(each, Example) else each for each in batch]
@@ -188,7 +188,7 @@ def _sample(example: Example) -> Sample | Refusal:
         return Refusal(BadSample(getattr(error, "strerror", None) or error), "")
 
 
-def _outcome(example: Example, outcome: Decision | Refused) -> Outcome:
+def _outcome(example: Example, outcome: Decision | Refused) -> DecisionOrError:
     if isinstance(outcome, Refused):
         return _complaint(example, BadSample(outcome.error.error))
     return outcome if outcome.sure else outcome.kept_local("offline")

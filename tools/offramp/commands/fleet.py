@@ -115,12 +115,12 @@ def _roll_out(
     from offramp.broker import find_brokers
     from offramp.fleet.canaries import choose_canaries
     from offramp.fleet.change import read_change
-    from offramp.fleet.key import Key
+    from offramp.fleet.key import FleetKey
     from offramp.fleet.rollout import Rollout, describe, say
     from offramp.fleet.roster import open_roster
     from offramp.fleet.side_effects import check_side_effects
 
-    target, brokers, signer = _target(to, group, everyone), find_brokers(url, config), Key(key)
+    target, brokers, signer = _target(to, group, everyone), find_brokers(url, config), FleetKey(key)
     written = read_change(file) if file else None
 
     async def run() -> None:

@@ -51,14 +51,14 @@ def command(
     check_outputs([("-o", output, BUNDLE), ("-o", cloud_output, BUNDLE)], [examples])
 
     from offramp.hub.held_out import compare_with_old
-    from offramp.teach.bundles import Request, teach
+    from offramp.teach.bundles import TeachRequest, teach
     from offramp.teach.pictures import read_pictures
     from offramp.teach.summary import summary_lines
     from offramp.teach.words import parse_classes
 
     described = parse_classes(classes)
     pictures = read_pictures(examples, region, ignore) if examples else []
-    pair = teach(Request(name or output.stem, described, pictures, cloud_model, network, tolerance / 100))
+    pair = teach(TeachRequest(name or output.stem, described, pictures, cloud_model, network, tolerance / 100))
     pair.cloud.save(cloud_output)
     pair.gateway.save(output)
     click.echo("\n".join(summary_lines(pair)))

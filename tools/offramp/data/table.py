@@ -30,7 +30,7 @@ NUMBER = re.compile(rf"[-+\N{{MINUS SIGN}}]?(?:[\d.,]|{THOUSANDS_MARK.pattern})*
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     """Rows of a CSV file, without the blank ones. Columns are asked for by name, in any letter case."""
 
     path: Path
@@ -45,7 +45,7 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return plain_name(name) in map(plain_name, self.names)
 
-    def part(self, rows: slice) -> "Table":
+    def part(self, rows: slice) -> "CsvTable":
         return replace(self, rows=self.rows[rows], lines=self.lines[rows])
 
     def text(self, name: str) -> list[str]:
@@ -98,12 +98,12 @@ class Table:
         return np.array(values)
 
 
-def read_table(path: Path, expected: Sequence[str] = ()) -> Table:
+def read_table(path: Path, expected: Sequence[str] = ()) -> CsvTable:
     """A whole file. `expected` names columns that it may have, which tells its header from a title above it."""
     return next(read_blocks(path, expected, None))
 
 
-def read_blocks(path: Path, expected: Sequence[str] = (), block_rows: int | None = 20_000) -> Iterator[Table]:
+def read_blocks(path: Path, expected: Sequence[str] = (), block_rows: int | None = 20_000) -> Iterator[CsvTable]:
     """A file of any size, as one table or more."""
     with path.open("rb") as start:
         encoding = json.detect_encoding(start.read(4))
@@ -117,7 +117,7 @@ def read_blocks(path: Path, expected: Sequence[str] = (), block_rows: int | None
             names = (header[0].removeprefix("# ").strip(), *(name.strip() for name in header[1:]))  # NumPy writes "# "
             if _has_row_names(first_lines[skipped + 1 :], delimiter, len(names)):
                 names = ("", *names)
-            table = Table(path, names, [], [], delimiter)
+            table = CsvTable(path, names, [], [], delimiter)
             for row in reader:
                 if not (row and row[0].strip()) and not "".join(row).strip():
                     continue
@@ -125,7 +125,7 @@ def read_blocks(path: Path, expected: Sequence[str] = (), block_rows: int | None
                     continue
                 if len(table.rows) == block_rows:
                     yield table
-                    table = Table(path, names, [], [], delimiter)
+                    table = CsvTable(path, names, [], [], delimiter)
                 table.rows.append(row)
                 table.lines.append(skipped + reader.line_num)
                 if len(row) != len(names):

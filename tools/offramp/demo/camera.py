@@ -15,7 +15,7 @@ FRAMES_A_SECOND = 20
 
 
 @dataclass(frozen=True)
-class Frame:
+class DemoFrame:
     data: bytes
     label: str
     edge_only: str  # what the gateway's network says when it runs to its end
@@ -25,7 +25,7 @@ class Frame:
         return msgspec.json.encode({"id": id, "image": base64.b64encode(self.data).decode()})
 
 
-class Camera:
+class DemoCamera:
     """It also runs both models on every frame, outside the ladder, so that there is something to compare with."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Camera:
     def __len__(self) -> int:
         return len(self._images)
 
-    def frame(self, number: int) -> Frame:
+    def frame(self, number: int) -> DemoFrame:
         data, label = self._images[number % len(self)]
         answers = [runner.manifest.labels[runner.logits([data])[-1].argmax()] for runner in (self.edge, self.cloud)]
-        return Frame(data, label, *answers)
+        return DemoFrame(data, label, *answers)

@@ -56,7 +56,7 @@ protocol = "3.1.1"
 
 
 @dataclass(frozen=True)
-class Daemon:
+class ChildDaemon:
     process: asyncio.subprocess.Process
     log: Path
 
@@ -67,7 +67,7 @@ class Daemon:
 
 
 @asynccontextmanager
-async def daemon(command: str, config: str, file: Path, secrets: Mapping[str, str]) -> AsyncIterator[Daemon]:
+async def daemon(command: str, config: str, file: Path, secrets: Mapping[str, str]) -> AsyncIterator[ChildDaemon]:
     """Write `config` to `file`, and run `offramp COMMAND` on it. `secrets` are further settings, as variables."""
     await asyncio.to_thread(file.write_text, config, "utf-8")
     # The user's own settings would point the demo at their real broker.
@@ -86,7 +86,7 @@ async def daemon(command: str, config: str, file: Path, secrets: Mapping[str, st
     assert process.stdin
     try:
         process.stdin.write(json.dumps(secrets).encode() + b"\n")
-        yield Daemon(process, log)
+        yield ChildDaemon(process, log)
     finally:
         process.stdin.close()
         if not await wait(asyncio.ensure_future(process.wait()), STOP_WITHIN_S + 1):

@@ -14,7 +14,7 @@ import msgspec
 from aiohttp import web
 
 from gateway.observe.web.guard import guard
-from offramp.demo.link import Link
+from offramp.demo.link import SwitchedLink
 
 BATTERY_TOPIC = "ups/battery"
 USUAL_PORT = 8787
@@ -22,7 +22,7 @@ WATCHED_FOR_S = 5  # time for a tab to reload
 NEWS_EVERY_S = 0.2
 ADDED = b'<link rel="stylesheet" href="controls.css"><script type="module" src="controls.js"></script></head>'
 
-Scores = dict[str, tuple[float, float]]  # for each way of classifying: its accuracy, and the share offloaded
+Baselines = dict[str, tuple[float, float]]  # for each way of classifying: its accuracy, and the share offloaded
 
 
 class Controls(msgspec.Struct, forbid_unknown_fields=True):
@@ -30,10 +30,12 @@ class Controls(msgspec.Struct, forbid_unknown_fields=True):
     link: bool = True
 
 
-class Dashboard:
+class DemoDashboard:
     url: str
 
-    def __init__(self, gateway_port: int, link: Link, client: aiomqtt.Client, scores: Callable[[], Scores]) -> None:
+    def __init__(
+        self, gateway_port: int, link: SwitchedLink, client: aiomqtt.Client, scores: Callable[[], Baselines]
+    ) -> None:
         self._gateway_port, self._link, self._client, self._scores = gateway_port, link, client, scores
         self._controls = Controls()
         self._seen_s, self._ended = float("-inf"), False
@@ -44,7 +46,7 @@ class Dashboard:
         return time.monotonic() - self._seen_s < WATCHED_FOR_S
 
     @asynccontextmanager
-    async def serving(self) -> AsyncIterator["Dashboard"]:
+    async def serving(self) -> AsyncIterator["DemoDashboard"]:
         app = web.Application(middlewares=[guard()], client_max_size=1024)
         app.router.add_get("/demo", self._follow)
         app.router.add_put("/demo", self._change)  # which a browser never sends for a page from elsewhere

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 
-class Link:
+class SwitchedLink:
     url: str
 
     def __init__(self, broker_url: str) -> None:
@@ -29,7 +29,7 @@ class Link:
             self._end_all()
 
     @asynccontextmanager
-    async def serving(self) -> AsyncIterator["Link"]:
+    async def serving(self) -> AsyncIterator["SwitchedLink"]:
         server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
         self.url = f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         try:

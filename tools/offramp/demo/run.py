@@ -7,10 +7,10 @@ from rich.console import Console
 
 from gateway.mqtt.messages import Result
 from offramp.demo import CLOUD_BUNDLE, EDGE_BUNDLE
-from offramp.demo.camera import FRAMES_A_SECOND, TOPIC, Camera
+from offramp.demo.camera import FRAMES_A_SECOND, TOPIC, DemoCamera
 from offramp.demo.daemons import ID, quoted
 from offramp.demo.stage import TOPICS, Stage, staged
-from offramp.demo.tally import Tally
+from offramp.demo.tally import DemoTally
 from offramp.demo.view import showing, summary
 
 LAST_ANSWERS_WITHIN_S = 5
@@ -26,8 +26,8 @@ audit = 0.05
 
 async def demo(seconds: float | None) -> None:
     """Without `seconds`, the camera shows each image once, and goes on while the dashboard is open."""
-    console, camera = Console(highlight=False, markup=False), await asyncio.to_thread(Camera)
-    tally = Tally(len(camera.edge.manifest.rungs))
+    console, camera = Console(highlight=False, markup=False), await asyncio.to_thread(DemoCamera)
+    tally = DemoTally(len(camera.edge.manifest.rungs))
 
     def count(payload: bytes) -> None:
         tally.add(msgspec.json.decode(payload, type=Result))
@@ -50,7 +50,7 @@ async def demo(seconds: float | None) -> None:
     console.print(summary(tally, len(camera)))
 
 
-async def _film(camera: Camera, stage: Stage, tally: Tally, seconds: float | None) -> None:
+async def _film(camera: DemoCamera, stage: Stage, tally: DemoTally, seconds: float | None) -> None:
     clock = asyncio.get_running_loop().time
     started_s, number = clock(), 0
 

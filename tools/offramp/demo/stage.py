@@ -17,9 +17,9 @@ from gateway.settings.broker import BrokerSettings
 from gateway.settings.load import ENVIRONMENT_PREFIX
 from offramp.broker import connect, subscribe
 from offramp.demo.broker import embedded_broker, free_port
-from offramp.demo.daemons import ID, Daemon, daemon, gateway_config, worker_config
-from offramp.demo.dashboard import Dashboard, Scores
-from offramp.demo.link import Link
+from offramp.demo.daemons import ID, ChildDaemon, daemon, gateway_config, worker_config
+from offramp.demo.dashboard import Baselines, DemoDashboard
+from offramp.demo.link import SwitchedLink
 
 START_WITHIN_S = 120  # a Pi's first start reads everything from its SD card
 TICK_S = 0.1
@@ -33,10 +33,10 @@ class Stage:
     """The running parts. `stop` is set by Ctrl-C."""
 
     client: aiomqtt.Client
-    link: Link
-    dashboard: Dashboard
+    link: SwitchedLink
+    dashboard: DemoDashboard
     stop: asyncio.Event
-    daemons: list[Daemon]
+    daemons: list[ChildDaemon]
     listening: asyncio.Task[None]
     statuses: dict[str, dict[str, object]]  # by topic
 
@@ -72,7 +72,7 @@ async def staged(
     cloud_bundle: Path,
     topic: str,
     on_message: Callable[[bytes], None],
-    scores: Callable[[], Scores],
+    scores: Callable[[], Baselines],
 ) -> AsyncIterator[Stage]:
     """`tables` has the gateway's pipeline, and `cameras` its urls. `on_message` gets what it publishes on `topic`."""
     stop, statuses = asyncio.Event(), dict[str, dict[str, object]]()
@@ -98,9 +98,9 @@ async def staged(
         worker = await stack.enter_async_context(
             daemon("worker", worker_config(url, cloud_bundle), folder / "worker.toml", {})
         )
-        link, http_port = await stack.enter_async_context(Link(url).serving()), free_port()
+        link, http_port = await stack.enter_async_context(SwitchedLink(url).serving()), free_port()
         config = gateway_config(url, link.url, http_port) + tables
         urls = {f"{ENVIRONMENT_PREFIX}CAMERAS__{name}__URL": url for name, url in cameras.items()}  # kept off the disk
         gateway = await stack.enter_async_context(daemon("run", config, folder / "gateway.toml", urls))
-        dashboard = await stack.enter_async_context(Dashboard(http_port, link, client, scores).serving())
+        dashboard = await stack.enter_async_context(DemoDashboard(http_port, link, client, scores).serving())
         yield Stage(client, link, dashboard, stop, [worker, gateway], listening, statuses)

@@ -4,18 +4,18 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from gateway.mqtt.messages import Result
-from offramp.demo.camera import Frame
+from offramp.demo.camera import DemoFrame
 
 RECENT = 14
 
 
 @dataclass
-class Tally:
+class DemoTally:
     exits: int
-    waiting: dict[str | None, Frame] = field(default_factory=dict)  # by id
+    waiting: dict[str | None, DemoFrame] = field(default_factory=dict)  # by id
     places: Counter[str] = field(default_factory=Counter)
     right: Counter[str] = field(default_factory=Counter)
-    recent: deque[tuple[Frame, Result]] = field(default_factory=lambda: deque(maxlen=RECENT))
+    recent: deque[tuple[DemoFrame, Result]] = field(default_factory=lambda: deque(maxlen=RECENT))
 
     @property
     def count(self) -> int:

@@ -13,13 +13,13 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from offramp.demo.tally import RECENT, Tally, place_of
+from offramp.demo.tally import RECENT, DemoTally, place_of
 
 LINE_EVERY_S = 1
 
 
 @contextmanager
-def showing(tally: Tally, console: Console) -> Iterator[Callable[[], None]]:
+def showing(tally: DemoTally, console: Console) -> Iterator[Callable[[], None]]:
     """Gives a function to call whenever the view may be out of date."""
     if console.is_terminal and not console.is_dumb_terminal:
         with Live(console=console, auto_refresh=False, transient=True) as live:
@@ -36,7 +36,7 @@ def showing(tally: Tally, console: Console) -> Iterator[Callable[[], None]]:
     yield print_line
 
 
-def summary(tally: Tally, images: int) -> RenderableType:
+def summary(tally: DemoTally, images: int) -> RenderableType:
     repeats = f", going round the same {images} images" if tally.count > images else ""
     unanswered = f" {len(tally.waiting)} more got no answer." if tally.waiting else ""
     return Group(
@@ -47,7 +47,7 @@ def summary(tally: Tally, images: int) -> RenderableType:
     )
 
 
-def _line(tally: Tally) -> str:
+def _line(tally: DemoTally) -> str:
     frame, result = tally.recent[0]
     verdict = "right" if result.label == frame.label else f"wrong, {frame.label}"
     accuracies = ", ".join(f"{name} {accuracy:.1%}" for name, (accuracy, _) in tally.comparison().items())
@@ -55,7 +55,7 @@ def _line(tally: Tally) -> str:
     return f"{answer:<58} accuracy: {accuracies}; offloaded {tally.shares()['cloud']:.0%}"
 
 
-def _panel(tally: Tally) -> RenderableType:
+def _panel(tally: DemoTally) -> RenderableType:
     if not tally.recent:
         return "Waiting for the first result..."
     results = Table.grid(padding=(0, 2))
@@ -69,7 +69,7 @@ def _panel(tally: Tally) -> RenderableType:
     return Group("", _side_by_side(_picture(tally.recent[0][0].data), results), "", _scores(tally))
 
 
-def _scores(tally: Tally) -> RenderableType:
+def _scores(tally: DemoTally) -> RenderableType:
     ladder = Table("decided at", "", "", box=None, pad_edge=False)
     for place, share in tally.shares().items():
         ladder.add_row(place, Bar(1, 0, share, width=20, color=_colour(place)), f"{share:>4.0%}")

@@ -13,7 +13,7 @@ from gateway.model.manifest import NEVER_LEAVE
 from offramp.calibration.scores import Indices, all_rungs, climb
 from offramp.calibration.summary import table
 from offramp.evaluation.subjects import Subject
-from offramp.report.charts import Axis, Series, chart
+from offramp.report.charts import ChartAxis, Series, chart
 from offramp.report.page import Html, card, section
 
 STRETCHES = 20
@@ -24,7 +24,7 @@ Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Stream:
+class LearningRun:
     """For each sample in turn. An audited sample counts as offloaded."""
 
     offloaded: Flags
@@ -34,7 +34,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class LearningPeriod:
     samples: int  # seen by its end
     offload_share: float
     accuracy: float
@@ -53,7 +53,7 @@ class Replay:
         onwards = (*(NEVER_LEAVE,) * self._local, *rule.thresholds[self._local :])
         self._cloud_exits = exits(self._probabilities, replace(rule, thresholds=onwards))
 
-    def stream(self, rows: Indices, audit: float = 0.01, seed: int = 0) -> Stream:
+    def stream(self, rows: Indices, audit: float = 0.01, seed: int = 0) -> LearningRun:
         manifest, rule, last = self._subject.manifest, self._subject.rule, self._local - 1
         learner, truth = SiteLearner(manifest), self._subject.scores.truth
         audits, flags = np.random.default_rng(seed).random(len(rows)) < audit, []
@@ -69,16 +69,16 @@ class Replay:
             right = (answer if sure or cloud is None else cloud).argmax() == truth[row]
             base_right = self._probabilities[base_exit][row].argmax() == truth[row]
             flags.append((cloud is not None, right, audited or base_exit > last, base_right))
-        return Stream(*np.array(flags, bool).T)
+        return LearningRun(*np.array(flags, bool).T)
 
 
-def over_time(subject: Subject) -> list[Stretch]:
+def over_time(subject: Subject) -> list[LearningPeriod]:
     """Files come in the order of their names, whatever their folders, and saved scores in their own order."""
     names = [example.file.name for example in subject.examples] or np.zeros(len(subject.scores))
     rows = np.argsort(names, kind="stable")
     stream, weights = vars(Replay(subject).stream(rows)).values(), subject.scores.weights[rows]
     return [
-        Stretch(int(part[-1]) + 1, *(float(np.average(flags[part], weights=weights[part])) for flags in stream))
+        LearningPeriod(int(part[-1]) + 1, *(float(np.average(flags[part], weights=weights[part])) for flags in stream))
         for part in stretches_of(len(names))
     ]
 
@@ -89,7 +89,7 @@ def stretches_of(samples: int) -> list[Indices]:
     return np.array_split(np.arange(samples), count)
 
 
-def learning_lines(stretches: list[Stretch], quality: str) -> list[str]:
+def learning_lines(stretches: list[LearningPeriod], quality: str) -> list[str]:
     rows = [
         [
             f"{each.samples:,}",
@@ -102,20 +102,20 @@ def learning_lines(stretches: list[Stretch], quality: str) -> list[str]:
     return ["", "As a stream, with learning (and without):", *lines, *_no_change(stretches)]
 
 
-def _no_change(stretches: list[Stretch]) -> list[str]:
+def _no_change(stretches: list[LearningPeriod]) -> list[str]:
     """Says so where learning made no difference."""
     if any((each.offload_share, each.accuracy) != (each.base_offload_share, each.base_accuracy) for each in stretches):
         return []
     return [f"Learning changed nothing in these {stretches[-1].samples:,} samples. It needs several hundred to begin."]
 
 
-def learning_section(stretches: list[Stretch], quality: str) -> Html:
+def learning_section(stretches: list[LearningPeriod], quality: str) -> Html:
     def plot(title: str, figure: str) -> Html:
         learning, base = (
             [(each.samples, getattr(each, name)) for each in stretches] for name in (figure, f"base_{figure}")
         )
         series = [Series("with learning", learning), Series("without", base, "c1", "dashed")]
-        return card(title, chart(Axis("samples seen", "{:,.0f}".format), Axis(title.lower()), series))
+        return card(title, chart(ChartAxis("samples seen", "{:,.0f}".format), ChartAxis(title.lower()), series))
 
     lead = ["The samples as a stream, through the gateway's learner. Audits count as offloads.", *_no_change(stretches)]
     plots = plot("Offloaded", "offload_share"), plot(quality.capitalize(), "accuracy")

@@ -11,7 +11,7 @@ from offramp.calibration.verdict import missing_classes, top_name
 from offramp.evaluation.evaluate import Evaluation
 from offramp.evaluation.subjects import for_rungs
 from offramp.evaluation.text import at_equal_offload, at_equal_threshold, title
-from offramp.report.charts import Axis, Series, chart, stacked_bars
+from offramp.report.charts import ChartAxis, Series, chart, stacked_bars
 from offramp.report.page import Html, Tile, card, facts, finding, notes, page, remark, section, table, tiles
 from offramp.report.words import counted, duration, listed, size
 
@@ -95,7 +95,7 @@ def _settings(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
 
 
 def _trade_offs(evaluation: Evaluation) -> Iterator[Html]:
-    subject, figures, accuracy = evaluation.subject, evaluation.figures, Axis(evaluation.figures.quality)
+    subject, figures, accuracy = evaluation.subject, evaluation.figures, ChartAxis(evaluation.figures.quality)
     quality = figures.quality.capitalize()
 
     def ladder(cost: str, in_force: float) -> list[Series]:
@@ -114,23 +114,25 @@ def _trade_offs(evaluation: Evaluation) -> Iterator[Html]:
 
     if evaluation.baselines:
         series = compared("offload_share", 1) + ladder("offload_share", figures.offload_share.value)
-        yield card("Against offload", chart(Axis("samples offloaded"), accuracy, series))
+        yield card("Against offload", chart(ChartAxis("samples offloaded"), accuracy, series))
     if evaluation.baselines and subject.examples:
         series = compared("sent_bytes", figures.top_sent_bytes) + ladder("sent_bytes", figures.sent_bytes)
-        yield card("Against bytes", chart(Axis("sent for each sample", size), accuracy, series))
+        yield card("Against bytes", chart(ChartAxis("sent for each sample", size), accuracy, series))
     if subject.examples:
         spent = np.cumsum(evaluation.decisions.outcomes.cost_ms).tolist()
         alone = [(cost, rung.accuracy) for cost, rung in zip(spent, evaluation.rungs, strict=False)]
         series = [Series("one exit for all", alone, "c1", "dots"), Series("", alone, "c1", "dashed")]
         series += [Series("", [(0, figures.top_accuracy), (spent[-1], figures.top_accuracy)], "ink", "dashed")]
-        axis = Axis("model time for each sample", lambda ms: duration(ms / 1000))
+        axis = ChartAxis("model time for each sample", lambda ms: duration(ms / 1000))
         yield card("Against compute", chart(axis, accuracy, series + ladder("compute_ms", figures.compute_ms)))
     if evaluation.baselines:
         series = [
             Series(title(name), [(at.threshold or 0, at.accuracy) for at in each.at_threshold], BASELINE_COLOURS[name])
             for name, each in evaluation.baselines.items()
         ]
-        yield card("The baselines against their threshold", chart(Axis("threshold", "{:g}".format), accuracy, series))
+        yield card(
+            "The baselines against their threshold", chart(ChartAxis("threshold", "{:g}".format), accuracy, series)
+        )
         yield card(f"{quality} at equal offload", table(at_equal_offload(evaluation)))
         yield card(f"{quality} (and offload) at equal threshold", table(at_equal_threshold(evaluation)))
     if subject.examples and subject.manifest.calibration:
@@ -145,7 +147,7 @@ def _reliability(rung: RungFigures, quality: str) -> Html:
         radii = [2 + 11 * share**0.5 for share in each.shares]
         series += [Series("", points, colour), Series(f"{when}: ECE {each.ece:.1%}", points, colour, "dots", radii)]
     caption = f"{rung.name.capitalize()}: {rung.accuracy:.1%} {quality}, temperature {rung.temperature:.2f}"
-    return card(caption, chart(Axis("confidence", ticks=WHOLE), Axis(quality, ticks=WHOLE), series))
+    return card(caption, chart(ChartAxis("confidence", ticks=WHOLE), ChartAxis(quality, ticks=WHOLE), series))
 
 
 def _classes(evaluation: Evaluation) -> Iterator[Html]:

@@ -9,7 +9,7 @@ from gateway.model.manifest import Manifest
 from offramp.evaluation.evaluate import CONFUSIONS
 from offramp.evaluation.learning import stretches_of
 from offramp.evaluation.taught import Streamed, StreamFigures, stream_notes
-from offramp.report.charts import Axis, Series, chart
+from offramp.report.charts import ChartAxis, Series, chart
 from offramp.report.page import Html, Tile, card, facts, notes, page, remark, section, table, tiles
 from offramp.report.words import size
 
@@ -50,7 +50,8 @@ def _over_time(streamed: Sequence[Streamed], quality: str) -> Iterator[Html]:
     for title, flags in (("asked the cloud", _asked(streamed)), (quality, _right(streamed))):
         points = [(int(part[-1]) + 1, float(flags[part].mean())) for part in stretches_of(len(streamed))]
         yield card(
-            title.capitalize(), chart(Axis("pictures seen", "{:,.0f}".format), Axis(title), [Series("", points)])
+            title.capitalize(),
+            chart(ChartAxis("pictures seen", "{:,.0f}".format), ChartAxis(title), [Series("", points)]),
         )
 
 

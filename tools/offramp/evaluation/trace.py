@@ -10,19 +10,19 @@ import numpy as np
 
 from gateway.errors import OfframpError
 from gateway.inputs.fields import not_a_time, seconds_of
-from gateway.policy.conditions import GOOD_AFTER_S, POOR_AFTER_S, SLOW_ROUND_TRIP_S, Conditions, Readings, judge
+from gateway.policy.conditions import GOOD_AFTER_S, POOR_AFTER_S, SLOW_ROUND_TRIP_S, BoardReadings, Conditions, judge
 from gateway.policy.plans import Choice, choose
 from gateway.readings.battery import MOST_PERCENT, Charge
 from gateway.readings.link import Link
 from gateway.settings.pipeline import PipelineSettings
 from gateway.settings.policy import BatterySettings
 from offramp.calibration.summary import table
-from offramp.data.table import Table, read_table
+from offramp.data.table import CsvTable, read_table
 from offramp.evaluation.evaluate import Evaluation
 from offramp.evaluation.subjects import for_rungs
 from offramp.kinds.sensor.times import Clock, find_clock
 from offramp.report import page
-from offramp.report.charts import Axis, Series, Span, chart, round_ticks
+from offramp.report.charts import ChartAxis, Series, Shading, chart, round_ticks
 
 LINKS = {"good": Link(), "poor": Link(round_trip_s=2 * SLOW_ROUND_TRIP_S), "dead": Link(connected=False)}
 
@@ -42,15 +42,15 @@ class Stretch:
     sent_bytes: float
 
 
-def read_trace(path: Path) -> list[tuple[float, Readings]]:
+def read_trace(path: Path) -> list[tuple[float, BoardReadings]]:
     """An empty cell keeps the reading before it."""
     rows = read_table(path, expected=("time", "battery", "link"))
     if len(rows) < 2 or not ("battery" in rows or "link" in rows):
         raise OfframpError(f"{path}: a trace needs two rows or more, a time column, and a battery or a link column")
     percents = rows.numbers("battery") if "battery" in rows else np.full(len(rows), np.nan)
     links = [cell.lower() for cell in rows.text("link")] if "link" in rows else [""] * len(rows)
-    trace: list[tuple[float, Readings]] = []
-    readings = Readings()
+    trace: list[tuple[float, BoardReadings]] = []
+    readings = BoardReadings()
     for row, (time_s, percent, link) in enumerate(zip(_times_s(rows), percents, links, strict=True)):
         if trace and time_s <= trace[-1][0]:
             raise rows.fault(row, "its time is not after that of the row before")
@@ -59,12 +59,12 @@ def read_trace(path: Path) -> list[tuple[float, Readings]]:
         if link and link not in LINKS:
             raise rows.fault(row, f'the link is "{link}", and must be good, poor or dead')
         charge = readings.charge if math.isnan(percent) else Charge(percent)
-        readings = Readings(charge, None, LINKS.get(link, readings.link))
+        readings = BoardReadings(charge, None, LINKS.get(link, readings.link))
         trace.append((time_s, readings))
     return trace
 
 
-def _times_s(rows: Table) -> list[float]:
+def _times_s(rows: CsvTable) -> list[float]:
     """As in a recording, except that a count with no known unit is in seconds."""
     cells = rows.text("time")
     times = (find_clock(rows, ["time"], chosen=True) or Clock(("time",))).read(rows)
@@ -78,7 +78,7 @@ def _times_s(rows: Table) -> list[float]:
 
 
 def replay_trace(
-    evaluation: Evaluation, trace: list[tuple[float, Readings]], settings: PipelineSettings
+    evaluation: Evaluation, trace: list[tuple[float, BoardReadings]], settings: PipelineSettings
 ) -> list[Stretch]:
     subject, outcomes = evaluation.subject, evaluation.decisions.outcomes
     stretches = []
@@ -92,7 +92,7 @@ def replay_trace(
 
 
 def _steps(
-    evaluation: Evaluation, trace: list[tuple[float, Readings]], settings: PipelineSettings
+    evaluation: Evaluation, trace: list[tuple[float, BoardReadings]], settings: PipelineSettings
 ) -> Iterator[tuple[float, float, Choice, str]]:
     """The policy is asked at each reading, and whenever one of its own delays could run out."""
     subject, conditions, battery = evaluation.subject, Conditions(), BatterySettings()
@@ -115,12 +115,12 @@ def trace_section(stretches: list[Stretch], quality: str) -> page.Html:
     unit, unit_s = ("hours", 3600) if end_s > 7200 else ("minutes", 60) if end_s > 120 else ("seconds", 1)
     ends = [(each, each.from_s / unit_s, (each.from_s + each.lasts_s) / unit_s) for each in stretches]
     colours = {"poor": "c1", "dead": "c4"}
-    spans = [Span(f"{each.link} link", a, b, colours[each.link]) for each, a, b in ends if each.link in colours]
+    spans = [Shading(f"{each.link} link", a, b, colours[each.link]) for each, a, b in ends if each.link in colours]
 
     def plot(title: str, figure: str, from_zero: bool) -> page.Html:
         points = [(time, getattr(each, figure)) for each, *times in ends for time in times]
-        up = Axis(title.lower(), ticks=round_ticks([0, *(share for _, share in points)]) if from_zero else ())
-        across = Axis(f"{unit} since the trace began", "{:g}".format)
+        up = ChartAxis(title.lower(), ticks=round_ticks([0, *(share for _, share in points)]) if from_zero else ())
+        across = ChartAxis(f"{unit} since the trace began", "{:g}".format)
         return page.card(title, chart(across, up, [Series("", points)], spans))
 
     return page.section(

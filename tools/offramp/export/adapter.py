@@ -14,7 +14,7 @@ FEED = "before"  # the names of the feed's nodes and constants begin with this
 
 
 @dataclass(frozen=True)
-class Feed:
+class InputConversion:
     """How a batch of a bundle's tensors becomes the source's input: `(x - offset) * gain`, then the layout."""
 
     dtype: np.dtype[Any]
@@ -32,7 +32,7 @@ class Feed:
 
 
 @dataclass(frozen=True)
-class Scores:
+class OutputKind:
     """What the source's output holds."""
 
     name: str
@@ -40,7 +40,7 @@ class Scores:
     probabilities: bool = False
 
 
-def as_logits(output: Tensor, scores: Scores) -> Tensor:
+def as_logits(output: Tensor, scores: OutputKind) -> Tensor:
     """In numpy, what `adapt` does to the source's output."""
     rows = output.reshape(-1, scores.count).astype(np.float32)
     if scores.count == 1:
@@ -66,7 +66,9 @@ class _Chain:
         self.nodes.append(helper.make_node(operator, inputs, [self.end], name, **attributes))
 
 
-def adapt(source: onnx.ModelProto, blank: Tensor, feed: Feed, scores: Scores, fixed_batch: int = 0) -> onnx.ModelProto:
+def adapt(
+    source: onnx.ModelProto, blank: Tensor, feed: InputConversion, scores: OutputKind, fixed_batch: int = 0
+) -> onnx.ModelProto:
     """`blank` is one tensor of the bundle's. With `fixed_batch`, the source takes only batches of that size."""
     model = compose.add_prefix(source, "source/", rename_functions=False)
     graph = model.graph
@@ -106,7 +108,7 @@ def adapt(source: onnx.ModelProto, blank: Tensor, feed: Feed, scores: Scores, fi
     )
 
 
-def feed_of(adapted: bytes) -> Feed:
+def feed_of(adapted: bytes) -> InputConversion:
     """The feed of a graph that `adapt` made for images."""
     _, _, nodes, constants = _feed_in(onnx.load_from_string(adapted))
     last = {node.op_type: node for node in nodes}
@@ -115,7 +117,7 @@ def feed_of(adapted: bytes) -> Feed:
         for operator in ("Sub", "Mul", "Reshape")
         if operator in last
     }
-    return Feed(
+    return InputConversion(
         helper.tensor_dtype_to_np_dtype(last["Cast"].attribute[0].i),
         operands.get("Sub", np.zeros(1)),
         operands.get("Mul", np.ones(1)),
@@ -125,7 +127,7 @@ def feed_of(adapted: bytes) -> Feed:
     )
 
 
-def with_feed(adapted: bytes, feed: Feed) -> bytes:
+def with_feed(adapted: bytes, feed: InputConversion) -> bytes:
     """A graph that `adapt` made, with another feed."""
     model = onnx.load_from_string(adapted)
     graph, start, nodes, constants = _feed_in(model)
@@ -149,7 +151,7 @@ def _feed_in(model: onnx.ModelProto) -> tuple[onnx.GraphProto, int, list[onnx.No
     return graph, min(nodes), list(nodes.values()), constants
 
 
-def _feed(chain: _Chain, feed: Feed, source_input: str, rank: int) -> None:
+def _feed(chain: _Chain, feed: InputConversion, source_input: str, rank: int) -> None:
     offset, gain = (np.array(values, np.float32, ndmin=rank + 1) for values in (feed.offset, feed.gain))
     channel_axis = rank
     # Bytes are transposed quicker than floats, and arithmetic is vectorised only along a long last axis.
@@ -168,7 +170,7 @@ def _feed(chain: _Chain, feed: Feed, source_input: str, rank: int) -> None:
     chain.add("Cast", to=helper.np_dtype_to_tensor_dtype(feed.dtype), to_name=source_input)
 
 
-def _score(chain: _Chain, scores: Scores) -> None:
+def _score(chain: _Chain, scores: OutputKind) -> None:
     chain.add("Cast", to=TensorProto.FLOAT)
     chain.add("Reshape", np.array([-1, scores.count]))
     if scores.count == 1:  # a binary classifier scores its second class alone

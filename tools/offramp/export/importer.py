@@ -13,12 +13,12 @@ from gateway.inputs.sample import Tensor
 from gateway.model.manifest import Guess
 
 if TYPE_CHECKING:  # these need the onnx package
-    from offramp.export.adapter import Feed
-    from offramp.export.onnx_source import Source
+    from offramp.export.adapter import InputConversion
+    from offramp.export.onnx_source import OnnxSource
 
 
 @dataclass(frozen=True)
-class Network:
+class ImportedNetwork:
     """One whole classifier, checked against its source."""
 
     graph: bytes
@@ -34,7 +34,7 @@ class Feeding:
     """An ONNX model's input spec, and how the spec's tensor reaches the model."""
 
     input: Input
-    feed: Feed
+    feed: InputConversion
     summary: str  # for the user to check
     labels: tuple[str, ...] | None = None  # if the model's metadata, or a file beside it, names its classes
     guessed: tuple[Guess, ...] = ()
@@ -54,10 +54,10 @@ class Importer:
     scores_from: str | None = None
     scores: Literal["logits", "probabilities"] | None = None
 
-    def feed(self, source: Source) -> Feeding:
+    def feed(self, source: OnnxSource) -> Feeding:
         raise NotImplementedError
 
-    def test_inputs(self, spec: Any, feed: Feed) -> Tensor:
+    def test_inputs(self, spec: Any, feed: InputConversion) -> Tensor:
         """A few tensors on which the imported model is compared with its source."""
         raise NotImplementedError
 
@@ -65,7 +65,7 @@ class Importer:
         """The input, in a few words."""
         raise NotImplementedError
 
-    def from_timm(self, name: str) -> Network:
+    def from_timm(self, name: str) -> ImportedNetwork:
         raise UsageError("a timm model takes images; leave --input out")
 
     def check_rungs(self, first_source: str, first: Any, source: str, spec: Any) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 from gateway.errors import OfframpError, UsageError
 from gateway.model.bundle import Bundle
 from gateway.model.manifest import LocalRung, Manifest
-from offramp.export.importer import Importer, Network
+from offramp.export.importer import ImportedNetwork, Importer
 
 
-def import_network(source: str, importer: Importer) -> Network:
+def import_network(source: str, importer: Importer) -> ImportedNetwork:
     try:
         if source.startswith("timm:"):
             return importer.from_timm(source.removeprefix("timm:"))
@@ -21,7 +21,7 @@ def import_network(source: str, importer: Importer) -> Network:
 
 
 def ladder_of(
-    networks: Sequence[tuple[str, Network]], importer: Importer, name: str, labels: tuple[str, ...] | None
+    networks: Sequence[tuple[str, ImportedNetwork]], importer: Importer, name: str, labels: tuple[str, ...] | None
 ) -> Bundle:
     """`networks` pairs each with its source. Classes that nobody names are named by their index."""
     first_source, first = networks[0]

@@ -10,22 +10,24 @@ from gateway.errors import OfframpError, UsageError
 from gateway.inputs.sample import Tensor
 from gateway.model.runner import open_session
 from gateway.settings.runtime import RuntimeSettings
-from offramp.export.adapter import Scores, adapt, as_logits
+from offramp.export.adapter import OutputKind, adapt, as_logits
 from offramp.export.graph import ROUNDING, check_same, run_graph
-from offramp.export.importer import Importer, Network
-from offramp.export.onnx_source import Source, open_source
+from offramp.export.importer import ImportedNetwork, Importer
+from offramp.export.onnx_source import OnnxSource, open_source
 
 MOST_FIXED_BATCH = 256
 HALF_ROUNDING = 3e-2
 
 
-def import_onnx(path: Path, options: Importer) -> Network:
+def import_onnx(path: Path, options: Importer) -> ImportedNetwork:
     source = open_source(path, options.scores_from)
     feeding = options.feed(source)
     spec, feed = feeding.input, feeding.feed
     inputs = options.test_inputs(spec, feed)
     outputs = _outputs(source, feed.apply(inputs))
-    scores = Scores(source.model.graph.output[0].name, outputs.shape[1], _gives_probabilities(source, outputs, options))
+    scores = OutputKind(
+        source.model.graph.output[0].name, outputs.shape[1], _gives_probabilities(source, outputs, options)
+    )
     wanted = as_logits(outputs, scores)
 
     def checked(fixed_batch: int) -> bytes:
@@ -45,10 +47,10 @@ def import_onnx(path: Path, options: Importer) -> Network:
     summary = f"{feeding.summary}; gives {'probabilities' if scores.probabilities else 'logits'}"
     classes = wanted.shape[1]
     labels = source.labels or (feeding.labels if len(feeding.labels or ()) == classes else None)
-    return Network(graph, spec, classes, labels, summary, feeding.guessed)
+    return ImportedNetwork(graph, spec, classes, labels, summary, feeding.guessed)
 
 
-def _outputs(source: Source, inputs: Tensor) -> Tensor:
+def _outputs(source: OnnxSource, inputs: Tensor) -> Tensor:
     """A row of the source's own scores for each input, taken one input at a time."""
     batch = source.shape[0] or 1
     if batch > MOST_FIXED_BATCH:
@@ -70,7 +72,7 @@ def _outputs(source: Source, inputs: Tensor) -> Tensor:
     return outputs.reshape(len(inputs), batch, -1)[:, 0]
 
 
-def _session(source: Source) -> Any:
+def _session(source: OnnxSource) -> Any:
     """Of the file as it was given if this ONNX Runtime can load that, so that its conversion is checked too."""
     if source.unconverted:
         with suppress(Exception):
@@ -78,7 +80,7 @@ def _session(source: Source) -> Any:
     return open_session(source.model.SerializeToString(), RuntimeSettings())
 
 
-def _gives_probabilities(source: Source, outputs: Tensor, options: Importer) -> bool:
+def _gives_probabilities(source: OnnxSource, outputs: Tensor, options: Importer) -> bool:
     if options.scores == "probabilities" and outputs.min() < 0:
         raise UsageError("--scores says probabilities, and it gives scores below zero")
     if options.scores:

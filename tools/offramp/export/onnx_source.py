@@ -15,7 +15,7 @@ from offramp.export.opset import portable
 
 
 @dataclass(frozen=True)
-class Source:
+class OnnxSource:
     model: onnx.ModelProto  # with one input, one output, and all its weights inside
     dtype: np.dtype[Any]
     shape: tuple[int, ...]  # with the batch axis; 0 where a size is free
@@ -26,7 +26,7 @@ class Source:
     unconverted: onnx.ModelProto | None  # if `model` was converted to another opset
 
 
-def open_source(path: Path, output: str | None) -> Source:
+def open_source(path: Path, output: str | None) -> OnnxSource:
     model = _load(path)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     graph = model.graph
@@ -44,7 +44,7 @@ def open_source(path: Path, output: str | None) -> Source:
     shape = tuple(max(size.dim_value, 0) for size in tensor.shape.dim)
     names = tuple(size.dim_param for size in tensor.shape.dim)
     dtype, converted = helper.tensor_dtype_to_np_dtype(tensor.elem_type), portable(model)
-    return Source(converted, dtype, shape, names, labels, path, metadata, None if converted is model else model)
+    return OnnxSource(converted, dtype, shape, names, labels, path, metadata, None if converted is model else model)
 
 
 def _load(path: Path) -> onnx.ModelProto:
@@ -93,5 +93,5 @@ def _scores(graph: onnx.GraphProto, name: str | None) -> onnx.ValueInfoProto:
     return found[0]
 
 
-def input_shape(source: Source) -> str:
+def input_shape(source: OnnxSource) -> str:
     return f"[{', '.join(str(size or '?') for size in source.shape)}]"

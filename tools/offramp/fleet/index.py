@@ -4,7 +4,7 @@ import zlib
 
 import msgspec
 
-from gateway.fleet.push import Hash, Size, Version
+from gateway.fleet.push import BundleBytes, Hash, Version
 
 MAX_INDEX_BYTES = 2**24  # unpacked
 
@@ -12,7 +12,7 @@ MAX_INDEX_BYTES = 2**24  # unpacked
 class Index(msgspec.Struct):
     version: Version = 0  # the last that any operator used
     gateways: dict[str, tuple[str, ...]] = {}  # with their groups: on some brokers, an offline one leaves no trace
-    sizes: dict[Hash, Size] = {}  # of each bundle that has chunks on the broker
+    sizes: dict[Hash, BundleBytes] = {}  # of each bundle that has chunks on the broker
     whole: set[Hash] = set()  # those whose upload was completed
     uses: dict[str, list[Hash]] = {}  # by topic, the bundles that a push names; by target, those of one on its way
     writer: str = ""  # random for each command, which can then tell its own echo from another operator's change

@@ -26,7 +26,7 @@ def generate(path: Path) -> Path:
     return public_path
 
 
-class Key:
+class FleetKey:
     def __init__(self, path: Path) -> None:
         with errors_at("--key: "):
             self._key = SigningKey(read_keys(path, "PRIVATE KEY")[0])

@@ -6,15 +6,15 @@ from typing import Literal
 from gateway.fleet.push import Push
 from offramp.fleet.roster import Peer
 
-Stage = Literal["confirmed", "on trial", "applying", "downloading", "waiting", "offline", "refused", "failing"]
-FAILED: set[Stage] = {"refused", "failing"}
+PushStage = Literal["confirmed", "on trial", "applying", "downloading", "waiting", "offline", "refused", "failing"]
+FAILED: set[PushStage] = {"refused", "failing"}
 
 WAITS = {"chunks": "the broker lacks a chunk", "budget": "waits for its data budget", "disk": "its disk is full"}
 
 
 @dataclass(frozen=True)
 class PushProgress:
-    stage: Stage
+    stage: PushStage
     detail: str = ""
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ from gateway.errors import OfframpError
 from gateway.fleet.push import Push, canary, signed_payload, single, unverified_push
 from offramp.fleet.change import Change, differences
 from offramp.fleet.chunks import found_damaged, found_missing, remove_unused, upload
-from offramp.fleet.key import Key
+from offramp.fleet.key import FleetKey
 from offramp.fleet.progress import FAILED, PushProgress, progress_of
 from offramp.fleet.roster import Peer, Roster
 from offramp.watch import printable
@@ -43,7 +43,7 @@ def describe(roster: Roster, change: Change) -> None:
 class Rollout:
     """Sends one push to one target, and waits for its gateways to confirm."""
 
-    def __init__(self, roster: Roster, key: Key, probation_s: float, timeout_s: float) -> None:
+    def __init__(self, roster: Roster, key: FleetKey, probation_s: float, timeout_s: float) -> None:
         self._roster, self._key, self._probation_s, self._timeout_s = roster, key, probation_s, timeout_s
         self._channel, self._topics, self._target = roster.channel, roster.topics, roster.target
         self._payload = roster.retained

@@ -6,7 +6,7 @@ from typing import Any
 from offramp.fleet.roster import Peer, Roster
 from offramp.watch import printable
 
-Row = dict[str, object]
+TableRow = dict[str, object]
 
 
 def as_json(roster: Roster) -> dict[str, list[dict[str, Any]]]:
@@ -33,7 +33,7 @@ def as_lines(roster: Roster) -> Iterator[str]:
         yield from map(printable, alarms)
 
 
-def _gateway(id: str, peer: Peer) -> Row:
+def _gateway(id: str, peer: Peer) -> TableRow:
     status, report, pipelines = peer.status, peer.known.fleet, peer.known.pipelines.values()
     share = _offload_share(peer)
     notes = {"refused": report.refused, "downloading": report.downloads, "on trial": report.on_trial}
@@ -54,7 +54,7 @@ def _gateway(id: str, peer: Peer) -> Row:
     }
 
 
-def _worker(id: str, peer: Peer) -> Row:
+def _worker(id: str, peer: Peer) -> TableRow:
     status, models = peer.status, peer.status.get("models")
     return {
         "worker": id,
@@ -85,7 +85,7 @@ def _field(table: object, key: str) -> object:
     return table.get(key) if isinstance(table, dict) else None
 
 
-def _aligned(rows: Sequence[Row]) -> Iterator[str]:
+def _aligned(rows: Sequence[TableRow]) -> Iterator[str]:
     cells = [[printable("-" if value in (None, "") else str(value)) for value in row.values()] for row in rows]
     cells.insert(0, [heading.upper() for heading in rows[0]])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -12,7 +12,7 @@ from offramp.hub import held_out
 from offramp.hub.record import new_run, read_hub
 from offramp.kinds import read_data
 from offramp.trial.export import GROUP_S, export
-from offramp.trial.record import Answer, Seen, Stream, Trial
+from offramp.trial.record import PipelineRecord, RecordedAnswer, Seen, Trial
 from offramp.trial.truth import Truth
 
 EARLIER = "earlier examples"
@@ -38,7 +38,7 @@ def export_corrections(
     learnt = [seen for seen in (samples if unchecked else checked) if _group(seen) not in held_groups]
     learnt += _earlier_examples(earlier, checked[-1], truth) if earlier else ()
     name = checked[-1].model.pipeline
-    lines = export(Trial(streams={("", name): Stream("", name, learnt)}), truth, folder, None)
+    lines = export(Trial(streams={("", name): PipelineRecord("", name, learnt)}), truth, folder, None)
     held = [_held_out(seen, truth) for seen in checked if _group(seen) in held_groups]
     held_out.save(folder, [each for each in held if each.data])
     if held:
@@ -85,7 +85,7 @@ def _groups_to_hold_out(checked: Sequence[Seen], truth: Truth, share: float) -> 
     return held
 
 
-def _cloud_answer(seen: Seen) -> Answer:
+def _cloud_answer(seen: Seen) -> RecordedAnswer:
     answer = seen.cloud or seen.audit
     assert answer is not None
     return answer
@@ -102,7 +102,7 @@ def _earlier_examples(data: Path, like: Seen, truth: Truth) -> Iterator[Seen]:
     """With the same model as `like`, and with no answers."""
     fields = {name: value for name, value in asdict(like).items() if name in Seen.__struct_fields__}
     fields |= {"run": new_run(EARLIER, 0, 0), "at_s": 0, "time": "", "size_bytes": 0, "sent_bytes": 0}
-    fields |= {"local": Answer("", None, ""), "cloud": None, "audit": None, "sure": False, "offloaded": False}
+    fields |= {"local": RecordedAnswer("", None, ""), "cloud": None, "audit": None, "sure": False, "offloaded": False}
     for example in read_data(data, like.model.manifest.input):
         if example.label:
             fields |= {"id": example.file.name, "topic": example.group or str(example.file)}

@@ -29,7 +29,7 @@ from gateway.process.logs import log
 from gateway.settings.table import is_a_name
 from offramp.hub import notices
 from offramp.hub.alerts import MAX_ALERT_BYTES, decode_alert, store_alert
-from offramp.hub.database import Database, empty_log, open_to_read
+from offramp.hub.database import HubDatabase, empty_log, open_to_read
 from offramp.hub.fleet import MAX_STATUS_BYTES, Fleet, PeerStatus, Role, decode_status, saved_peers
 from offramp.hub.inbox import BadMessage, Inbox, decoded
 from offramp.hub.notifier import Notifier, destinations_of
@@ -54,7 +54,7 @@ class Hub:
         self._loop = asyncio.get_running_loop()
         destinations = destinations_of(settings.notify)
         self._destinations = {each.name: each.settings for each in destinations}
-        self._database = database = Database(settings.state_dir, alarms)
+        self._database = database = HubDatabase(settings.state_dir, alarms)
         with closing(open_to_read(settings.state_dir)) as db:
             self._fleet = Fleet(saved_peers(db))
         self._had_session = ("hub", "hub") in self._fleet.peers and self._fleet.peers["hub", "hub"].heard_s > 0

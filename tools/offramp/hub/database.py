@@ -80,7 +80,7 @@ def _connect(path: Path, pragmas: str) -> sqlite3.Connection:
     return db
 
 
-class Database:
+class HubDatabase:
     """The running hub's database. One thread writes and another reads, so that a page never waits for the disk."""
 
     def __init__(self, folder: Path, alarms: Alarms) -> None:

@@ -26,13 +26,13 @@ class Battery(msgspec.Struct, frozen=True):
     plugged: bool | None = None
 
 
-class Budget(msgspec.Struct, frozen=True):
+class ReportedBudget(msgspec.Struct, frozen=True):
     bytes: Count
     spent_bytes: Count
     period: str = ""
 
 
-class PipelineStatus(msgspec.Struct, frozen=True):
+class ReportedPipeline(msgspec.Struct, frozen=True):
     model: str = ""
     plan: str = ""
     why: str | None = None
@@ -52,9 +52,9 @@ class PeerStatus(msgspec.Struct, frozen=True):
     config_version: Count = 0
     fleet: Report = msgspec.field(default_factory=Report)
     battery: Battery | None = None
-    budget: Budget | None = None
+    budget: ReportedBudget | None = None
     outbox: Count = 0
-    pipelines: dict[str, PipelineStatus] = {}
+    pipelines: dict[str, ReportedPipeline] = {}
     models: dict[str, str] = {}
     answered: Count = 0
 
@@ -80,7 +80,7 @@ def decode_status(payload: bytes) -> PeerStatus:
     return status
 
 
-class Peer(msgspec.Struct):
+class StoredPeer(msgspec.Struct):
     """A gateway, a worker or the hub itself, as the database stores it."""
 
     role: Role
@@ -111,18 +111,18 @@ class Peer(msgspec.Struct):
 class Fleet:
     """Every peer, in memory. It collects changes until `changes` hands them over for saving."""
 
-    def __init__(self, saved: list[Peer]) -> None:
+    def __init__(self, saved: list[StoredPeer]) -> None:
         self.peers = {(peer.role, peer.id): peer for peer in saved}
         self._changed: set[tuple[Role, str]] = set()
         self._history: list[tuple[str, PeerStatus, float]] = []
 
-    def __iter__(self) -> Iterator[Peer]:
+    def __iter__(self) -> Iterator[StoredPeer]:
         return iter(self.peers.values())
 
-    def to_change(self, role: Role, id: str) -> Peer:
+    def to_change(self, role: Role, id: str) -> StoredPeer:
         """The peer, which will be saved again."""
         self._changed.add((role, id))
-        return self.peers.setdefault((role, id), Peer(role, id))
+        return self.peers.setdefault((role, id), StoredPeer(role, id))
 
     def forget(self, role: Role, id: str) -> None:
         self._changed.add((role, id))
@@ -151,13 +151,13 @@ class Fleet:
         if (peer := self.peers.get(("gateway", id))) and at_s > peer.heard_s:
             self.to_change("gateway", id).heard_s = at_s
 
-    def changes(self) -> "Changes":
+    def changes(self) -> "UnsavedChanges":
         peers = {key: msgspec.json.encode(self.peers[key]) if key in self.peers else None for key in self._changed}
-        changes, self._changed, self._history = Changes(peers, self._history), set(), []
+        changes, self._changed, self._history = UnsavedChanges(peers, self._history), set(), []
         return changes
 
 
-class Changes(msgspec.Struct, frozen=True):
+class UnsavedChanges(msgspec.Struct, frozen=True):
     """What the database lacks of the fleet."""
 
     peers: dict[tuple[Role, str], bytes | None]  # None: it is forgotten
@@ -174,5 +174,5 @@ class Changes(msgspec.Struct, frozen=True):
             db.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?)", (id, text, received_s, len(text) + ROW_BYTES))
 
 
-def saved_peers(db: sqlite3.Connection) -> list[Peer]:
-    return [msgspec.json.decode(peer, type=Peer) for (peer,) in db.execute("SELECT peer FROM peers")]
+def saved_peers(db: sqlite3.Connection) -> list[StoredPeer]:
+    return [msgspec.json.decode(peer, type=StoredPeer) for (peer,) in db.execute("SELECT peer FROM peers")]

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from gateway.mqtt.connection import Delivery
-from offramp.hub.database import Database
+from offramp.hub.database import HubDatabase
 
 MOST_WAITING_BYTES = 16_000_000  # past this, messages wait at the broker
 MESSAGE_OVERHEAD_BYTES = 500
@@ -38,7 +38,7 @@ class Inbox:
 
     def __init__(
         self,
-        database: Database,
+        database: HubDatabase,
         store: Callable[[sqlite3.Connection, Delivery], None],  # on the writing thread; raises `BadMessage`
         on_refusal: Callable[[Delivery, str], None],
         pause: Callable[[bool], None],

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import islice, zip_longest
 
-from offramp.hub.fleet import SILENT, Fleet, Peer
+from offramp.hub.fleet import SILENT, Fleet, StoredPeer
 from offramp.hub.settings import NotifySettings
 
 SUMMARY_LINES = 12
@@ -68,7 +68,7 @@ class AlarmWatch:
         self._fleet, self._after_s = fleet, after_s
         self._since_s: dict[tuple[str, str, str], float] = {}  # by role, id and problem
 
-    def notices(self, peers: Iterable[Peer], now_s: float) -> list[Notice]:
+    def notices(self, peers: Iterable[StoredPeer], now_s: float) -> list[Notice]:
         notices, running_s = [], time.monotonic()
         before, self._since_s = self._since_s, {}
         for peer in peers:
@@ -87,7 +87,7 @@ class AlarmWatch:
         return notices
 
 
-def _raised(peer: Peer, name: str, text: str) -> Notice:
+def _raised(peer: StoredPeer, name: str, text: str) -> Notice:
     if name == SILENT:
         heard = f"was last heard at {_local_time(peer.heard_s)}" if peer.heard_s else "has not been heard by the hub"
         body = f"The {peer.role} {heard}. Check its power and its link."

@@ -13,7 +13,7 @@ from gateway.process.alarms import Alarms
 from gateway.settings.load import errors_at
 from offramp.hub import notices
 from offramp.hub.alerts import picture_of
-from offramp.hub.database import Database
+from offramp.hub.database import HubDatabase
 from offramp.hub.settings import NotifySettings
 
 POLL_S = 0.5
@@ -58,7 +58,7 @@ def destinations_of(tables: Mapping[str, NotifySettings]) -> list[Destination]:
 class Notifier:
     """Sends one destination what is due, until its service takes it."""
 
-    def __init__(self, destination: Destination, database: Database, alarms: Alarms) -> None:
+    def __init__(self, destination: Destination, database: HubDatabase, alarms: Alarms) -> None:
         self._destination, self._database, self._alarms = destination, database, alarms
         self._thread = ThreadPoolExecutor(1, "notify")
         self._sent_s: deque[float] = deque(maxlen=STORM_MESSAGES)

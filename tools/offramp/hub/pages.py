@@ -18,8 +18,8 @@ from gateway.errors import BadSample
 from gateway.inputs.fields import timestamp
 from gateway.process.alarms import Alarms
 from offramp.hub import alerts, samples
-from offramp.hub.database import Database
-from offramp.hub.fleet import Fleet, Peer
+from offramp.hub.database import HubDatabase
+from offramp.hub.fleet import Fleet, StoredPeer
 from offramp.hub.settings import HubSettings
 
 GATEWAYS_ON_A_PAGE = 50
@@ -47,7 +47,7 @@ class Labelling(msgspec.Struct, frozen=True):
 class Pages:
     """The fleet, alerts and review pages, with their pictures."""
 
-    def __init__(self, settings: HubSettings, fleet: Fleet, database: Database, alarms: Alarms) -> None:
+    def __init__(self, settings: HubSettings, fleet: Fleet, database: HubDatabase, alarms: Alarms) -> None:
         self._settings, self._fleet, self._database, self._alarms = settings, fleet, database, alarms
         self._files = {name: (files(package) / "static" / name).read_bytes() for name, (package, _) in FILES.items()}
         self._painter = ThreadPoolExecutor(1, "previews")
@@ -180,12 +180,12 @@ class Pages:
         return web.Response(status=204)
 
 
-def _worst_first(row: tuple[Peer, dict[str, str]]) -> tuple[bool, int, str]:
+def _worst_first(row: tuple[StoredPeer, dict[str, str]]) -> tuple[bool, int, str]:
     peer, problems = row
     return peer.online, -len(problems), peer.id
 
 
-def _has_words(peer: Peer, problems: dict[str, str], words: list[str]) -> bool:
+def _has_words(peer: StoredPeer, problems: dict[str, str], words: list[str]) -> bool:
     models = (pipeline.model for pipeline in peer.status.pipelines.values())
     text = " ".join((peer.id, *peer.status.fleet.groups, *models, *problems)).casefold()
     return all(word in text for word in words)

@@ -17,10 +17,10 @@ from gateway.mqtt.messages import Event
 from gateway.observe.trial import entries
 from offramp.hub import samples
 from offramp.hub.database import FILE, open_to_read
-from offramp.hub.fleet import SILENT, PeerStatus, PipelineStatus, saved_peers
+from offramp.hub.fleet import SILENT, PeerStatus, ReportedPipeline, saved_peers
 from offramp.hub.notices import one_line
 from offramp.report.words import counted
-from offramp.trial.record import Answer, Run, Seen, Stream, Trial
+from offramp.trial.record import PipelineRecord, RecordedAnswer, Run, Seen, Trial
 from offramp.trial.truth import Truth
 
 BY_A_PERSON = "person"
@@ -50,15 +50,15 @@ def read_hub(folder: Path) -> tuple[Trial, Truth]:
     db, trial, truth = open_to_read(folder), Trial(only_sent=True), Truth()
     statuses = _statuses(db)
     for gateway, history in statuses.items():
-        readings = [entries.Reading(at_s, at_s, _as_recorded(status)) for at_s, status in history]
+        readings = [entries.StatusReading(at_s, at_s, _as_recorded(status)) for at_s, status in history]
         trial.runs[gateway] = new_run(gateway, history[0][0], history[-1][0])
         trial.runs[gateway].readings = readings
 
     @cache
-    def model_for(cloud_model: str, local_model: str) -> entries.Model:
+    def model_for(cloud_model: str, local_model: str) -> entries.ModelInForce:
         described, name = samples.model_of(db, cloud_model), cloud_model.rpartition("@")[0]
         manifest = Manifest(name=name, labels=described.labels, rungs=(LocalRung(input=described.input),))
-        return entries.Model(name, local_model, manifest, None, 0, name)
+        return entries.ModelInForce(name, local_model, manifest, None, 0, name)
 
     def run_at(gateway: str, at_s: float) -> Run:
         """The gateway's run, which is extended to this time."""
@@ -66,8 +66,10 @@ def read_hub(folder: Path) -> tuple[Trial, Truth]:
         run.first_s, run.last_s = min(run.first_s, at_s), max(run.last_s, at_s)
         return run
 
-    def stream_of(gateway: str, name: str) -> Stream:
-        return trial.streams.get((gateway, name)) or trial.streams.setdefault((gateway, name), Stream(gateway, name))
+    def stream_of(gateway: str, name: str) -> PipelineRecord:
+        return trial.streams.get((gateway, name)) or trial.streams.setdefault(
+            (gateway, name), PipelineRecord(gateway, name)
+        )
 
     for row in db.execute("SELECT * FROM alerts"):
         run_at(row["gateway"], row["received_s"])
@@ -87,7 +89,7 @@ def read_hub(folder: Path) -> tuple[Trial, Truth]:
 
 
 def new_run(gateway: str, first_s: float, last_s: float) -> Run:
-    header = entries.Header(entries.FORMAT, gateway, gateway, "uncertain", first_s, first_s, first=False)
+    header = entries.LogHeader(entries.FORMAT, gateway, gateway, "uncertain", first_s, first_s, first=False)
     return Run(header, [], first_s, last_s, offset_s=0)
 
 
@@ -134,7 +136,7 @@ def _notes(db: sqlite3.Connection, histories: Collection[list[tuple[float, PeerS
 
 def _total(history: list[tuple[float, PeerStatus]], count: str) -> int:
     """Of a count in each pipeline's status, which starts from zero again at a restart."""
-    total, before = 0, dict[str, PipelineStatus]()
+    total, before = 0, dict[str, ReportedPipeline]()
     for _, status in history:
         for name, now in status.pipelines.items():
             goes_on = name in before and now.samples >= before[name].samples
@@ -167,14 +169,14 @@ def _event(alert: sqlite3.Row) -> Event:
     )
 
 
-def _seen(db: sqlite3.Connection, row: sqlite3.Row, run: Run, model: entries.Model) -> HubSample:
-    cloud, audit = Answer(row["cloud_label"], row["cloud_confidence"], row["model"]), bool(row["audit"])
+def _seen(db: sqlite3.Connection, row: sqlite3.Row, run: Run, model: entries.ModelInForce) -> HubSample:
+    cloud, audit = RecordedAnswer(row["cloud_label"], row["cloud_confidence"], row["model"]), bool(row["audit"])
     return HubSample(
         db=db,
         run=run,
         at_s=row["received_s"],
         model=model,
-        plan=entries.Plan(model.pipeline, "", (), "top"),
+        plan=entries.PlanInForce(model.pipeline, "", (), "top"),
         id=str(row["number"]),
         time=timestamp(row["received_s"]),
         topic="",
@@ -183,7 +185,7 @@ def _seen(db: sqlite3.Connection, row: sqlite3.Row, run: Run, model: entries.Mod
         exit=1,
         sure=audit,
         sureness=row["local_confidence"] or 0,
-        local=Answer(row["local_label"] or "", row["local_confidence"], model.model),
+        local=RecordedAnswer(row["local_label"] or "", row["local_confidence"], model.model),
         local_s=None,
         offloaded=not audit,
         final=True,
@@ -191,5 +193,5 @@ def _seen(db: sqlite3.Connection, row: sqlite3.Row, run: Run, model: entries.Mod
         cloud=None if audit else cloud,
         audit=cloud if audit else None,
         sent_bytes=row["sent_bytes"],
-        kept=entries.Kept(model.pipeline, "", 0, 0, 0, 0),
+        kept=entries.KeptSample(model.pipeline, "", 0, 0, 0, 0),
     )

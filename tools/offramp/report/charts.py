@@ -15,7 +15,7 @@ PLOT_UNITS = 1000  # lines are drawn in a square of this side, which is stretche
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     title: str
     text: Callable[[float], str] = percent
     ticks: Sequence[float] = ()  # the first and last are the axis's ends; by default, round numbers that span the data
@@ -31,7 +31,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Span:
+class Shading:
     """A shaded part of the horizontal axis."""
 
     name: str
@@ -40,7 +40,7 @@ class Span:
     colour: str = "c6"
 
 
-def chart(x: Axis, y: Axis, series: Sequence[Series], spans: Sequence[Span] = ()) -> Html:
+def chart(x: ChartAxis, y: ChartAxis, series: Sequence[Series], spans: Sequence[Shading] = ()) -> Html:
     """A chart and its legend. A series with no name stays out of the legend.
 
     Positions are percentages, so the chart takes any width, and its text keeps its size.
@@ -65,7 +65,7 @@ def chart(x: Axis, y: Axis, series: Sequence[Series], spans: Sequence[Span] = ()
             tip = tag("title", f"{each.name}: {x.text(a)}, {y.text(b)}")
             yield tag("circle", tip, cx=f"{left(a):.2%}", cy=f"{top(b):.2%}", r=radius, class_=each.style)
 
-    def shade(span: Span) -> Html:
+    def shade(span: Shading) -> Html:
         start, width = left(span.start), max(left(span.end) - left(span.start), 0.003)
         return tag("rect", x=f"{start:.2%}", width=f"{width:.2%}", height="100%", class_=span.colour)
 

@@ -19,9 +19,9 @@ from gateway.model.manifest import TAUGHT_FORMAT, CloudModel, CloudRung, LocalRu
 from gateway.model.matrix import matrix
 from offramp.calibration.familiar import fit_familiar
 from offramp.data.spelling import label_key
-from offramp.teach.networks import ImageTextModel, Network, backbone
-from offramp.teach.pictures import MOST_IN_ALL, TURNED_VIEWS, Embedded, Picture, embed
-from offramp.teach.regression import Fit, Labelled, best_fit, fit
+from offramp.teach.networks import EmbeddingNetwork, ImageTextModel, backbone
+from offramp.teach.pictures import MOST_IN_ALL, TURNED_VIEWS, Embedded, ExamplePicture, embed
+from offramp.teach.regression import HeadFit, Labelled, best_fit, fit
 from offramp.teach.words import NOTHING, Described, check_different, check_name, phrases_for
 
 # The gateway's networks, each with the side of its input. The larger sees small subjects and small defects.
@@ -48,12 +48,12 @@ CLOUD_MARGIN = 2.0  # an image-text model puts other sources much farther away, 
 
 
 @dataclass(frozen=True)
-class Request:
+class TeachRequest:
     """What the user asked for."""
 
     name: str
     classes: Sequence[Described]
-    pictures: Sequence[Picture]
+    pictures: Sequence[ExamplePicture]
     cloud_model: str
     network: str | None
     tolerance: float
@@ -65,13 +65,13 @@ class Pair:
 
     gateway: Bundle
     cloud: Bundle
-    gateway_network: Network
+    gateway_network: EmbeddingNetwork
     data: Labelled | None = None
-    gateway_fit: Fit | None = None
-    cloud_fit: Fit | None = None
+    gateway_fit: HeadFit | None = None
+    cloud_fit: HeadFit | None = None
 
 
-def teach(request: Request) -> Pair:
+def teach(request: TeachRequest) -> Pair:
     """Examples decide, if there are enough of every class. Otherwise the words do, and examples only correct them."""
     classes = _all_classes(request)
     index = {label_key(each.name): at for at, each in enumerate(classes)}
@@ -93,7 +93,7 @@ def teach(request: Request) -> Pair:
     return _from_examples(request, classes, model, data, needs_words=bool(scarce))
 
 
-def _all_classes(request: Request) -> list[Described]:
+def _all_classes(request: TeachRequest) -> list[Described]:
     classes = {label_key(each.name): each for each in request.classes}
     for picture in request.pictures:
         check_name(picture.label)
@@ -107,11 +107,11 @@ def _all_classes(request: Request) -> list[Described]:
     return list(classes.values())
 
 
-def _are_crops(pictures: Sequence[Picture]) -> bool:
+def _are_crops(pictures: Sequence[ExamplePicture]) -> bool:
     return statistics.median(picture.longer_side for picture in pictures) <= LARGEST_CROP
 
 
-def _from_words(request: Request, classes: list[Described], model: ImageTextModel, data: Labelled) -> Pair:
+def _from_words(request: TeachRequest, classes: list[Described], model: ImageTextModel, data: Labelled) -> Pair:
     check_different(classes)
     network = backbone(request.network or SMALL[0], SMALL[1])
     phrases, corrections = phrases_for(classes, model), None
@@ -125,7 +125,7 @@ def _from_words(request: Request, classes: list[Described], model: ImageTextMode
 
 
 def _from_examples(
-    request: Request, classes: list[Described], model: ImageTextModel, data: Labelled, needs_words: bool
+    request: TeachRequest, classes: list[Described], model: ImageTextModel, data: Labelled, needs_words: bool
 ) -> Pair:
     sources = [(request.network or name, size) for name, size in (SMALL, LARGE)]
     small, large = (embed(backbone(*source), request.pictures) for source in sources)
@@ -160,7 +160,7 @@ def _from_examples(
     return Pair(_asking(gateway, cloud, EXAMPLES_COPY), cloud, local.network, data, local_fit, cloud_fit)
 
 
-def _with_turned_views(plain: Fit, local: Embedded, pictures: Sequence[Picture], data: Labelled) -> Fit:
+def _with_turned_views(plain: HeadFit, local: Embedded, pictures: Sequence[ExamplePicture], data: Labelled) -> HeadFit:
     """Turned and mirrored copies are more examples of a part that may lie any way round. They mislead about a scene."""
     views = 1 + len(TURNED_VIEWS)
     if views * len(pictures) > MOST_IN_ALL:
@@ -171,9 +171,9 @@ def _with_turned_views(plain: Fit, local: Embedded, pictures: Sequence[Picture],
 
 
 def _bundle(
-    request: Request,
+    request: TeachRequest,
     classes: list[Described],
-    networks: Sequence[Network],
+    networks: Sequence[EmbeddingNetwork],
     head: Head,
     taught: Taught,
     familiar: tuple[Familiar | None, ...] = (),

@@ -25,7 +25,7 @@ MOST_CACHED_PROMPTS = 5000
 
 
 @dataclass(frozen=True)
-class Network:
+class EmbeddingNetwork:
     """An ONNX graph whose outputs are `embedding` and perhaps `signature`."""
 
     name: str
@@ -33,7 +33,7 @@ class Network:
     graph: bytes
 
 
-def backbone(source: str, size: int) -> Network:
+def backbone(source: str, size: int) -> EmbeddingNetwork:
     """A convolutional network in timm's format, for the gateway."""
     folder = _folder_of(source if "/" in source or Path(source).is_dir() else f"timm/{source}", "--network")
 
@@ -49,7 +49,7 @@ def backbone(source: str, size: int) -> Network:
             return export_backbone(network, size)
 
     graph = cached(f"backbone {size} {identity_of(folder)}", export)
-    return Network(Path(source).name.partition(".")[0], ImageInput(size, size), graph)
+    return EmbeddingNetwork(Path(source).name.partition(".")[0], ImageInput(size, size), graph)
 
 
 class ImageTextModel:
@@ -68,10 +68,10 @@ class ImageTextModel:
             self._interpolation = FILTERS[processor.get("resample", Image.Resampling.BICUBIC)]
 
     @cached_property
-    def network(self) -> Network:
+    def network(self) -> EmbeddingNetwork:
         graph = cached(f"image tower {self._identity}", self._export)
         spec = ImageInput(self._size, self._size, interpolation=self._interpolation)
-        return Network(Path(self._source).name, spec, graph)
+        return EmbeddingNetwork(Path(self._source).name, spec, graph)
 
     @cached_property
     def scale(self) -> float:

@@ -27,19 +27,19 @@ from offramp.data.example import Example
 from offramp.data.files import name_empty_classes
 from offramp.data.spelling import one_spelling
 from offramp.kinds.image.data import read_images
-from offramp.teach.networks import Network
+from offramp.teach.networks import EmbeddingNetwork
 from offramp.video.data import seen_by_camera
 
 MOST_OF_A_CLASS = 100
 MOST_IN_ALL = 1000  # the head's time to learn grows with the cube of this
 THUMBNAIL = ImageInput(32, 32)
 
-View = Callable[[Tensor], Tensor]
-TURNED_VIEWS: tuple[View, ...] = (np.rot90, partial(np.rot90, k=2), np.fliplr)
+Transform = Callable[[Tensor], Tensor]
+TURNED_VIEWS: tuple[Transform, ...] = (np.rot90, partial(np.rot90, k=2), np.fliplr)
 
 
 @dataclass(frozen=True)
-class Picture:
+class ExamplePicture:
     """An example that has been read and found usable."""
 
     example: Example
@@ -54,12 +54,12 @@ class Picture:
 class Embedded:
     """What one network gives for each picture."""
 
-    network: Network
+    network: EmbeddingNetwork
     embeddings: Floats
     signatures: Floats
 
 
-def read_pictures(path: Path, region: Region | None, ignore: tuple[Polygon, ...]) -> list[Picture]:
+def read_pictures(path: Path, region: Region | None, ignore: tuple[Polygon, ...]) -> list[ExamplePicture]:
     """Pictures that are damaged or have no class are named on stderr and left out."""
     from offramp.kinds.image.bursts import bursts
 
@@ -84,7 +84,7 @@ def read_pictures(path: Path, region: Region | None, ignore: tuple[Polygon, ...]
             try:
                 thumbnails.append(THUMBNAIL.in_region(region).decode(example.data()))
                 data = example.stored()
-                pictures.append(Picture(example, label, "", max(Frame(data).box), fingerprint(data), region))
+                pictures.append(ExamplePicture(example, label, "", max(Frame(data).box), fingerprint(data), region))
             except (BadSample, OSError) as error:
                 note(f"skipped {example.file}: {error}")
     if not pictures:
@@ -94,13 +94,15 @@ def read_pictures(path: Path, region: Region | None, ignore: tuple[Polygon, ...]
     return [replace(picture, group=group) for picture, group in zip(pictures, groups, strict=True)]
 
 
-def embed(network: Network, pictures: Sequence[Picture], views: Sequence[View] = (np.asarray,)) -> Embedded:
+def embed(
+    network: EmbeddingNetwork, pictures: Sequence[ExamplePicture], views: Sequence[Transform] = (np.asarray,)
+) -> Embedded:
     """Every picture in each view in turn. It uses the code of a gateway and a worker, so the numbers are the same."""
     manifest = Manifest(name=network.name, labels=("", ""), rungs=(LocalRung(input=network.input),))
     runner = Runner(Bundle(manifest, (network.graph,), head=Head(classes=2)))
     embeddings, signatures = [], []
 
-    def run(view: View, picture: Picture) -> Outputs:
+    def run(view: Transform, picture: ExamplePicture) -> Outputs:
         pixels = network.input.in_region(picture.region).decode(picture.example.data())
         return runner.run_rung(0, np.array([view(pixels)]))
 

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from gateway.model.head import KERNEL_WIDTH, Examples, as_targets, certain_targets, gain_for, joined
 from gateway.model.ladder import Logits, log, softmax
 from gateway.model.matrix import Floats, matrix, squared_distances
-
-Indices = NDArray[np.intp]
+from offramp.calibration.scores import Indices
 
 WIDTHS = (KERNEL_WIDTH, KERNEL_WIDTH / 2)
 RIDGES = (0.05, 0.15)
@@ -28,7 +27,7 @@ class Labelled:
 
 
 @dataclass(frozen=True)
-class Fit:
+class HeadFit:
     """A fitted head, with what it says of each example when that example's group is left out."""
 
     examples: Examples
@@ -47,7 +46,7 @@ def fit(
     ridge: float,
     phrase_logits: Logits | None = None,
     phrase_weight: float = 0.0,
-) -> Fit:
+) -> HeadFit:
     """The examples correct what the phrases say. Leaving a group out has a closed form, so one inverse is enough."""
     labels, groups, count = data.labels.tolist() * data.views, np.tile(data.groups, data.views), len(data.labels)
     points, targets = joined(embeddings, gains), certain_targets(labels, data.classes)
@@ -63,7 +62,7 @@ def fit(
     logits, variances, each = logits[:count], variances[:count], (np.arange(count), data.labels)
     loss, sharpness = min((float(-log(softmax(factor * logits))[each].mean()), float(factor)) for factor in SHARPNESSES)
     examples = Examples(matrix(points), tuple(labels), tuple(gains), ridge, matrix(coefficients))
-    return Fit(examples, phrase_weight, logits, variances, sharpness, loss, logits.argmax(axis=1) == data.labels)
+    return HeadFit(examples, phrase_weight, logits, variances, sharpness, loss, logits.argmax(axis=1) == data.labels)
 
 
 def best_fit(
@@ -71,7 +70,7 @@ def best_fit(
     data: Labelled,
     phrase_logits: Logits | None = None,
     phrase_weights: Iterable[float] = (0.0,),
-) -> Fit:
+) -> HeadFit:
     """Chosen by the loss, which varies far less by chance than the accuracy of a few examples does."""
     fits = (
         fit(embeddings, [gain_for(rows, width * len(embeddings)) for rows in embeddings], data, ridge, phrase_logits, w)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gateway.observe.agreement import interval
 from offramp.teach.bundles import FEWEST_EXAMPLES, Pair
-from offramp.teach.regression import Fit, Labelled
+from offramp.teach.regression import HeadFit, Labelled
 from offramp.teach.words import NOTHING
 
 WEAK_RECALL = 0.75
@@ -49,7 +49,7 @@ def summary_lines(pair: Pair) -> Iterator[str]:
             yield f'"{label}" is recognised only {recall:.0%} of the time; {advice}.'
 
 
-def _accuracy(fit: Fit, data: Labelled) -> str:
+def _accuracy(fit: HeadFit, data: Labelled) -> str:
     """The pictures of a burst are right or wrong together, so the interval counts bursts."""
     bursts, share = len(np.unique(data.groups)), float(fit.right.mean())
     low, high = interval(round(share * bursts), bursts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from offramp.report.words import counted, duration, listed, percent
 from offramp.trial.history import History
-from offramp.trial.record import Seen, Stream, Trial
+from offramp.trial.record import PipelineRecord, Seen, Trial
 from offramp.trial.totals import Totals, totals_of
 from offramp.trial.truth import Truth
 
@@ -39,43 +39,45 @@ REASONS = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class TrialFinding:
     what: str
     advice: str
     fault: bool = True  # otherwise the gateway worked, and this could be better
 
 
-def findings_of(trial: Trial, histories: Mapping[str, History], truth: Truth, totals: Totals) -> list[Finding]:
+def findings_of(trial: Trial, histories: Mapping[str, History], truth: Truth, totals: Totals) -> list[TrialFinding]:
     """Faults first. Gateways that run a pipeline of one name are taken together, since they share its settings."""
-    by_pipeline: dict[str, list[Stream]] = {}
+    by_pipeline: dict[str, list[PipelineRecord]] = {}
     for stream in trial.streams.values():
         by_pipeline.setdefault(stream.pipeline, []).append(stream)
     is_blind = not (totals.samples or trial.only_sent)
-    found = [Finding("No sample was classified.", "Check each pipeline's input.")] if is_blind else []
+    found = [TrialFinding("No sample was classified.", "Check each pipeline's input.")] if is_blind else []
     for name, streams in by_pipeline.items():
         its = totals_of(streams, truth) if len(by_pipeline) > 1 else totals
         samples = [seen for stream in streams for seen in stream.samples]
         each = [*_silent_cloud(streams, len(histories) > 1), *_waits(streams, its, histories), *_lost(streams, its)]
         each += _model_advice(samples, its, truth, trial.only_sent) if its.samples >= FEWEST_SAMPLES else ()
-        found += (Finding(f"{name}: {one.what}", one.advice, one.fault) for one in each)
+        found += (TrialFinding(f"{name}: {one.what}", one.advice, one.fault) for one in each)
     found += [*_outages(list(histories.values())), *_shed(trial), *_alarms(list(histories.values()))]
     return sorted(found, key=lambda finding: not finding.fault)
 
 
-def _silent_cloud(streams: Sequence[Stream], name_gateways: bool) -> Iterator[Finding]:
+def _silent_cloud(streams: Sequence[PipelineRecord], name_gateways: bool) -> Iterator[TrialFinding]:
     offloads = {stream.gateway: [seen for seen in stream.samples if seen.offloaded] for stream in streams}
     silent = {name: sent for name, sent in offloads.items() if sent and not any(seen.cloud for seen in sent)}
     if silent:
         model = next(iter(silent.values()))[-1].model.cloud_model
         where = f" on {listed(list(silent))}" if name_gateways else ""
-        yield Finding(
+        yield TrialFinding(
             f"no worker ever answered{where}. {counted(sum(map(len, silent.values())), 'uncertain sample')} got only "
             "the gateway's own answer.",
             f'Start a worker that serves "{model}", and check `uplink.url`. `offramp check -c FILE` tries both.',
         )
 
 
-def _waits(streams: Sequence[Stream], totals: Totals, histories: Mapping[str, History]) -> Iterator[Finding]:
+def _waits(
+    streams: Sequence[PipelineRecord], totals: Totals, histories: Mapping[str, History]
+) -> Iterator[TrialFinding]:
     advice = "Check that the worker and the uplink stay up. A second worker covers for the first."
     stuck = sum(
         not seen.final and histories[stream.gateway].runs[-1].end_s - seen.epoch_s > LONG_WAIT_S
@@ -83,31 +85,31 @@ def _waits(streams: Sequence[Stream], totals: Totals, histories: Mapping[str, Hi
         for seen in stream.samples
     )
     if stuck and totals.decided_by_cloud:
-        yield Finding(f"{counted(stuck, 'sample')} had no final result when the record ends.", advice)
+        yield TrialFinding(f"{counted(stuck, 'sample')} had no final result when the record ends.", advice)
     if totals.cloud_ms and (longest_s := totals.cloud_ms["max"] / 1000) > LONG_WAIT_S:
         most = max(histories[stream.gateway].most_waiting for stream in streams)
         queue = f", and up to {counted(most, 'sample')} waited at once" if most else ""
-        yield Finding(f"the cloud's answers were up to {duration(longest_s)} late{queue}.", advice, fault=False)
+        yield TrialFinding(f"the cloud's answers were up to {duration(longest_s)} late{queue}.", advice, fault=False)
 
 
-def _lost(streams: Sequence[Stream], totals: Totals) -> Iterator[Finding]:
+def _lost(streams: Sequence[PipelineRecord], totals: Totals) -> Iterator[TrialFinding]:
     """Samples that got no answer, or not the cloud's."""
     for reason, count in totals.reasons.items():
         if reason in REASONS:
             why, advice = REASONS[reason]
             what = f"{counted(count, 'uncertain sample')} did not get the cloud's full answer, because {why}."
-            yield Finding(what, advice, fault=reason not in ("budget", "link"))
+            yield TrialFinding(what, advice, fault=reason not in ("budget", "link"))
     if totals.errors:
         errors = Counter(each.error.error for stream in streams for _, each in stream.refusals)
         share = totals.errors / (totals.errors + totals.samples)
-        yield Finding(
+        yield TrialFinding(
             f"it refused {counted(totals.errors, 'message')}, or {percent(share)} of its input.",
             f"Mend the sender, or check `topics` and `field`. The commonest error: {errors.most_common(1)[0][0]}",
             fault=share >= MANY_REFUSED,
         )
 
 
-def _model_advice(samples: Sequence[Seen], totals: Totals, truth: Truth, only_sent: bool) -> Iterator[Finding]:
+def _model_advice(samples: Sequence[Seen], totals: Totals, truth: Truth, only_sent: bool) -> Iterator[TrialFinding]:
     calibration = samples[-1].model.manifest.calibration
     can_offload = bool(samples[-1].model.cloud_model)
     more_careful = (
@@ -116,14 +118,16 @@ def _model_advice(samples: Sequence[Seen], totals: Totals, truth: Truth, only_se
     expected = (calibration and calibration.plans[calibration.normal].agreement) or LOW_AGREEMENT
     if (audits := totals.audit_agreement) and audits.high < expected:
         what = f"the cloud agrees with only {percent(audits.value)} of the confident answers"
-        yield Finding(f"{what}, where {percent(expected)} or more is expected.", more_careful)
+        yield TrialFinding(f"{what}, where {percent(expected)} or more is expected.", more_careful)
     if weak := [each.label for each in totals.recalls if each.result.high < LOW_RECALL]:
         advice = "Add examples and train again. Meanwhile, naming a class in `important` sends more of it to the cloud."
-        yield Finding(f"most samples of {listed(weak)} got a wrong result.", advice if can_offload else more_careful)
+        yield TrialFinding(
+            f"most samples of {listed(weak)} got a wrong result.", advice if can_offload else more_careful
+        )
     if wrong := [seen for seen in samples if truth.labels and truth.of(seen) not in (None, seen.label)]:
         by_cloud = sum(seen.cloud is not None for seen in wrong)
         better_cloud = "The cloud model needs more examples of these classes; the gateway's settings cannot help."
-        yield Finding(
+        yield TrialFinding(
             f"of the labelled samples, {len(wrong):,} got a wrong result: {len(wrong) - by_cloud:,} from the gateway, "
             f"and {by_cloud:,} from the cloud.",
             better_cloud if 2 * by_cloud > len(wrong) else more_careful,
@@ -131,38 +135,38 @@ def _model_advice(samples: Sequence[Seen], totals: Totals, truth: Truth, only_se
         )
     if not only_sent and totals.offloaded > MOSTLY_OFFLOADED * totals.samples:
         what = f"the gateway was unsure of {percent(totals.offloaded / totals.samples)} of the samples."
-        yield Finding(what, f"Its model does not know this site well. To send less, {RETRAIN}.", fault=False)
+        yield TrialFinding(what, f"Its model does not know this site well. To send less, {RETRAIN}.", fault=False)
     elif calibration and (agreed := totals.offload_agreement) and agreed.low > 1 - RARELY_OVERRULED:
         what = (
             f"the cloud changed only {agreed.of - agreed.hits:,} of the {agreed.of:,} answers that it was asked about."
         )
-        yield Finding(what, 'Set `scheme = "balanced"` to send less.', fault=False)
+        yield TrialFinding(what, 'Set `scheme = "balanced"` to send less.', fault=False)
 
 
-def _outages(histories: Sequence[History]) -> Iterator[Finding]:
+def _outages(histories: Sequence[History]) -> Iterator[TrialFinding]:
     if down := [history for history in histories if history.outages]:
         who = listed([history.gateway for history in down]) if len(histories) > 1 else "The gateway"
         crashes, restarts = sum(each.crashes for each in down), sum(len(each.outages) for each in down)
         count = crashes or restarts
         how = ("crashed or lost power" if crashes else "restarted") + (" once" if count == 1 else f" {count:,} times")
         cause = "Find the cause in `journalctl -u offramp-gateway`, and check the power supply. " if crashes else ""
-        yield Finding(
+        yield TrialFinding(
             f"{who} {how}, with {duration(sum(each.down_s for each in down))} of downtime in all.",
             f"{cause}The broker keeps QoS 1 messages while a gateway is down; other input is lost.",
             fault=bool(crashes),
         )
 
 
-def _shed(trial: Trial) -> Iterator[Finding]:
+def _shed(trial: Trial) -> Iterator[TrialFinding]:
     last = (run.readings[-1].status for run in trial.runs.values() if run.readings)
     if shed := sum(each.get("shed", 0) for status in last for each in status["pipelines"].values()):
-        yield Finding(
+        yield TrialFinding(
             f"{counted(shed, 'message')} came too fast and got no answer. The figures here leave them out.",
             'Send fewer, or use a smaller model or `scheme = "balanced"`. For bursts, raise `queue_bytes`.',
         )
 
 
-def _alarms(histories: Sequence[History]) -> Iterator[Finding]:
+def _alarms(histories: Sequence[History]) -> Iterator[TrialFinding]:
     """Those that were still on at the end, and then those that lasted longest."""
     periods = [(history.gateway, alarm) for history in histories for alarm in history.alarms]
     lasted_s: dict[str, float] = {}
@@ -175,4 +179,4 @@ def _alarms(histories: Sequence[History]) -> Iterator[Finding]:
         where = f" at {listed(list(its))}" if len(histories) > 1 else ""
         end = ", and had not cleared when the record ends" if name in still_on else ""
         what = f'The alarm "{name}" was on for {duration(lasted_s[name])}{where}{end}.'
-        yield Finding(what, f"It said: {next(reversed(its.values())).problem}", fault=name in still_on)
+        yield TrialFinding(what, f"It said: {next(reversed(its.values())).problem}", fault=name in still_on)

@@ -19,11 +19,11 @@ DAY_S = 86400
 NOTICES_WITHIN_S = 60  # after a start, a gateway may take this long to notice a problem that never went away
 ENDINGS: dict[Ending, str] = {"stop": "stopped", "crash": "crashed or lost power", "unknown": "stopped or crashed"}
 
-Floats = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Outage:
+class Downtime:
     """The time between two runs."""
 
     start_s: float
@@ -44,9 +44,9 @@ class AlarmPeriod:
 class History:
     gateway: str
     runs: list[Run]  # in order
-    outages: list[Outage]
+    outages: list[Downtime]
     alarms: list[AlarmPeriod]
-    waiting: tuple[Floats, Floats]  # times in order, and how many samples waited for the cloud from each on
+    waiting: tuple[Doubles, Doubles]  # times in order, and how many samples waited for the cloud from each on
     observed_s: float  # outages included, and the parts that the record lacks left out
 
     @property
@@ -89,7 +89,7 @@ def histories(trial: Trial) -> dict[str, History]:
 def _history(gateway: str, runs: list[Run], offloads: list[Seen]) -> History:
     runs = sorted(runs, key=lambda run: run.start_s)
     outages = [
-        Outage(before.end_s, max(after.start_s, before.end_s), before.ending)
+        Downtime(before.end_s, max(after.start_s, before.end_s), before.ending)
         for before, after in pairwise(runs)
         if after.header.first and not after.clock_jumped_since(before)
     ]
@@ -110,7 +110,7 @@ def _alarms(statuses: list[tuple[float, dict[str, Any]]], end_s: float) -> Itera
     yield from (AlarmPeriod(name, *since, end_s, cleared=False) for name, since in raised.items())
 
 
-def _joined(alarms: list[AlarmPeriod], outages: list[Outage]) -> list[AlarmPeriod]:
+def _joined(alarms: list[AlarmPeriod], outages: list[Downtime]) -> list[AlarmPeriod]:
     """An alarm that was on before a restart, and again just after it, is one period."""
     joined: list[AlarmPeriod] = []
     for alarm in sorted(alarms, key=lambda alarm: (alarm.name, alarm.start_s)):
@@ -124,7 +124,7 @@ def _joined(alarms: list[AlarmPeriod], outages: list[Outage]) -> list[AlarmPerio
     return joined
 
 
-def _waiting(offloads: list[Seen], statuses: list[tuple[float, dict[str, Any]]]) -> tuple[Floats, Floats]:
+def _waiting(offloads: list[Seen], statuses: list[tuple[float, dict[str, Any]]]) -> tuple[Doubles, Doubles]:
     """Counted from each sample's own times, because the status is recorded only about once a minute."""
     empty_s = sorted(at_s for at_s, status in statuses if not status["outbox"])
 

@@ -15,7 +15,17 @@ import msgspec
 from gateway.errors import OfframpError, UsageError
 from gateway.mqtt.messages import Event, Result
 from gateway.observe.trial import entries
-from gateway.observe.trial.entries import FORMAT, LOG, SAMPLES, Entry, Header, Kept, Model, Plan, numbered_files
+from gateway.observe.trial.entries import (
+    FORMAT,
+    LOG,
+    SAMPLES,
+    Entry,
+    KeptSample,
+    LogHeader,
+    ModelInForce,
+    PlanInForce,
+    numbered_files,
+)
 
 # A redelivery has the key of its first delivery. So may a later message with the same bytes, but not before the broker
 # has been through its 65,535 packet ids.
@@ -31,12 +41,12 @@ Ending = Literal["stop", "crash", "unknown"]
 class Run:
     """From a gateway's start to its stop, as far as the record has it."""
 
-    header: Header
+    header: LogHeader
     folders: list[Path]  # each copy of the record that has some of it
     first_s: float
     last_s: float
     offset_s: float  # from running time to the calendar, by the clock as it was last: a board's may be set late
-    readings: list[entries.Reading] = field(default_factory=list)
+    readings: list[entries.StatusReading] = field(default_factory=list)
 
     @property
     def start_s(self) -> float:
@@ -58,7 +68,7 @@ class Run:
         return self.start_s - earlier.end_s > LONGEST_OUTAGE_S
 
 
-class Answer(msgspec.Struct, frozen=True, gc=False):
+class RecordedAnswer(msgspec.Struct, frozen=True, gc=False):
     label: str
     confidence: float | None
     model: str
@@ -69,8 +79,8 @@ class Seen(msgspec.Struct, gc=False):
 
     run: Run
     at_s: float
-    model: Model
-    plan: Plan
+    model: ModelInForce
+    plan: PlanInForce
     id: str
     time: str
     topic: str
@@ -79,17 +89,17 @@ class Seen(msgspec.Struct, gc=False):
     exit: int
     sure: bool
     sureness: float
-    local: Answer
+    local: RecordedAnswer
     local_s: float | None  # how long the local answer took
     offloaded: bool
     final: bool
     reason: str | None
-    cloud: Answer | None = None  # which became the result
+    cloud: RecordedAnswer | None = None  # which became the result
     cloud_s: float | None = None
-    audit: Answer | None = None
+    audit: RecordedAnswer | None = None
     sent_bytes: int = 0
     late: bool = False
-    kept: Kept | None = None
+    kept: KeptSample | None = None
     closed_in: Run | None = None  # where and when an offloaded sample got its final result
     closed_at_s: float = 0.0
 
@@ -128,13 +138,13 @@ class Seen(msgspec.Struct, gc=False):
 
 
 @dataclass
-class Stream:
+class PipelineRecord:
     """One pipeline of one gateway."""
 
     gateway: str
     pipeline: str
     samples: list[Seen] = field(default_factory=list)
-    refusals: list[tuple[Run, entries.Refusal]] = field(default_factory=list)
+    refusals: list[tuple[Run, entries.RefusedSample]] = field(default_factory=list)
     events: dict[str, Event] = field(default_factory=dict)  # by id: its end, or its start while it is open
     repeats: int = 0
     orphans: int = 0  # final results whose samples came before the record begins, or in a gap
@@ -146,7 +156,7 @@ class Stream:
             self._recent[key] = seen
         return self._recent.get(key)
 
-    def add(self, entry: entries.Local, run: Run, model: Model, plan: Plan) -> None:
+    def add(self, entry: entries.LocalResult, run: Run, model: ModelInForce, plan: PlanInForce) -> None:
         result = entry.result
         if seen := self.find(entry.key):
             self.repeats += 1
@@ -164,7 +174,7 @@ class Stream:
             if not oldest.final:
                 self._open[key] = oldest
 
-    def close(self, entry: entries.Closing, run: Run) -> None:
+    def close(self, entry: entries.FinalResult, run: Run) -> None:
         """The cloud's beats the edge's, a final beats a provisional, and otherwise the first stands."""
         seen, result = self.find(entry.key), entry.result
         if seen is None:
@@ -182,7 +192,7 @@ class Stream:
 @dataclass
 class Trial:
     runs: dict[str, Run] = field(default_factory=dict)
-    streams: dict[tuple[str, str], Stream] = field(default_factory=dict)
+    streams: dict[tuple[str, str], PipelineRecord] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     only_sent: bool = False  # it has only the samples that went to the cloud, as offloads or audits
 
@@ -201,11 +211,11 @@ class Trial:
 def read_trial(paths: Sequence[Path]) -> Trial:
     """Each path is a record, or a folder with records somewhere in it."""
     trial = Trial()
-    logs: dict[str, dict[float, tuple[Path, Header]]] = {}  # by run, and by when each began
+    logs: dict[str, dict[float, tuple[Path, LogHeader]]] = {}  # by run, and by when each began
     folders: dict[str, dict[Path, None]] = {}
     for log in (log for path in paths for folder in _records_in(path) for log in numbered_files(folder, LOG).values()):
         header = next(_entries(log, trial.notes), None)
-        if isinstance(header, Header):
+        if isinstance(header, LogHeader):
             folders.setdefault(header.run, {})[log.parent] = None
             earlier = logs.setdefault(header.run, {}).get(header.at_s)
             if earlier is None or earlier[0].stat().st_size < log.stat().st_size:  # copies from different days
@@ -244,43 +254,43 @@ def _entries(log: Path, notes: list[str]) -> Iterator[Entry]:
         notes.append(f"{log} is cut off or damaged, as after a power cut; it was read up to that point.")
 
 
-def _read_log(trial: Trial, log: Path, header: Header, folders: list[Path]) -> None:
+def _read_log(trial: Trial, log: Path, header: LogHeader, folders: list[Path]) -> None:
     run = trial.runs.setdefault(header.run, Run(header, folders, header.at_s, header.at_s, 0))
     run.offset_s = header.epoch_s - header.at_s
-    models: dict[str, Model] = {}
-    plans: dict[str, Plan] = {}
+    models: dict[str, ModelInForce] = {}
+    plans: dict[str, PlanInForce] = {}
     for entry in _entries(log, trial.notes):
-        if isinstance(entry, Header):
+        if isinstance(entry, LogHeader):
             continue
-        if not isinstance(entry, Model | Plan | Kept):
+        if not isinstance(entry, ModelInForce | PlanInForce | KeptSample):
             run.first_s, run.last_s = min(run.first_s, entry.at_s), max(run.last_s, entry.at_s)
-        if isinstance(entry, entries.Reading):
+        if isinstance(entry, entries.StatusReading):
             run.readings.append(entry)
             run.offset_s = entry.epoch_s - entry.at_s
             continue
         name = header.gateway, entry.pipeline
-        stream = trial.streams.get(name) or trial.streams.setdefault(name, Stream(*name))
-        if isinstance(entry, entries.Local):
+        stream = trial.streams.get(name) or trial.streams.setdefault(name, PipelineRecord(*name))
+        if isinstance(entry, entries.LocalResult):
             if entry.pipeline in models and entry.pipeline in plans:
                 stream.add(entry, run, models[entry.pipeline], plans[entry.pipeline])
-        elif isinstance(entry, entries.Closing):
+        elif isinstance(entry, entries.FinalResult):
             stream.close(entry, run)
-        elif isinstance(entry, Model):
+        elif isinstance(entry, ModelInForce):
             models[entry.pipeline] = entry
-        elif isinstance(entry, Plan):
+        elif isinstance(entry, PlanInForce):
             plans[entry.pipeline] = entry
-        elif isinstance(entry, entries.Refusal):
+        elif isinstance(entry, entries.RefusedSample):
             stream.refusals.append((run, entry))
         elif isinstance(entry, entries.Announced):
             if entry.event.phase == "end" or entry.event.id not in stream.events:
                 stream.events[entry.event.id] = entry.event
         elif seen := stream.find(entry.key):
-            if isinstance(entry, Kept):
+            if isinstance(entry, KeptSample):
                 seen.kept = entry
             else:
-                seen.audit = Answer(intern(entry.label), None, intern(entry.model))
+                seen.audit = RecordedAnswer(intern(entry.label), None, intern(entry.model))
                 seen.sent_bytes += entry.sent_bytes
 
 
-def _answer(result: Result) -> Answer:
-    return Answer(intern(result.label), result.confidence, intern(result.model))
+def _answer(result: Result) -> RecordedAnswer:
+    return RecordedAnswer(intern(result.label), result.confidence, intern(result.model))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from gateway.model.manifest import ladder_names
-from offramp.report.charts import Axis, Series, chart, round_ticks, stacked_bars
+from offramp.report.charts import ChartAxis, Series, chart, round_ticks, stacked_bars
 from offramp.report.page import Html, Tile, card, finding, notes, page, remark, section, table, tiles
 from offramp.report.words import counted, duration, percent, size
 from offramp.trial.alternatives import other_budgets, other_plans
@@ -14,7 +14,7 @@ from offramp.trial.events import event_cards
 from offramp.trial.findings import findings_of
 from offramp.trial.history import History, histories
 from offramp.trial.mistakes import mistake_cards
-from offramp.trial.record import Seen, Stream, Trial
+from offramp.trial.record import PipelineRecord, Seen, Trial
 from offramp.trial.timeline import history_card, moment, period, timeline
 from offramp.trial.totals import (
     Share,
@@ -123,7 +123,7 @@ def _quality(trial: Trial, totals: Totals) -> Iterator[Tile]:
         yield Tile(name, percent(right.value), f"{percent(right.low)} to {percent(right.high)}")
 
 
-def _total_rows(streams: Sequence[Stream], each: Sequence[Totals]) -> list[Sequence[str]]:
+def _total_rows(streams: Sequence[PipelineRecord], each: Sequence[Totals]) -> list[Sequence[str]]:
     rows: list[Sequence[str]] = [
         ("gateway", "pipeline", "samples", "refused", "by the edge", "by the cloud", "waiting", "sent", "sending all")
     ]
@@ -134,7 +134,7 @@ def _total_rows(streams: Sequence[Stream], each: Sequence[Totals]) -> list[Seque
     return rows
 
 
-def _pipeline(trial: Trial, history: History, stream: Stream, totals: Totals, truth: Truth) -> Html:
+def _pipeline(trial: Trial, history: History, stream: PipelineRecord, totals: Totals, truth: Truth) -> Html:
     samples, title = stream.samples, f"{stream.pipeline} on {stream.gateway}"
     if not samples and trial.only_sent:
         return section(title, "The events that it sent as alerts.", event_cards(stream.events.values()))
@@ -155,7 +155,7 @@ def _pipeline(trial: Trial, history: History, stream: Stream, totals: Totals, tr
     return section(title, f"{counted(totals.samples, 'sample')}, by {models}.{kept_local}", cards, _errors(stream))
 
 
-def _errors(stream: Stream) -> Iterator[Html]:
+def _errors(stream: PipelineRecord) -> Iterator[Html]:
     if errors := Counter(each.error.error for _, each in stream.refusals).most_common(SHOWN_ROWS):
         yield card("Commonest errors", table([("error", "samples"), *((e, f"{n:,}") for e, n in errors)]), wide=True)
 
@@ -186,8 +186,8 @@ def _latency(samples: Sequence[Seen], totals: Totals) -> Iterator[Html]:
     low, high = int(np.floor(min(ends))), int(np.floor(max(ends))) + 1
     step = 1 if high - low < MOST_LATENCY_TICKS else 2
     ticks = range(low, high + step, step)
-    across = Axis("since the sample arrived", lambda power: _ms(10.0**power), ticks)
-    yield chart(across, Axis("answered", ticks=round_ticks([0, 1])), series)
+    across = ChartAxis("since the sample arrived", lambda power: _ms(10.0**power), ticks)
+    yield chart(across, ChartAxis("answered", ticks=round_ticks([0, 1])), series)
     yield table(rows)
 
 

@@ -7,10 +7,10 @@ from datetime import datetime, timezone
 import numpy as np
 from numpy.typing import ArrayLike
 
-from offramp.report.charts import COLOURS, Axis, Series, Span, chart, round_ticks
+from offramp.report.charts import COLOURS, ChartAxis, Series, Shading, chart, round_ticks
 from offramp.report.page import Html, card, table
 from offramp.report.words import size
-from offramp.trial.history import Floats, History
+from offramp.trial.history import Doubles, History
 from offramp.trial.record import Trial
 
 BUCKETS = 90
@@ -32,13 +32,13 @@ def timeline(trial: Trial, histories: Sequence[History]) -> Iterator[Html]:
     across = _time_axis(start_s, end_s)
     edges = np.linspace(start_s, max(end_s, start_s + 1), min(BUCKETS, max(2, round(end_s - start_s))) + 1)
     name = "gateway down" if len(histories) == 1 else "a gateway down"
-    down = [Span(name, outage.start_s, outage.end_s) for history in histories for outage in history.outages]
+    down = [Shading(name, outage.start_s, outage.end_s) for history in histories for outage in history.outages]
     charts = [_rates(trial, edges), _bytes(trial, edges)]
     if battery := [each for at, history in enumerate(histories) if (each := _battery(history, at, edges)).points]:
-        charts.append(("Battery", Axis("charge", "{:g}%".format, (0, 25, 50, 75, 100)), battery))
+        charts.append(("Battery", ChartAxis("charge", "{:g}%".format, (0, 25, 50, 75, 100)), battery))
     if outbox := [_outbox(history, at, edges) for at, history in enumerate(histories) if history.most_waiting]:
         most = max(history.most_waiting for history in histories)
-        up = Axis("samples waiting for the cloud", "{:,.0f}".format, round_ticks([0, max(most, 5)]))
+        up = ChartAxis("samples waiting for the cloud", "{:,.0f}".format, round_ticks([0, max(most, 5)]))
         charts.append((f"Outbox: at most {most:,} waiting", up, outbox))
     for at, (title, up, series) in enumerate(charts):
         yield card(title, chart(across, up, series, down), wide=at == 0 or (at == 1 and len(charts) % 2 == 0))
@@ -55,7 +55,7 @@ def history_card(histories: Sequence[History]) -> Html:
     return card(title, table([("time", "what happened"), *rows], 2), wide=True)
 
 
-def _rates(trial: Trial, edges: Floats) -> tuple[str, Axis, list[Series]]:
+def _rates(trial: Trial, edges: Doubles) -> tuple[str, ChartAxis, list[Series]]:
     lasts_s = edges[-1] - edges[0]
     unit, unit_s = ("second", 1) if lasts_s < 900 else ("minute", 60) if lasts_s < 43200 else ("hour", 3600)
 
@@ -70,7 +70,7 @@ def _rates(trial: Trial, edges: Floats) -> tuple[str, Axis, list[Series]]:
     return "Samples", _from_zero(f"each {unit}", "{:g}".format, rates), rates
 
 
-def _bytes(trial: Trial, edges: Floats) -> tuple[str, Axis, list[Series]]:
+def _bytes(trial: Trial, edges: Doubles) -> tuple[str, ChartAxis, list[Series]]:
     times = np.clip([seen.epoch_s for seen in trial.samples], edges[0], edges[-1])
 
     def total(name: str, amounts: Sequence[int], colour: str) -> Series:
@@ -79,10 +79,10 @@ def _bytes(trial: Trial, edges: Floats) -> tuple[str, Axis, list[Series]]:
 
     sums = [] if trial.only_sent else [total("sending everything", [seen.size_bytes for seen in trial.samples], "c6")]
     sums.append(total("sent", [seen.sent_bytes for seen in trial.samples], "c1"))
-    return "Bytes so far", Axis("bytes", size, round_ticks([0, 5, *(each.points[-1][1] for each in sums)])), sums
+    return "Bytes so far", ChartAxis("bytes", size, round_ticks([0, 5, *(each.points[-1][1] for each in sums)])), sums
 
 
-def _battery(history: History, number: int, edges: Floats) -> Series:
+def _battery(history: History, number: int, edges: Doubles) -> Series:
     """The lowest charge in each stretch of time."""
     points: dict[int, tuple[float, float]] = {}
     for run in history.runs:
@@ -94,7 +94,7 @@ def _battery(history: History, number: int, edges: Floats) -> Series:
     return Series(history.gateway, sorted(points.values()), f"c{number % COLOURS}")
 
 
-def _outbox(history: History, number: int, edges: Floats) -> Series:
+def _outbox(history: History, number: int, edges: Doubles) -> Series:
     """The most that waited in each stretch of time, as steps."""
     times, counts = history.waiting
     most = np.append(0, counts)[np.searchsorted(times, edges[:-1], "right")]  # at the start of each stretch
@@ -103,13 +103,13 @@ def _outbox(history: History, number: int, edges: Floats) -> Series:
     return Series(history.gateway, list(points), f"c{number % COLOURS}")
 
 
-def _time_axis(start_s: float, end_s: float) -> Axis:
+def _time_axis(start_s: float, end_s: float) -> ChartAxis:
     wanted_s = max(end_s - start_s, 1) / (MOST_TICKS - 2)
     step_s = next((step for step in STEPS_S if step >= wanted_s), 604800 * math.ceil(wanted_s / 604800))
     form = "%H:%M:%S" if step_s < 60 else "%H:%M" if step_s < 21600 else "%a %H:%M" if step_s < 86400 else "%d %b"
     ticks = range(math.floor(start_s / step_s), math.ceil(max(end_s, start_s + 1) / step_s) + 1)
-    return Axis("time (UTC)", lambda at_s: moment(at_s, form), [at * step_s for at in ticks])
+    return ChartAxis("time (UTC)", lambda at_s: moment(at_s, form), [at * step_s for at in ticks])
 
 
-def _from_zero(title: str, text: Callable[[float], str], series: Sequence[Series]) -> Axis:
-    return Axis(title, text, round_ticks([0, *(point[1] for each in series for point in each.points)]))
+def _from_zero(title: str, text: Callable[[float], str], series: Sequence[Series]) -> ChartAxis:
+    return ChartAxis(title, text, round_ticks([0, *(point[1] for each in series for point in each.points)]))

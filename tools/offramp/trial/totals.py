@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gateway.observe.agreement import interval
-from offramp.trial.record import Seen, Stream
+from offramp.trial.record import PipelineRecord, Seen
 from offramp.trial.truth import Truth
 
 
@@ -23,7 +23,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Recall:
+class TrialRecall:
     """Of the labelled samples of one class, the share that got the right answer."""
 
     label: str
@@ -51,10 +51,10 @@ class Totals:
     offload_agreement: Share | None  # of the local answers to those that the cloud decided
     accuracy: Share | None
     local_accuracy: Share | None
-    recalls: list[Recall]  # the lowest first
+    recalls: list[TrialRecall]  # the lowest first
 
 
-def totals_of(streams: Sequence[Stream], truth: Truth) -> Totals:
+def totals_of(streams: Sequence[PipelineRecord], truth: Truth) -> Totals:
     samples = [seen for stream in streams for seen in stream.samples]
     by_cloud = [seen.cloud.label == seen.local.label for seen in samples if seen.cloud]
     waiting = sum(not seen.final for seen in samples)
@@ -105,14 +105,14 @@ def accuracy(samples: Sequence[Seen], answers: Sequence[str], truth: Truth) -> S
     return _weighted_share(labelled) if labelled else None
 
 
-def _recalls(samples: Sequence[Seen], truth: Truth) -> list[Recall]:
+def _recalls(samples: Sequence[Seen], truth: Truth) -> list[TrialRecall]:
     weights = _weights(samples, truth)
     by_class: dict[str, list[Seen]] = {}
     for seen in samples if weights else ():
         if label := truth.of(seen):
             by_class.setdefault(label, []).append(seen)
     recalls = (
-        Recall(
+        TrialRecall(
             label,
             _weighted_share([(seen.label == label, weights[_kind(seen)]) for seen in its]),
             _weighted_share([(seen.local.label == label, weights[_kind(seen)]) for seen in its]),

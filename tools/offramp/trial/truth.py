@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gateway.errors import OfframpError
 from offramp.data.spelling import label_key
-from offramp.data.table import Table, read_table
+from offramp.data.table import CsvTable, read_table
 from offramp.trial.record import Seen, Trial
 
 KEYS = ("id", "file", "device", "mac")
@@ -57,7 +57,7 @@ def read_truth(path: Path | None, trial: Trial) -> Truth:
     return truth
 
 
-def _given(table: Table, key: str, scopes: list[str], notes: list[str]) -> dict[tuple[str, ...], str]:
+def _given(table: CsvTable, key: str, scopes: list[str], notes: list[str]) -> dict[tuple[str, ...], str]:
     given: dict[tuple[str, ...], str] = {}
     by = table.text("labelled_by") if "labelled_by" in table else [""] * len(table)
     column = "true_label" if "true_label" in table else "label"  # an export's decisions have the result in `label`

@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 
 from gateway.errors import OfframpError
-from gateway.events.visits import Change
+from gateway.events.visits import EventChange
 from offramp.offline import OfflineGateway
 from offramp.video.files import is_video
 from offramp.video.options import Looking
 from offramp.video.recordings import Complain, picture_frames, video_frames
-from offramp.video.watching import Classified, Watcher
+from offramp.video.watching import Classified, RecordingWatcher
 
 
 def watched(
@@ -25,10 +25,10 @@ def watched(
         look, frames = looking.look or "frames", picture_frames(files, looking.fps, complain)
     gateway.restart()
     try:
-        for each in Watcher(gateway, look, looking).watch(frames, complain):
+        for each in RecordingWatcher(gateway, look, looking).watch(frames, complain):
             if isinstance(each, Classified) and not events:
                 yield _result(each)
-            elif isinstance(each, Change) and events and each.end_s is not None:
+            elif isinstance(each, EventChange) and events and each.end_s is not None:
                 yield _event(each, each.end_s)
     except OfframpError as error:
         complain(files[0], error)
@@ -43,7 +43,7 @@ def _result(sample: Classified) -> tuple[dict[str, Any], str]:
     return fields, text + ", unsure" * bool(result.reason)
 
 
-def _event(event: Change, end_s: float) -> tuple[dict[str, Any], str]:
+def _event(event: EventChange, end_s: float) -> tuple[dict[str, Any], str]:
     best = event.best
     fields = {"file": best.picture, "label": event.label, "start_s": round(event.start_s, 3), "end_s": round(end_s, 3)}
     fields |= {"confidence": best.confidence, "decided_by": best.decided_by, "box": best.box}

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from gateway.errors import OfframpError
-from gateway.events.visits import Change
+from gateway.events.visits import EventChange
 from offramp.calibration.progress import note, progress
 from offramp.calibration.summary import table
 from offramp.data.spelling import label_key
@@ -16,11 +16,11 @@ from offramp.report.words import counted, duration, listed, size
 from offramp.video.files import videos_in
 from offramp.video.options import Looking
 from offramp.video.recordings import video_frames
-from offramp.video.visits import Span, Visit, read_visits, score
-from offramp.video.watching import Classified, Watcher
+from offramp.video.visits import Appearance, MarkedVisit, read_visits, score
+from offramp.video.watching import Classified, RecordingWatcher
 
 
-class Figures(msgspec.Struct, frozen=True):
+class SceneFigures(msgspec.Struct, frozen=True):
     """Of one scene, or the sums of all."""
 
     duration_s: float
@@ -36,15 +36,15 @@ class Figures(msgspec.Struct, frozen=True):
 
 class Scene(msgspec.Struct, frozen=True):
     name: str
-    figures: Figures
-    events: list[Span]
-    missed: list[Span]
-    false: list[Span]
+    figures: SceneFigures
+    events: list[Appearance]
+    missed: list[Appearance]
+    false: list[Appearance]
 
 
 def evaluate_scenes(listing: Path, gateway: OfflineGateway, looking: Looking) -> list[Scene]:
     """The gateway starts each scene having learnt nothing. A video that `listing` does not name has no visits."""
-    videos: dict[Path, list[Visit]] = {file: [] for file in videos_in(listing.parent)}
+    videos: dict[Path, list[MarkedVisit]] = {file: [] for file in videos_in(listing.parent)}
     if not videos:
         raise OfframpError(f"{listing.parent}: it has a {listing.name}, but no videos")
     for visit in (visits := read_visits(listing)):
@@ -75,21 +75,21 @@ def _video_of(scene: str, files: Sequence[Path], listing: Path) -> Path:
     return found[0]
 
 
-def _scene(name: str, file: Path, visits: list[Visit], gateway: OfflineGateway, looking: Looking) -> Scene:
+def _scene(name: str, file: Path, visits: list[MarkedVisit], gateway: OfflineGateway, looking: Looking) -> Scene:
     def stop(file: Path, error: Exception) -> None:
         raise OfframpError(f"{file}: {error}")
 
     gateway.restart()
-    watcher = Watcher(gateway, looking.mode_for(gateway.runner.manifest), looking)
+    watcher = RecordingWatcher(gateway, looking.mode_for(gateway.runner.manifest), looking)
     events, sent = [], []
     for each in watcher.watch(video_frames(file, looking.fps), stop):
         if isinstance(each, Classified):
             sent.append(each.outcome.sent_bytes)
-        elif isinstance(each, Change) and each.end_s is not None:
-            events.append(Span(each.label, round(each.start_s, 3), round(each.end_s, 3)))
+        elif isinstance(each, EventChange) and each.end_s is not None:
+            events.append(Appearance(each.label, round(each.start_s, 3), round(each.end_s, 3)))
     events.sort(key=lambda event: event.start_s)
     scored = score(events, visits)
-    figures = Figures(
+    figures = SceneFigures(
         round(watcher.time_s, 3),
         scored.visits,
         scored.visits - len(scored.missed),
@@ -100,16 +100,16 @@ def _scene(name: str, file: Path, visits: list[Visit], gateway: OfflineGateway, 
         sum(map(bool, sent)),
         sum(sent),
     )
-    missed = [Span(visit.label, visit.start_s, visit.end_s) for visit in scored.missed]
+    missed = [Appearance(visit.label, visit.start_s, visit.end_s) for visit in scored.missed]
     return Scene(name, figures, events, missed, scored.false_events)
 
 
-def totals(scenes: Sequence[Scene]) -> Figures:
-    return Figures(*map(sum, zip(*(msgspec.structs.astuple(scene.figures) for scene in scenes), strict=True)))
+def totals(scenes: Sequence[Scene]) -> SceneFigures:
+    return SceneFigures(*map(sum, zip(*(msgspec.structs.astuple(scene.figures) for scene in scenes), strict=True)))
 
 
 def scenes_json(scenes: Sequence[Scene]) -> bytes:
-    def fields(figures: Figures) -> dict[str, object]:
+    def fields(figures: SceneFigures) -> dict[str, object]:
         each = round(figures.true_events / figures.found, 3) if figures.found else None
         return msgspec.structs.asdict(figures) | {"events_per_visit": each}
 
@@ -144,6 +144,6 @@ def scenes_text(scenes: Sequence[Scene]) -> str:
     return "\n".join([verdict, "", *table([heading, *rows]), *[""] * bool(faults), *faults])
 
 
-def _row(name: str, figures: Figures) -> list[str]:
+def _row(name: str, figures: SceneFigures) -> list[str]:
     counts = figures.events, figures.false_events, figures.samples, figures.offloaded
     return [name, f"{figures.found} of {figures.visits}", *map(str, counts), size(figures.sent_bytes)]

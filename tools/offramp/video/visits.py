@@ -24,20 +24,20 @@ REQUIRED = {
 
 
 @dataclass(frozen=True)
-class Span:
+class Appearance:
     """A stretch of a video in which something with this label is in view."""
 
     label: str
     start_s: float
     end_s: float
 
-    def meets(self, other: "Span", slack_s: float = 0) -> bool:
+    def meets(self, other: "Appearance", slack_s: float = 0) -> bool:
         overlap = self.start_s <= other.end_s + slack_s and other.start_s <= self.end_s + slack_s
         return overlap and label_key(self.label) == label_key(other.label)
 
 
 @dataclass(frozen=True)
-class Visit(Span):
+class MarkedVisit(Appearance):
     scene: str
     required: bool  # if not, it counts neither as found nor as missed, and an event for it is not false
 
@@ -45,12 +45,12 @@ class Visit(Span):
 @dataclass(frozen=True)
 class Score:
     visits: int
-    missed: list[Visit]
-    false_events: list[Span]
+    missed: list[MarkedVisit]
+    false_events: list[Appearance]
     true_events: int  # those that meet a required visit
 
 
-def read_visits(path: Path) -> list[Visit]:
+def read_visits(path: Path) -> list[MarkedVisit]:
     table = read_table(path, expected=(*COLUMNS, "required"))
     marks = table.text("required") if "required" in table else [""] * len(table)
     starts, ends = table.numbers("start_s").tolist(), table.numbers("end_s").tolist()
@@ -62,11 +62,11 @@ def read_visits(path: Path) -> list[Visit]:
             raise table.fault(row, "end_s is before start_s")
         if marks[row].lower() not in REQUIRED:
             raise table.fault(row, f'required is "{marks[row][:20]}"; write 1 or 0')
-        visits.append(Visit(label, starts[row], ends[row], scene, REQUIRED[marks[row].lower()]))
+        visits.append(MarkedVisit(label, starts[row], ends[row], scene, REQUIRED[marks[row].lower()]))
     return visits
 
 
-def score(events: Sequence[Span], visits: Sequence[Visit]) -> Score:
+def score(events: Sequence[Appearance], visits: Sequence[MarkedVisit]) -> Score:
     """Of one scene."""
     required = [visit for visit in visits if visit.required]
     return Score(

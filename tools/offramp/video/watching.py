@@ -8,7 +8,7 @@ import click
 
 from gateway.errors import BadSample
 from gateway.events.machine import EventMachine
-from gateway.events.visits import Change, sighting_of
+from gateway.events.visits import EventChange, sighting_of
 from gateway.inputs.image.pixels import PixelContent
 from gateway.inputs.sample import Sample
 from gateway.look.area import Area
@@ -32,7 +32,7 @@ class Classified:
     outcome: Outcome
 
 
-class Watcher:
+class RecordingWatcher:
     """Watches one recording. The cloud's answers take no time."""
 
     def __init__(self, gateway: OfflineGateway, look: LookMode, looking: Looking) -> None:
@@ -40,7 +40,7 @@ class Watcher:
         self._events = EventMachine(look, DEFAULTS.background, DEFAULTS.quiet_s)
         self.time_s = 0.0
 
-    def watch(self, frames: Iterable[RecordedFrame], complain: Complain) -> Iterator[Classified | Change]:
+    def watch(self, frames: Iterable[RecordedFrame], complain: Complain) -> Iterator[Classified | EventChange]:
         """The samples, and the start and the end of each event. An event's `best.picture` is its file."""
         file = None
         for file, self.time_s, picture in frames:

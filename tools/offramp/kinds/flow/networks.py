@@ -108,7 +108,7 @@ class ConvolutionSegment(nn.Module):
         return torch.cat([hidden.float(), features[:, HIDDEN:]], 1)
 
 
-class Head(nn.Module):
+class FlowHead(nn.Module):
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.linear = nn.Linear(HIDDEN, classes)
@@ -120,7 +120,7 @@ class Head(nn.Module):
 
 def trigrams(spec: FlowInput, classes: int) -> Network:
     """Each exit reads more of the flow than the last."""
-    return Network([HeaderSegment(spec), TrigramSegment(), ConvolutionSegment()], [Head(classes) for _ in range(3)])
+    return Network([HeaderSegment(spec), TrigramSegment(), ConvolutionSegment()], [FlowHead(classes) for _ in range(3)])
 
 
 class Digits(nn.Module):

@@ -27,7 +27,7 @@ LARGEST_SHARE = 0.34
 _DATE = re.compile(r"(?<!\d)(20\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)\D?(\d\d)\D?(\d\d)")
 _EPOCH = re.compile(r"(?<!\d)(1[4-9]\d{8}|2\d{9})(?:\d{3})?(?!\d)")
 
-Link = tuple[float, int, int]  # how weak it is, from 0 to 1, and two rows
+NearPair = tuple[float, int, int]  # how weak it is, from 0 to 1, and two rows
 
 
 def bursts(examples: Sequence[Example], tensors: Tensor) -> Sequence[str | int]:
@@ -54,7 +54,7 @@ def bursts(examples: Sequence[Example], tensors: Tensor) -> Sequence[str | int]:
     return [find(row) if example.group is None else example.group for row, example in enumerate(examples)]
 
 
-def _close_in_time(examples: Sequence[Example], rows: list[int]) -> Iterator[Link]:
+def _close_in_time(examples: Sequence[Example], rows: list[int]) -> Iterator[NearPair]:
     times = sorted((taken_s, row) for row in rows if (taken_s := _taken_s(examples[row])) is not None)
     for (earlier_s, one), (later_s, other) in pairwise(times):
         if later_s - earlier_s <= BURST_GAP_S:
@@ -77,7 +77,7 @@ def _taken_s(example: Example) -> float | None:
         return None
 
 
-def _close_in_looks(classes: list[list[int]], tensors: Tensor) -> Iterator[Link]:
+def _close_in_looks(classes: list[list[int]], tensors: Tensor) -> Iterator[NearPair]:
     thumbnails = torch.cat([_thumbnails(tensors[at : at + BLOCK // 4]) for at in range(0, len(tensors), BLOCK // 4)])
     near = NEAR * _yardstick(classes, thumbnails)
     for rows in classes:

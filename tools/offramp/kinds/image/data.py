@@ -9,7 +9,7 @@ from gateway.inputs.image.formats import FORMAT_NAMES, SIGNATURE_BYTES, is_image
 from offramp.data.example import Example
 from offramp.data.files import SPLITS, files_under
 from offramp.data.spelling import label_key
-from offramp.data.table import Table, read_table
+from offramp.data.table import CsvTable, read_table
 
 MAX_FILE_BYTES = 128_000_000
 MOST_NAMED = 20
@@ -79,7 +79,7 @@ def _listed(listing: Path) -> list[Example]:
     return list(examples.values())
 
 
-def _weights(table: Table) -> list[float]:
+def _weights(table: CsvTable) -> list[float]:
     if "weight" not in table:
         return [1.0] * len(table)
     weights = [1.0 if math.isnan(weight) else weight for weight in table.numbers("weight").tolist()]

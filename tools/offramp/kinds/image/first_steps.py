@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from offramp.export.graph import run_graph
-from offramp.export.onnx_source import Source
+from offramp.export.onnx_source import OnnxSource
 from offramp.kinds.image.preparation import RAW_PIXELS, ZERO_TO_ONE, Normalisation
 
 ARITHMETIC = {"Add", "Sub", "Mul", "Div", "BatchNormalization"}
@@ -25,7 +25,7 @@ class FirstSteps(NamedTuple):
     size: tuple[int, int] | None = None  # the width and height that it resizes to
 
 
-def first_steps(source: Source, sample_shape: tuple[int, ...]) -> FirstSteps:
+def first_steps(source: OnnxSource, sample_shape: tuple[int, ...]) -> FirstSteps:
     steps, output, operators = _before_first_layer(source.model.graph)
     if not operators & (ARITHMETIC | RESIZING):
         return FirstSteps()

@@ -21,7 +21,7 @@ FILTERS: tuple[Interpolation, ...] = ("nearest", "lanczos", "bilinear", "bicubic
 SHORTER_SIDE = ("convnext", "clip", "bit", "levit", "mobilenet", "mobilevit", "poolformer")
 CONVNEXT_SQUASHES_FROM = 384
 
-Size = int | tuple[int, int] | dict[str, int | None]
+SizeSetting = int | tuple[int, int] | dict[str, int | None]
 
 
 class _Processor(msgspec.Struct):
@@ -30,10 +30,10 @@ class _Processor(msgspec.Struct):
     image_processor_type: str | None = None
     feature_extractor_type: str | None = None  # its earlier name
     do_resize: bool = True
-    size: Size | None = None
+    size: SizeSetting | None = None
     resample: Literal[0, 1, 2, 3, 4, 5] | None = None
     do_center_crop: bool | None = None
-    crop_size: Size | None = None
+    crop_size: SizeSetting | None = None
     crop_pct: Annotated[float, msgspec.Meta(ge=0.1, le=2)] | None = None
     do_rescale: bool = True
     rescale_factor: float = 1 / 255
@@ -114,7 +114,7 @@ def _geometry(processor: _Processor, family: str) -> tuple[tuple[int, int] | Non
     return size, "crop" if shorter else "squash", 1.0 if size[0] == side else size[0] / (side + 1e-6)
 
 
-def _sides(size: Size, number_is_shorter_side: bool) -> tuple[tuple[int, int], bool]:
+def _sides(size: SizeSetting, number_is_shorter_side: bool) -> tuple[tuple[int, int], bool]:
     """The width and height, and whether only the shorter side is given."""
     if isinstance(size, int):
         return (size, size), number_is_shorter_side

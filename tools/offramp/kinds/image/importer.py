@@ -11,12 +11,12 @@ from gateway.errors import UsageError
 from gateway.inputs.image.spec import ImageInput
 from gateway.inputs.image.view import Fit, Interpolation
 from gateway.inputs.sample import Tensor
-from offramp.export.importer import Feeding, Importer, Network
+from offramp.export.importer import Feeding, ImportedNetwork, Importer
 from offramp.kinds.image.preparation import CROP_SHARE, Preparation
 
 if TYPE_CHECKING:  # these need the onnx package, and a timm model should ask for the `train` extra instead
-    from offramp.export.adapter import Feed
-    from offramp.export.onnx_source import Source
+    from offramp.export.adapter import InputConversion
+    from offramp.export.onnx_source import OnnxSource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +31,12 @@ class ImageImporter(Importer):
         if self.crop_share and self.fit not in (None, "crop"):
             raise UsageError("--crop-share is for --fit crop")
 
-    def feed(self, source: Source) -> Feeding:
+    def feed(self, source: OnnxSource) -> Feeding:
         from offramp.kinds.image.onnx_feed import image_feed
 
         return image_feed(source, self)
 
-    def from_timm(self, name: str) -> Network:
+    def from_timm(self, name: str) -> ImportedNetwork:
         from offramp.kinds.image.timm_model import import_timm
 
         return import_timm(name, self)
@@ -59,7 +59,7 @@ class ImageImporter(Importer):
             bar_colour=known.bar_colour,
         )
 
-    def test_inputs(self, spec: ImageInput, feed: Feed) -> Tensor:
+    def test_inputs(self, spec: ImageInput, feed: InputConversion) -> Tensor:
         """Seeded blotches of colour: unlike noise, they differ as much as photos do after a network's pooling."""
         height, width, channels = spec.blank().shape
         blotches = np.random.default_rng(0).integers(0, 256, (3, 5, 7, channels), np.uint8)

@@ -7,9 +7,9 @@ import numpy as np
 
 from gateway.errors import UsageError
 from gateway.model.manifest import Guess
-from offramp.export.adapter import Feed
+from offramp.export.adapter import InputConversion
 from offramp.export.importer import Feeding, normalising
-from offramp.export.onnx_source import Source, input_shape
+from offramp.export.onnx_source import OnnxSource, input_shape
 from offramp.kinds.image.first_steps import first_steps
 from offramp.kinds.image.hugging_face import hugging_face_preparation
 from offramp.kinds.image.importer import ImageImporter
@@ -19,7 +19,7 @@ from offramp.kinds.image.ultralytics import ultralytics_preparation
 TRIAL_SIDE = 224  # for running the first steps of a model that takes any size
 
 
-def image_feed(source: Source, options: ImageImporter) -> Feeding:
+def image_feed(source: OnnxSource, options: ImageImporter) -> Feeding:
     known = (
         ultralytics_preparation(source.metadata)
         or hugging_face_preparation(source.path, source.model.graph.input[0].name)
@@ -49,7 +49,7 @@ def image_feed(source: Source, options: ImageImporter) -> Feeding:
         "fit": not (options.fit or options.crop_share or (known.certain and known.fit)),
     }
     axes, shape = (0, 3, 1, 2) if first else None, None if has_channel_axis else size[::-1]
-    feed = Feed(source.dtype, *normalising(*normalisation, channels), axes, shape, bgr)
+    feed = InputConversion(source.dtype, *normalising(*normalisation, channels), axes, shape, bgr)
     summary = f"{'NCHW' if first else 'NHWC'} {source.dtype}{', BGR' * bgr}, {normalisation}"
     if by_itself and not given:
         summary += ", which it normalises itself"
@@ -59,7 +59,7 @@ def image_feed(source: Source, options: ImageImporter) -> Feeding:
     return Feeding(options.spec(known, size, channels), feed, summary, known.labels, guessed)
 
 
-def _layout(source: Source, options: ImageImporter) -> tuple[bool, int, tuple[int, int]]:
+def _layout(source: OnnxSource, options: ImageImporter) -> tuple[bool, int, tuple[int, int]]:
     """Whether the channels come first, how many there are, and the width and height, which are 0 where free."""
     sample = source.shape[1:]
     if len(sample) == 2 and min(sample) > 3:  # grey, with no channel axis
@@ -73,7 +73,7 @@ def _layout(source: Source, options: ImageImporter) -> tuple[bool, int, tuple[in
     return first, channels or _channels_of_first_convolution(source), (width, height)
 
 
-def _channels_first(source: Source, options: ImageImporter) -> bool:
+def _channels_first(source: OnnxSource, options: ImageImporter) -> bool:
     if options.layout:
         return options.layout == "channels-first"
     first, last = (
@@ -85,13 +85,13 @@ def _channels_first(source: Source, options: ImageImporter) -> bool:
     return first
 
 
-def _channels_of_first_convolution(source: Source) -> int:
+def _channels_of_first_convolution(source: OnnxSource) -> int:
     graph = source.model.graph
     kernel = next((node.input[1] for node in graph.node if node.op_type == "Conv"), None)
     return 1 if any(tensor.name == kernel and tensor.dims[1] == 1 for tensor in graph.initializer) else 3
 
 
-def _given_normalisation(source: Source, options: ImageImporter) -> Normalisation | None:
+def _given_normalisation(source: OnnxSource, options: ImageImporter) -> Normalisation | None:
     if source.dtype != np.uint8 and source.dtype.kind != "f":
         raise UsageError(f"its input is {source.dtype}; export it with a float or uint8 input")
     if not (options.scale or options.mean or options.std):

@@ -12,22 +12,22 @@ from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
 from gateway.errors import OfframpError, UsageError
 from offramp.data.labels import distinct
-from offramp.export.adapter import Feed, Scores, adapt
+from offramp.export.adapter import InputConversion, OutputKind, adapt
 from offramp.export.graph import check_same, run_graph
-from offramp.export.importer import Network, normalising
+from offramp.export.importer import ImportedNetwork, normalising
 from offramp.export.torch_rung import export_rung
 from offramp.kinds.image.importer import ImageImporter
 from offramp.kinds.image.preparation import timm_preparation
 
 
-def import_timm(name: str, options: ImageImporter) -> Network:
+def import_timm(name: str, options: ImageImporter) -> ImportedNetwork:
     module = load_timm(name)
     config = module.pretrained_cfg
     channels, height, width = config["input_size"]
     spec = options.spec(timm_preparation(config), options.size or (width, height), channels)
     mean, std = options.mean or config["mean"], options.std or config["std"]
     offset, gain = normalising(options.scale or 255, mean, std, channels)
-    feed = Feed(np.dtype(np.float32), offset, gain, axes=(0, 3, 1, 2), reverse_channels=options.bgr)
+    feed = InputConversion(np.dtype(np.float32), offset, gain, axes=(0, 3, 1, 2), reverse_channels=options.bgr)
 
     images = options.test_inputs(spec, feed)
     try:
@@ -36,9 +36,9 @@ def import_timm(name: str, options: ImageImporter) -> Network:
     except (AssertionError, RuntimeError) as error:
         raise UsageError(f"it does not take {spec.width}x{spec.height} images ({error}); leave --size out") from error
     source = onnx.load_from_string(export_rung(module, feed.apply(images[:2])))
-    graph = adapt(source, spec.blank(), feed, Scores("logits", module.num_classes)).SerializeToString()
+    graph = adapt(source, spec.blank(), feed, OutputKind("logits", module.num_classes)).SerializeToString()
     check_same(run_graph(graph, images)[0], wanted)
-    return Network(
+    return ImportedNetwork(
         graph,
         spec,
         module.num_classes,

@@ -10,7 +10,7 @@ from gateway.errors import OfframpError
 from gateway.inputs.fields import plain_name
 from gateway.inputs.sensor.spec import ColumnNames
 from gateway.inputs.sensor.values import STATES
-from offramp.data.table import NUMBER, Table
+from offramp.data.table import NUMBER, CsvTable
 from offramp.kinds.sensor.dates import DATE, Times
 from offramp.kinds.sensor.times import PLAIN_TIME_NAME, Clock, find_clock, some_cells
 
@@ -59,7 +59,7 @@ class Layout:
     others: dict[str, str]  # the rest, each with what it holds
 
 
-def find_layout(table: Table, wanted: Wanted) -> Layout:
+def find_layout(table: CsvTable, wanted: Wanted) -> Layout:
     """A column that `wanted` names is used where the table has it, because later files need not be like the first."""
     channels = set(map(plain_name, wanted.channels or ()))
     free = {plain_name(name): name for name in table.names if name and plain_name(name) not in channels}
@@ -87,7 +87,7 @@ def find_layout(table: Table, wanted: Wanted) -> Layout:
     return Layout(clock, label, tuple(groups), numbers, others)
 
 
-def holds(table: Table, name: str) -> str:
+def holds(table: CsvTable, name: str) -> str:
     """What a column holds, in one word for the user. Only "numbers" can be a channel."""
     cells = some_cells(table, name)
     if not cells:
@@ -108,7 +108,7 @@ def _are_readings(name: str, cells: Sequence[str]) -> bool:
     return (has_fractions or plain_name(name) == "sensor") and len(set(cells)) > MOST_SENSORS
 
 
-def stream_names(table: Table, groups: Sequence[str]) -> list[str]:
+def stream_names(table: CsvTable, groups: Sequence[str]) -> list[str]:
     if len(groups) < 2:
         return table.text(groups[0]) if groups else [""] * len(table)
     return [" ".join(values) for values in zip(*map(table.text, groups), strict=True)]
@@ -122,7 +122,7 @@ def steps_within(values: Times, streams: Sequence[str]) -> Times:
     return steps
 
 
-def separates(table: Table, name: str, groups: Sequence[str], times: Times | None) -> bool:
+def separates(table: CsvTable, name: str, groups: Sequence[str], times: Times | None) -> bool:
     """Whether rows share their times, or go back in time, until they are told apart by this column."""
     if times is None or 2 * len(set(table.text(name))) > len(table):
         return False
@@ -144,7 +144,7 @@ def counts_up(steps: Times) -> bool:
     return bool((steps > 0).sum() >= max(FEWEST_RISES, 50 * (steps < 0).sum()))
 
 
-def _with_sources(table: Table, groups: list[str], columns: dict[str, str], times: Times | None) -> list[str]:
+def _with_sources(table: CsvTable, groups: list[str], columns: dict[str, str], times: Times | None) -> list[str]:
     """`groups`, and the other columns that tell people or devices apart."""
 
     def rank(name: str) -> int:
@@ -162,7 +162,7 @@ def _with_sources(table: Table, groups: list[str], columns: dict[str, str], time
     return groups
 
 
-def channels_in(table: Table, layout: Layout, count: int | None) -> tuple[str, ...]:
+def channels_in(table: CsvTable, layout: Layout, count: int | None) -> tuple[str, ...]:
     """The columns of numbers. `count` is how many a model takes, where it does not name them."""
     found = layout.numbers
     if not found:

@@ -13,7 +13,7 @@ import numpy as np
 from gateway.errors import OfframpError
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.inputs.sensor.values import no_reading
-from gateway.inputs.sensor.windows import Stream, Windowing
+from gateway.inputs.sensor.windows import ReadingStream, Windowing
 from offramp.data.example import Example
 from offramp.data.files import DECISIONS_FILE, SPLITS
 from offramp.data.spelling import label_key, one_spelling
@@ -94,7 +94,7 @@ def _windows(blocks: Iterable[Block], spec: SensorInput, by_label: bool) -> Iter
     """Each group is a device. A window that a gateway would refuse has a `fault`, and so has a run of bad rows."""
     shape = Windowing(spec)
     size = shape.reading_bytes
-    streams: dict[str, tuple[Stream, deque[int]]] = {}
+    streams: dict[str, tuple[ReadingStream, deque[int]]] = {}
     last_labels: dict[str, str] = {}
     was_usable = True
     history = 0  # a checksum of the file's readings so far
@@ -107,7 +107,9 @@ def _windows(blocks: Iterable[Block], spec: SensorInput, by_label: bool) -> Iter
         for at, (group, time, usable) in enumerate(
             zip(block.groups, times, np.all(finite, axis=1).tolist(), strict=True)
         ):
-            stream, rows = streams.get(group) or streams.setdefault(group, (Stream(shape), deque(maxlen=spec.length)))
+            stream, rows = streams.get(group) or streams.setdefault(
+                group, (ReadingStream(shape), deque(maxlen=spec.length))
+            )
             label = None
             if labels is not None:
                 label = labels[at]

@@ -7,9 +7,9 @@ import numpy as np
 from gateway.errors import UsageError
 from gateway.inputs.sample import Tensor
 from gateway.inputs.sensor.spec import MAX_WINDOW, SensorInput, numbered_channels
-from offramp.export.adapter import Feed
+from offramp.export.adapter import InputConversion
 from offramp.export.importer import Feeding, Importer, normalising
-from offramp.export.onnx_source import Source, input_shape
+from offramp.export.onnx_source import OnnxSource, input_shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,7 @@ class SensorImporter(Importer):
     window: int | None = None
     step: int | None = None
 
-    def feed(self, source: Source) -> Feeding:
+    def feed(self, source: OnnxSource) -> Feeding:
         sample = source.shape[1:]
         if len(sample) not in (1, 2) or source.dtype.kind != "f":
             raise UsageError(
@@ -45,11 +45,11 @@ class SensorImporter(Importer):
         offset, gain = normalising(self.scale or 1, self.mean or (0,), self.std or (1,), len(names))
         if spec.window:
             offset, gain = offset[:, None], gain[:, None]
-        feed = Feed(source.dtype, offset, gain, (0, 2, 1) if time_first else None)
+        feed = InputConversion(source.dtype, offset, gain, (0, 2, 1) if time_first else None)
         changed = offset.any() or (gain != 1).any()
         return Feeding(spec, feed, "readings normalised" if changed else "readings as they are")
 
-    def test_inputs(self, spec: SensorInput, feed: Feed) -> Tensor:
+    def test_inputs(self, spec: SensorInput, feed: InputConversion) -> Tensor:
         noise = np.random.default_rng(0).normal(size=(3, *spec.blank().shape))
         inputs: Tensor = (noise / feed.gain + feed.offset).astype(np.float32)
         return inputs

@@ -12,7 +12,7 @@ from gateway.inputs.fields import plain_name
 from gateway.inputs.sensor.channels import ABSENT
 from gateway.inputs.sensor.rounds import Round
 from gateway.inputs.sensor.values import STATES
-from offramp.data.table import Table
+from offramp.data.table import CsvTable
 from offramp.kinds.sensor.columns import MOST_SENSORS, Layout, Wanted, counts_up, separates, steps_within, stream_names
 
 VALUE_NAMES = ("_value", "state", "value", "reading", "val")
@@ -30,13 +30,13 @@ CHANNEL_NAMES = (
 MOST_CHANNELS = 256
 
 
-def may_be_long_form(table: Table) -> bool:
+def may_be_long_form(table: CsvTable) -> bool:
     """By its headings alone: the first rows of a file that is sorted by channel hold only one channel."""
     headings = set(map(plain_name, table.names))
     return not headings.isdisjoint(VALUE_NAMES) and not headings.isdisjoint(CHANNEL_NAMES)
 
 
-def long_form_columns(table: Table, layout: Layout, wanted: Wanted) -> tuple[str, str] | None:
+def long_form_columns(table: CsvTable, layout: Layout, wanted: Wanted) -> tuple[str, str] | None:
     """The column that names each row's channel and the column of its value; None for an ordinary table."""
     value = next(name for name in VALUE_NAMES if name in table)
     if wanted.channels and all(name in table for name in wanted.channels):
@@ -59,19 +59,19 @@ def _could_number_channels(cells: list[str]) -> bool:
     return len(set(cells)) <= MOST_SENSORS and all(map(str.isdecimal, cells))
 
 
-def _is_finer(table: Table, column: str, other: str) -> bool:
+def _is_finer(table: CsvTable, column: str, other: str) -> bool:
     """Whether `column` tells apart all the rows that `other` does, and more, as a sensor's name beside its type."""
     cells, other_cells = table.text(column), table.text(other)
     return len(set(zip(cells, other_cells, strict=True))) == len(set(cells)) > len(set(other_cells))
 
 
-def _is_measured(table: Table, column: str, name_column: str) -> bool:
+def _is_measured(table: CsvTable, column: str, name_column: str) -> bool:
     """False for numbers that only describe a row, such as its number, a quality code or a latitude."""
     steps = steps_within(table.numbers(column, STATES), table.text(name_column))
     return not counts_up(steps) and (np.abs(steps) > 0).sum() > 0.05 * len(steps)
 
 
-def widened(table: Table, layout: Layout, name_column: str, value_column: str) -> tuple[Table, tuple[str, ...]]:
+def widened(table: CsvTable, layout: Layout, name_column: str, value_column: str) -> tuple[CsvTable, tuple[str, ...]]:
     """The whole table with a column for each channel, and the columns that tell its streams apart.
 
     Values become readings as they do in a gateway that gets each channel on its own topic.
@@ -123,6 +123,6 @@ def widened(table: Table, layout: Layout, name_column: str, value_column: str) -
     return wide, tuple(groups)
 
 
-def _holds_whole_readings(table: Table, column: str, names: list[str]) -> bool:
+def _holds_whole_readings(table: CsvTable, column: str, names: list[str]) -> bool:
     """False for a column that only goes with the channel, such as its unit: no channel has two of its values."""
     return len(set(zip(table.text(column), names, strict=True))) > len(set(names)) or plain_name(column) == "group"

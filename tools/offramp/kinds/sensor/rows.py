@@ -13,7 +13,7 @@ from gateway.errors import OfframpError
 from gateway.inputs.fields import plain_name
 from gateway.inputs.sensor.spec import SensorInput
 from gateway.inputs.sensor.values import STATES
-from offramp.data.table import Table, read_blocks
+from offramp.data.table import CsvTable, read_blocks
 from offramp.kinds.sensor.columns import WEIGHT_COLUMN, Layout, Wanted, channels_in, find_layout, holds, stream_names
 from offramp.kinds.sensor.long_form import long_form_columns, may_be_long_form, widened
 from offramp.kinds.sensor.times import FIRST_ROWS, PLAIN_TIME_NAME, UNIT_WORDS
@@ -61,7 +61,7 @@ def read_columns(file: Path, wanted: Wanted, count: int | None = None) -> Iterat
         first_row += len(table)
 
 
-def _open(file: Path, wanted: Wanted) -> tuple[Table, Iterable[Table], Layout]:
+def _open(file: Path, wanted: Wanted) -> tuple[CsvTable, Iterable[CsvTable], Layout]:
     """The first block of rows, the others, and their layout. A file that must be reordered is read whole."""
     blocks = _without_unit_rows(read_blocks(file, wanted.headings()))
     first = next(blocks)
@@ -79,14 +79,14 @@ def _open(file: Path, wanted: Wanted) -> tuple[Table, Iterable[Table], Layout]:
     return first, blocks, layout
 
 
-def _joined(first: Table, others: Iterable[Table]) -> Table:
+def _joined(first: CsvTable, others: Iterable[CsvTable]) -> CsvTable:
     for table in others:
         first.rows.extend(table.rows)
         first.lines.extend(table.lines)
     return first
 
 
-def _without_unit_rows(blocks: Iterator[Table]) -> Iterator[Table]:
+def _without_unit_rows(blocks: Iterator[CsvTable]) -> Iterator[CsvTable]:
     """Loggers and oscilloscopes write rows of units below the header. The time's unit is added to its heading."""
     first = next(blocks)
     top = first.rows[: MOST_UNIT_ROWS + 1]
@@ -104,7 +104,9 @@ def _without_unit_rows(blocks: Iterator[Table]) -> Iterator[Table]:
         yield replace(table, names=names)
 
 
-def _from_long_form(table: Table, layout: Layout, name: str, value: str) -> tuple[Table, Iterable[Table], Layout]:
+def _from_long_form(
+    table: CsvTable, layout: Layout, name: str, value: str
+) -> tuple[CsvTable, Iterable[CsvTable], Layout]:
     wide, groups = widened(table, layout, name, value)
     found = {channel: holds(wide, channel) for channel in dict.fromkeys(filter(None, table.text(name)))}
     unused = layout.others | dict.fromkeys((*layout.numbers, *layout.groups), "not a value")
@@ -114,7 +116,7 @@ def _from_long_form(table: Table, layout: Layout, name: str, value: str) -> tupl
     return wide, (), replace(layout, groups=groups, numbers=numbers, others=others)
 
 
-def _weights(table: Table) -> NDArray[np.float64] | None:
+def _weights(table: CsvTable) -> NDArray[np.float64] | None:
     if WEIGHT_COLUMN not in table:
         return None
     weights = np.nan_to_num(table.numbers(WEIGHT_COLUMN), nan=1)

@@ -12,7 +12,7 @@ import numpy as np
 from gateway.errors import OfframpError
 from gateway.inputs.fields import NO_VALUE, plain_name
 from gateway.inputs.sensor.pace import RATE_TOLERANCE
-from offramp.data.table import NUMBER, Table
+from offramp.data.table import NUMBER, CsvTable
 from offramp.kinds.sensor.dates import DATE, DAY_S, TIME_OF_DAY, NotADate, Times, read_dates
 
 UNITS_S = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": float(DAY_S)}
@@ -49,7 +49,7 @@ class Clock:
     unit_s: float | None = 1.0  # None: not known, and the numbers are left as they are
     start: float = 0.0  # the number that means 1970
 
-    def read(self, table: Table) -> Times:
+    def read(self, table: CsvTable) -> Times:
         name = self.columns[-1]
         if not self.dates:
             times = (table.numbers(name) - self.start) * (self.unit_s or 1)
@@ -76,7 +76,7 @@ class Clock:
 
 
 def find_clock(
-    table: Table, names: Sequence[str], chosen: bool = False, unit: str | None = None, rate_hz: float | None = None
+    table: CsvTable, names: Sequence[str], chosen: bool = False, unit: str | None = None, rate_hz: float | None = None
 ) -> Clock | None:
     """The best time column among `names`. If the user has `chosen` the column, it need not look like one.
 
@@ -101,7 +101,7 @@ def find_clock(
     return best if best and (chosen or merit(best)[1] > 1 or not best.dates) else None
 
 
-def some_cells(table: Table, name: str) -> list[str]:
+def some_cells(table: CsvTable, name: str) -> list[str]:
     """Cells that have a value, from all through a column."""
     for part in (table.part(slice(0, None, 1 + len(table) // CELLS_LOOKED_AT)), table):
         cells = [cell for cell in part.text(name) if cell.lower() not in NO_VALUE]
@@ -116,7 +116,7 @@ def is_regular(steps: Times) -> bool:
     return bool(np.mean((steps > usual / 2.5) & (steps < usual * 2.5)) >= 0.8)
 
 
-def _date_in_parts(table: Table, names: Sequence[str]) -> list[Clock]:
+def _date_in_parts(table: CsvTable, names: Sequence[str]) -> list[Clock]:
     """The clock that columns such as year, month, day and hour make together, if they do."""
     headings = {plain_name(name): name for name in names}
     parts = tuple(headings[part] for part in takewhile(headings.__contains__, DATE_PARTS))
@@ -130,7 +130,7 @@ def _is_dotted_time(name: str, cells: Sequence[str]) -> bool:
     return plain_name(name) == "time" and all(re.fullmatch(r"\d\d?\.\d\d\.\d\d", cell) for cell in cells)
 
 
-def _clock_in(table: Table, name: str, chosen: bool, unit: str | None, rate_hz: float | None) -> Clock | None:
+def _clock_in(table: CsvTable, name: str, chosen: bool, unit: str | None, rate_hz: float | None) -> Clock | None:
     cells = some_cells(table, name)
     plain = PLAIN_TIME_NAME.fullmatch(plain_name(name))
     certain = chosen or bool(plain)
