@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gateway.errors import BadSample, UsageError
 from gateway.model.bundle import Bundle, open_bundle
 from gateway.model.condensed import condense
+from gateway.model.ladder import Logits, Mask
 from gateway.model.manifest import labels_hash
 from gateway.model.runner import Runner
 from gateway.mqtt.requests import Reply
@@ -20,7 +21,7 @@ from gateway.settings.runtime import RuntimeSettings
 class Model:
     """One bundle, ready to answer requests. Bundles with the same network share one copy of it."""
 
-    def __init__(self, bundle: Bundle, runtime: RuntimeSettings) -> None:
+    def __init__(self, bundle: Bundle, runtime: RuntimeSettings | None = None) -> None:
         self.runner = Runner(bundle, runtime)
         self._labels_hash = labels_hash(bundle.manifest.labels)
         # An imported model knows more than the data that it was calibrated on.
@@ -40,11 +41,14 @@ class Model:
             for token, each in zip(tokens, outcomes, strict=True)
         ]
 
-    def _scores(self, samples: Sequence[bytes]) -> list[tuple[bytes, bool]]:
-        """Each sample's scores, and whether it is unfamiliar."""
+    def logits(self, samples: Sequence[bytes]) -> tuple[Logits, Mask]:
+        """The last rung's, and whether each sample is unfamiliar. Calibration calls this too."""
         outputs = self.runner.outputs(samples)
-        unfamiliar = self.runner.unfamiliar(outputs) & self._is_from_examples
-        return [(condense(row).pack(), far) for row, far in zip(outputs[-1].logits, unfamiliar.tolist(), strict=True)]
+        return outputs[-1].logits, self.runner.unfamiliar(outputs) & self._is_from_examples
+
+    def _scores(self, samples: Sequence[bytes]) -> list[tuple[bytes, bool]]:
+        logits, unfamiliar = self.logits(samples)
+        return [(condense(row).pack(), far) for row, far in zip(logits, unfamiliar.tolist(), strict=True)]
 
     def sample_s(self) -> float:
         """A first estimate of one sample's time."""

@@ -28,7 +28,7 @@ BROKEN = "sends only broken frames; check its cable or Wi-Fi signal, or lower it
 
 
 class PictureHealth:
-    """What is wrong with one camera's picture, if anything. It only reports: classifying goes on, in case it is wrong."""
+    """What is wrong with one camera's picture. It only reports: classifying goes on, in case it is wrong."""
 
     def __init__(self) -> None:
         self.problem: str | None = None

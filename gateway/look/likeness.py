@@ -1,4 +1,4 @@
-"""Tests of whether a patch that differs from the background holds a thing, or is the same scene, lit or placed differently.
+"""Tests of whether a patch that differs from the background holds a thing, or is the same scene, relit or shifted.
 
 Each takes the patch from the frame and from the background, as logarithms of brightness.
 """

@@ -6,6 +6,7 @@ from functools import cached_property
 import msgspec
 
 from gateway.inputs.kinds import Input
+from gateway.inputs.sample import Copy
 from gateway.model.condensed import condense, unpack
 from gateway.model.ladder import Probabilities, Rule, calibrated, log
 from gateway.model.manifest import CloudRung, Manifest, labels_hash
@@ -55,8 +56,8 @@ class Route(msgspec.Struct, frozen=True, dict=True):
 
     def payload(self, data: bytes, rung: int, limit_bytes: int) -> bytes:
         """What the cloud is sent for this rung. Slow, and raises `BadSample`."""
-        copy = self.cloud_rungs[rung - self.local_rungs].copy or self.cloud_input.copy_for_original()
-        return self.cloud_input.shrink(data, copy) if copy else self.input.original(data, limit_bytes)
+        copy = self.cloud_rungs[rung - self.local_rungs].copy
+        return cloud_payload(data, self.input, self.cloud_input, copy, limit_bytes)
 
     def mismatch(self, reply: Reply) -> str | None:
         """How the worker's model differs from the one expected, if it does."""
@@ -74,6 +75,11 @@ class Route(msgspec.Struct, frozen=True, dict=True):
         """Of a worker's reply. Raises `ValueError` if its scores are garbage."""
         previous = calibrated(unpack(carried, len(self.labels)), CloudRung()) if carried else None
         return calibrated(unpack(scores, len(self.labels)), self.cloud_rungs[rung - self.local_rungs], previous)
+
+
+def cloud_payload(data: bytes, own_input: Input, cloud_input: Input, copy: Copy | None, limit_bytes: int) -> bytes:
+    copy = copy or cloud_input.copy_for_original()
+    return cloud_input.shrink(data, copy) if copy else own_input.original(data, limit_bytes)
 
 
 def cloud_answer(

@@ -9,12 +9,13 @@ from functools import partial
 
 import numpy as np
 
+from cloud_worker.models import Model
 from gateway.errors import BadSample, OfframpError, UsageError
 from gateway.inputs.sample import Copy
 from gateway.model.bundle import FINGERPRINT_BYTES, Bundle
 from gateway.model.condensed import as_replied
 from gateway.model.ladder import Logits, Mask
-from gateway.model.runner import Runner
+from gateway.model.route import cloud_payload
 from gateway.settings.runtime import cores
 from offramp.calibration.progress import note, progress
 from offramp.calibration.scores import Indices, RungScores, Scores
@@ -54,10 +55,10 @@ class Scorer:
             for at in range(0, len(model.trained_on), FINGERPRINT_BYTES)
         }
         self.gateway = framing.runner(bundle)
-        self._worker = Runner(cloud) if cloud else None
-        self._cloud_is_from_examples = bool(cloud and cloud.trained_on)
-        self._sender = framing.of((bundle.manifest.cloud or cloud.manifest).input) if cloud else None
-        self._batch = min(MAX_BATCH, *(runner.batch_size for runner in filter(None, (self.gateway, self._worker))))
+        self._worker = Model(cloud) if cloud else None
+        self._cloud_input = framing.of((bundle.manifest.cloud or cloud.manifest).input) if cloud else None
+        runners = [self.gateway, self._worker.runner] if self._worker else [self.gateway]
+        self._batch = min(MAX_BATCH, *(runner.batch_size for runner in runners))
 
     def score(self, examples: Sequence[Example], copies: Sequence[Copy] = ()) -> ScoredData:
         """Every rung's scores, for those examples that can be read and that neither model was trained on."""
@@ -104,12 +105,11 @@ class Scorer:
             return False  # scoring names it
 
     def _ask(self, copy: Copy | None, samples: Sequence[bytes]) -> Scored:
-        assert self._worker and self._sender
-        sender, copy = self._sender, copy or self._sender.copy_for_original()
-        sent = [sender.shrink(data, copy) if copy else sender.original(data, PACKET_LIMIT_BYTES) for data in samples]
-        outputs = self._worker.outputs(sent)
-        unfamiliar = self._worker.unfamiliar(outputs) & self._cloud_is_from_examples
-        return [(as_replied(_finite(outputs[-1].logits)), [len(data) for data in sent], unfamiliar)]
+        assert self._worker and self._cloud_input
+        inputs = self.gateway.input, self._cloud_input
+        sent = [cloud_payload(data, *inputs, copy, PACKET_LIMIT_BYTES) for data in samples]
+        logits, unfamiliar = self._worker.logits(sent)
+        return [(as_replied(_finite(logits)), [len(data) for data in sent], unfamiliar)]
 
     def _each(
         self, examples: Sequence[Example], job: Callable[[Sequence[bytes]], Scored], title: str
