@@ -40,9 +40,8 @@ class Gateway:
         state, alarms, topics = StateFolder(settings.state_dir), Alarms(), Topics(settings.root)
         client_id = settings.broker.client_id or f"offramp:{settings.id}"
         will = topics.status(settings.id), last_will(settings.id, fleet={"groups": settings.fleet.groups})
-        self.output = Client(
-            "broker", settings.broker, Identity(client_id, will=will), alarms, while_down=WITHOUT_BROKER
-        )
+        identity = Identity(client_id, will=will)
+        self.output = Client("broker", settings.broker, identity, alarms, while_down=WITHOUT_BROKER)
         self.output.unused = not settings.uses_broker
         uplink_id = settings.uplink.client_id or f"offramp:{settings.id}:uplink"
         uplink_identity = Identity(uplink_id, will=will if settings.has_two_brokers else None)

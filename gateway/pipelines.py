@@ -106,11 +106,8 @@ class Pipelines(Listener):
         settings, topics = classifier.settings, Topics(self.settings.root)
         with errors_at(f"pipelines.{name}."):
             source = classifier.runner.input.open_source(settings)
-        if (
-            source
-            and name in self._running
-            and any(source.shares_a_stream_with(old) for old in self._running[name].sources)
-        ):
+        old_sources = self._running[name].sources if name in self._running else ()
+        if source and any(source.shares_a_stream_with(old) for old in old_sources):
             advice = "make this change in the gateway's own file, and restart it"
             raise UsageError(f"pipelines.{name}: its input cannot change in the middle of its capture; {advice}")
         sources: list[Source] = [source] if source else []
@@ -150,11 +147,8 @@ def _is_read_alike(old: Classifier, new: Classifier) -> bool:
     kind = old.runner.input.settings_type
     keys = kind.model_fields.keys() - kind.keeps_reader
     same_settings = all(getattr(old.settings, key) == getattr(new.settings, key) for key in keys)
-    return (
-        same_settings
-        and _looking(old) == _looking(new)
-        and (old.runner.input == new.runner.input or old.reader.suits(new.runner.input))
-    )
+    suits_model = old.runner.input == new.runner.input or old.reader.suits(new.runner.input)
+    return same_settings and suits_model and _looking(old) == _looking(new)
 
 
 def _looking(classifier: Classifier) -> object:
@@ -182,12 +176,8 @@ def _has_new_input(old: Classifier | None, new: Classifier) -> bool:
 
 
 def _is_risky(old: Classifier | None, new: Classifier) -> bool:
-    if (
-        old is None
-        or old.runner is not new.runner
-        or old.reader is not new.reader
-        or old.settings.topics != new.settings.topics
-    ):
+    if old is None or old.runner is not new.runner or old.reader is not new.reader:
         return True
     asks_another = new.route and (old.route is None or old.route.model != new.route.model)
-    return bool(asks_another) or new.settings.max_message_bytes < old.settings.max_message_bytes
+    takes_less = new.settings.max_message_bytes < old.settings.max_message_bytes
+    return bool(asks_another) or takes_less or old.settings.topics != new.settings.topics

@@ -39,9 +39,8 @@ class Login:
         if self._challenge is None or self._username is None:
             return {}
         if not self._challenge:
-            return {
-                "Authorization": "Basic " + base64.b64encode(f"{self._username}:{self._password}".encode()).decode()
-            }
+            login = f"{self._username}:{self._password}".encode()
+            return {"Authorization": "Basic " + base64.b64encode(login).decode()}
         return {"Authorization": "Digest " + self._digest(self._challenge, method, uri)}
 
     def _digest(self, challenge: dict[str, str], method: str, uri: str) -> str:

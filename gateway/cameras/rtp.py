@@ -89,9 +89,8 @@ class Assembler:
         if kind == codec.fragment:
             flags = payload[at]
             if flags & 0x80:
-                first = (
-                    payload[0] & ~(codec.type_mask << codec.type_shift) | (flags & codec.type_mask) << codec.type_shift
-                )
+                type_bits = codec.type_mask << codec.type_shift
+                first = payload[0] & ~type_bits | flags << codec.type_shift & type_bits
                 if not self._begin(bytes([first]) + payload[1:at] + payload[at + 1 :]):
                     return
             elif self._in_fragment:

@@ -23,10 +23,8 @@ class PushInbox:
         failed = {target: each for target, each in newest.items() if each.problem and target not in self.pending}
         if layers.canary in failed and failed[layers.canary].version < layers.version:
             del failed[layers.canary]  # a later push has worked, and need not have had a canary
-        targets = (*layers.targets, layers.canary)
-        return {
-            target: each for target, each in (failed | self.conflicting | self._rejected).items() if target in targets
-        }
+        outcomes = failed | self.conflicting | self._rejected
+        return {target: each for target, each in outcomes.items() if target in (*layers.targets, layers.canary)}
 
     def receive(self, target: str, payload: bytes, retained: bool = True) -> bool:
         """Whether what is pending has changed."""

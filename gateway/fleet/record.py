@@ -69,9 +69,8 @@ def applied(record: FleetRecord, pushes: Pushes, usual_errors: dict[str, float],
     """A change of decisions alone cannot make samples fail, so it is healthy at once, except on a canary."""
     length_s = max((push.probation_s for push in pushes.values() if usual_errors or push.stands_for), default=0)
     probation = Probation(record.layers, usual_errors, length_s, healthy=not length_s)
-    if (earlier := record.probation) and not (
-        earlier.healthy and (usual_errors or (changed and not earlier.usual_errors))
-    ):
+    earlier = record.probation
+    if earlier and not (earlier.healthy and (usual_errors or (changed and not earlier.usual_errors))):
         # What goes wrong next may still be the earlier change's fault, so a rollback undoes both.
         length_s = max(length_s, 0 if earlier.healthy else earlier.length_s)
         probation = Probation(earlier.fallback, usual_errors | earlier.usual_errors, length_s, healthy=not length_s)

@@ -47,19 +47,17 @@ class Attention:
             return True
         if whole and not (self.seen_whole or self.named):
             return True
-        quick_looks = (
-            MOVING_UNSURE_LOOKS if track.travelled and track.box.overlap(self.looked_box) < 0.5 else UNSURE_LOOKS
-        )
+        overlap = track.box.overlap(self.looked_box)
+        quick_looks = MOVING_UNSURE_LOOKS if track.travelled and overlap < 0.5 else UNSURE_LOOKS
         if self.state == "unsure" and not self.named and self.looks < quick_looks and since_s >= FIRST_WAIT_S:
             return True
-        if track.box.overlap(self.looked_box) > 0.5:
+        if overlap > 0.5:
             return False
         if track.seen_s - track.moved_s >= STOPPED_AFTER_S:
             return True
         wait_s = NAMED_WAIT_S if self.named else 2 * FIRST_WAIT_S
-        return (
-            track.travelled and whole and since_s >= wait_s * 2 ** min(max(self.looks - (2 if self.named else 4), 0), 3)
-        )
+        doublings = min(max(self.looks - (2 if self.named else 4), 0), 3)
+        return track.travelled and whole and since_s >= wait_s * 2**doublings
 
     def may_ask(self, frame_gap_s: float) -> bool:
         return self.looks > 0 or frame_gap_s >= SLOW_FRAMES_S

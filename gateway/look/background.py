@@ -74,9 +74,8 @@ class Background:
             self._scene += self._light  # also behind the things
         first_rate = 1 / (self._steps + 1)
         cv2.accumulateWeighted(self._frame, self._scene, max(SCENE_RATE, first_rate), empty)
-        cv2.accumulateWeighted(
-            cv2.dilate(self._detail, likeness.SQUARE), self._deviation, max(DEVIATION_RATE, first_rate), empty
-        )
+        detail = cv2.dilate(self._detail, likeness.SQUARE)
+        cv2.accumulateWeighted(detail, self._deviation, max(DEVIATION_RATE, first_rate), empty)
         cv2.accumulateWeighted(self._foreground, self._unrest, max(UNREST_RATE, first_rate), empty)
         self._prepare()
 

@@ -1,6 +1,7 @@
 """Rectangles of whole pixels."""
 
 import math
+from operator import sub
 from typing import NamedTuple
 
 from gateway.settings.image import Region
@@ -65,10 +66,8 @@ class Box(NamedTuple):
 
     def shift_from(self, earlier: "Box") -> tuple[int, int]:
         """How far the whole box has moved, across and down. An edge that moves alone is growth, and does not count."""
-        return (
-            _common(self[0] - earlier[0], self[2] - earlier[2]),
-            _common(self[1] - earlier[1], self[3] - earlier[3]),
-        )
+        left, top, right, bottom = map(sub, self, earlier)
+        return _common(left, right), _common(top, bottom)
 
 
 def box_inside(region: Region, size: tuple[int, int]) -> Box:

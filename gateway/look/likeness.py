@@ -36,9 +36,8 @@ def is_ghost(now: Pixels, before: Pixels, mask: Pixels) -> bool:
 def is_shaded(now: Pixels, before: Pixels, mask: Pixels) -> bool:
     """Whether the ground's own detail shows through the change, as it does through a shadow or a beam of light."""
     now_detail, before_detail = (cv2.Laplacian(pixels, cv2.CV_16S) for pixels in (now, before))
-    return cv2.norm(now_detail, before_detail, cv2.NORM_L1, mask) < SHADED_DETAIL * cv2.norm(
-        before_detail, cv2.NORM_L1, mask
-    )
+    changed_detail = cv2.norm(now_detail, before_detail, cv2.NORM_L1, mask)
+    return changed_detail < SHADED_DETAIL * cv2.norm(before_detail, cv2.NORM_L1, mask)
 
 
 def has_same_edges(now: Pixels, before: Pixels) -> bool:

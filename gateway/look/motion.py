@@ -115,11 +115,8 @@ class Motion:
             return True
         if still_s >= SETTLED_AFTER_S:
             return True
-        return (
-            track.frames % 4 == 0
-            and track.box.shared_area(track.first_box) > 0
-            and background.holds_nothing_new(track.box, False)
-        )
+        has_stayed = track.box.shared_area(track.first_box) > 0
+        return track.frames % 4 == 0 and has_stayed and background.holds_nothing_new(track.box, False)
 
     def _is_whole(self, box: Box) -> bool:
         return box.left > 1 and box.top > 1 and box.right < self._grid[0] - 1 and box.bottom < self._grid[1] - 1
@@ -142,10 +139,7 @@ class Motion:
     def _in_frame(self, box: Box, frame: Size) -> list[float]:
         """A box of the grid, in the frame's pixels."""
         region = self._area.box(frame)
-        return [
-            region[n % 2] + edge * (region.width, region.height)[n % 2] / self._grid[n % 2]
-            for n, edge in enumerate(box)
-        ]
+        return [region[n % 2] + edge * region.size[n % 2] / self._grid[n % 2] for n, edge in enumerate(box)]
 
     def _in_shares(self, box: Box, frame: Size) -> Region:
         left, top, right, bottom = (round(edge / frame[n % 2], 4) for n, edge in enumerate(self._in_frame(box, frame)))

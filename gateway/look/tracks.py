@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, field
+from operator import sub
 
 from gateway.look.boxes import Box
 
@@ -38,10 +39,8 @@ class Track:
 
     def follow(self, box: Box, time_s: float) -> None:
         earlier = self.box
-        self.step = (
-            (box.left + box.right - earlier.left - earlier.right) // 2,
-            (box.top + box.bottom - earlier.top - earlier.bottom) // 2,
-        )
+        left, top, right, bottom = map(sub, box, earlier)
+        self.step = (left + right) // 2, (top + bottom) // 2
         self.path += math.hypot(*self.step)
         self.growth = box.area / earlier.area
         self.box, self.seen_s, self.matched_s, self.in_frame = box, time_s, time_s, True

@@ -116,9 +116,8 @@ def _parse(text: bytes) -> Manifest:
         raise ValueError("its first rung has no input")
     if len(manifest.labels) < 2:
         raise ValueError("it has fewer than two labels")
-    if manifest.taught and (
-        any(rung.input is None for rung in manifest.rungs) or (manifest.cloud and len(manifest.rungs) > 1)
-    ):
+    has_exits = any(rung.input is None for rung in manifest.rungs)
+    if manifest.taught and (has_exits or (manifest.cloud and len(manifest.rungs) > 1)):
         raise ValueError("its rungs are not those of a taught bundle")
     rungs = (*manifest.rungs, *(manifest.cloud.rungs if manifest.cloud else ()))
     if any(rung.temperature <= 0 for rung in rungs):

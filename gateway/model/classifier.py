@@ -163,9 +163,8 @@ def _forwarding(settings: PipelineSettings, manifest: Manifest) -> Route | None:
 def _check_keys(settings: PipelineSettings, spec: InputSpec) -> None:
     """A key of another kind of input would do nothing."""
     for kind in KIND_SETTINGS:
-        if given := sorted(
-            settings.model_fields_set & kind.model_fields.keys() - spec.settings_type.model_fields.keys()
-        ):
+        foreign = kind.model_fields.keys() - spec.settings_type.model_fields.keys()
+        if given := sorted(settings.model_fields_set & foreign):
             raise UsageError(f"{given[0]} is for {kind.samples_name}, and this bundle takes {spec.kind} input")
 
 

@@ -35,11 +35,8 @@ class Decider:
     def decide(self, arrivals: Sequence[Arrival]) -> list[Decision | Refused]:
         """One outcome for each, in order. It raises only if the model itself has failed."""
         contents = [each.content.content for each in arrivals if isinstance(each.content, Sample)]
-        answers = (
-            answer
-            for start in range(0, len(contents), MAX_BATCH)
-            for answer in run_batch(self._climb, contents[start : start + MAX_BATCH], self.runner.try_out)
-        )
+        batches = (contents[start : start + MAX_BATCH] for start in range(0, len(contents), MAX_BATCH))
+        answers = (answer for batch in batches for answer in run_batch(self._climb, batch, self.runner.try_out))
         outcomes: list[Decision | Refused] = []
         for arrival in arrivals:
             content = arrival.content

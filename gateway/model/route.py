@@ -71,10 +71,12 @@ class Route(msgspec.Struct, frozen=True, dict=True):
         """What a sample takes from one rung to the next, which is nothing unless a later rung blends it in."""
         return condense(log(probabilities)).pack() if any(rung.blend for rung in self.cloud_rungs) else b""
 
-    def probabilities(self, scores: bytes, rung: int, carried: bytes) -> Probabilities:
-        """Of a worker's reply. Raises `ValueError` if its scores are garbage."""
+    def probabilities(self, reply: Reply, rung: int, carried: bytes) -> Probabilities:
+        """Raises `ValueError` if the reply has no scores for these labels."""
+        if reply.labels_hash != self.labels_hash:
+            raise ValueError("the worker's model has other labels")
         previous = calibrated(unpack(carried, len(self.labels)), CloudRung()) if carried else None
-        return calibrated(unpack(scores, len(self.labels)), self.cloud_rungs[rung - self.local_rungs], previous)
+        return calibrated(unpack(reply.scores, len(self.labels)), self.cloud_rungs[rung - self.local_rungs], previous)
 
 
 def cloud_payload(data: bytes, own_input: Input, cloud_input: Input, copy: Copy | None, limit_bytes: int) -> bytes:

@@ -194,9 +194,8 @@ class Runner:
         for index, spec in enumerate(self._inputs):
             feed = batches[spec] if spec else outputs[-1].features
             assert feed is not None
-            outputs.append(
-                self.run_rung(index, feed, [each.embedding for each in outputs if each.embedding is not None])
-            )
+            embeddings = [each.embedding for each in outputs if each.embedding is not None]
+            outputs.append(self.run_rung(index, feed, embeddings))
         return outputs
 
 

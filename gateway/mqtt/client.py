@@ -1,7 +1,6 @@
 """An MQTT client that reconnects for ever, and keeps each message that it is given until the broker has it."""
 
 import asyncio
-import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,13 +10,14 @@ from dataclasses import dataclass
 from paho.mqtt.reasoncodes import ReasonCode
 
 from gateway.errors import UsageError
-from gateway.mqtt.connection import Connection, ConnectionLost, Delivery, Identity, Traffic
+from gateway.mqtt.connection import Connection, ConnectionLost, Delivery, Identity
 from gateway.mqtt.dialect import Dialect
 from gateway.mqtt.dots import escape_dots
-from gateway.mqtt.outage import Outage, explain
+from gateway.mqtt.outage import Outage, explain, jittered
 from gateway.mqtt.outgoing import Outgoing, Publication
 from gateway.mqtt.outgoing import Receipt as Receipt
-from gateway.mqtt.pacing import RetainedPacing
+from gateway.mqtt.pacing import RateLimit, RetainedPacing
+from gateway.mqtt.wire import Traffic
 from gateway.process.alarms import Alarms
 from gateway.process.lifetime import spawn, wait
 from gateway.process.logs import log
@@ -39,11 +39,6 @@ NO_SUBSCRIBERS = 0x10
 NO_SUCH_VERSION = "Unsupported protocol version"
 
 ACCEPTED = Receipt()
-
-
-def jittered(delay_s: float) -> float:
-    """So that a fleet which failed together does not return together."""
-    return delay_s * random.uniform(0.5, 1)
 
 
 def _acknowledge(deliveries: list[Delivery]) -> None:
@@ -95,8 +90,7 @@ class Client:
         self._outgoing, self._pacing = Outgoing(), RetainedPacing(self._queue)
         self._hang_ups_s: deque[float] = deque(maxlen=EVICTIONS)
         self._paused = self._stopping = False
-        self._next_send_s = 0.0
-        self._rate_timer: asyncio.TimerHandle | None = None
+        self._rate = RateLimit(broker.max_publish_rate, self._send)
 
     def listen(self, filters: Sequence[str], listener: Callable[[list[Delivery]], None]) -> None:
         """Before the start: subscribe to these too. The listener sees every message, after the receiver."""
@@ -174,9 +168,8 @@ class Client:
             connection.escapes_dots = bool(self.dialect.mishandles_dots)
             identity = self.dialect.identity
             try:
-                await asyncio.wait_for(
-                    connection.open(self.broker, identity, self.dialect.version_5), CONNECT_TIMEOUT_S
-                )
+                opening = connection.open(self.broker, identity, self.dialect.version_5)
+                await asyncio.wait_for(opening, CONNECT_TIMEOUT_S)
                 if identity != self.identity:  # only to learn how the will is spelt
                     await asyncio.wait_for(self.dialect.learn(connection), CONNECT_TIMEOUT_S)
                     connection.disconnect()
@@ -284,7 +277,7 @@ class Client:
             elif len(publication.payload) > self.room_bytes(publication.topic):
                 refusal = f"it is over the broker's packet limit of {self.max_packet_bytes} bytes"
                 self._outgoing.skip(Receipt(refusal, too_large=True))
-            elif self._is_over_the_rate():
+            elif self._rate.must_wait():
                 return
             else:
                 try:
@@ -295,19 +288,6 @@ class Client:
                     self._outgoing.skip(Receipt("MQTT does not allow its topic"))
                 else:
                     self._outgoing.sent(packet_id, time.monotonic())
-
-    def _is_over_the_rate(self) -> bool:
-        """Messages are spaced evenly, so that no second holds more than the broker allows."""
-        if self.broker.max_publish_rate is None:
-            return False
-        now = time.monotonic()
-        if now >= self._next_send_s:
-            self._next_send_s = now + 1 / self.broker.max_publish_rate
-            return False
-        if self._rate_timer:
-            self._rate_timer.cancel()
-        self._rate_timer = asyncio.get_running_loop().call_later(self._next_send_s - now, self._send)
-        return True
 
     def _on_puback(self, packet_id: int, code: ReasonCode) -> None:
         if code.value == 0:

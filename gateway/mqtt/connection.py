@@ -15,7 +15,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from gateway.mqtt.dots import escape_dots, restore_dots
 from gateway.mqtt.packets import PUBLISH, Malformed, Publish, Splitter, read_publish
-from gateway.mqtt.wire import Engine, Wire
+from gateway.mqtt.wire import Engine, Traffic, Wire
 from gateway.settings.broker import BrokerSettings
 
 PINGREQ, PINGRESP = b"\xc0\x00", b"\xd0\x00"
@@ -40,19 +40,6 @@ class Identity:
     persistent: bool = False  # whether the broker keeps the session while the client is away
     will: tuple[str, bytes] | None = None  # a retained message
     own_topics: bool = True  # False for a pipeline's input, which has only other programs' topics
-
-
-@dataclass
-class Traffic:
-    """Running totals, before TLS and TCP add their share."""
-
-    sent_bytes: int = 0
-    received_bytes: int = 0
-    writes: int = 0
-    reads: int = 0
-    connects: int = 0
-    local_address: str | None = None  # these two are of the last connection
-    broker_address: str | None = None
 
 
 class Delivery:

@@ -1,6 +1,7 @@
 """Why a connection failed, in words that say what to do."""
 
 import os
+import random
 import socket
 import ssl
 from typing import NamedTuple
@@ -29,3 +30,8 @@ def explain(error: Exception) -> Outage:
     if isinstance(error, OSError) and error.errno:
         return Outage(os.strerror(error.errno).lower())
     return Outage(str(error) or type(error).__name__)
+
+
+def jittered(delay_s: float) -> float:
+    """So that a fleet which failed together does not return together."""
+    return delay_s * random.uniform(0.5, 1)

@@ -1,12 +1,33 @@
-"""AWS IoT takes one retained message a second on each topic, and discards the rest."""
+"""Keeps a client within a broker's limits on the rate of messages."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 
 from gateway.mqtt.outgoing import Publication
 
-RETAINED_EVERY_S = 1.0
+RETAINED_EVERY_S = 1.0  # AWS IoT takes one retained message a second on each topic, and discards the rest
+
+
+class RateLimit:
+    """Spaces messages evenly, so that no second holds more than the broker allows. `resume` ends a wait."""
+
+    def __init__(self, per_second: float | None, resume: Callable[[], None]) -> None:
+        self._per_second, self._resume, self._next_s = per_second, resume, 0.0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def must_wait(self) -> bool:
+        """If not, one message is counted."""
+        if self._per_second is None:
+            return False
+        if (now_s := time.monotonic()) >= self._next_s:
+            self._next_s = now_s + 1 / self._per_second
+            return False
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(self._next_s - now_s, self._resume)
+        return True
 
 
 class RetainedPacing:

@@ -6,7 +6,8 @@ from collections.abc import Collection
 import msgspec
 
 from gateway.mqtt.client import Client, Receiver
-from gateway.mqtt.connection import Identity, Traffic
+from gateway.mqtt.connection import Identity
+from gateway.mqtt.wire import Traffic
 from gateway.process.alarms import Alarms
 from gateway.process.state import StateFolder
 from gateway.settings.broker import BrokerSettings

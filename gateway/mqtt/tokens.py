@@ -56,8 +56,5 @@ def read_token(token: bytes) -> tuple[bytes, int, LocalAnswer | None]:
     if mark != MARK:
         return token, 0, None
     position = -1 if position == NO_CLASS else position
-    return (
-        key,
-        flags & STEP_MASK,
-        LocalAnswer(position, confidence / 255, bool(flags & UNFAMILIAR), bool(flags & AUDIT)),
-    )
+    answer = LocalAnswer(position, confidence / 255, bool(flags & UNFAMILIAR), bool(flags & AUDIT))
+    return key, flags & STEP_MASK, answer

@@ -5,6 +5,7 @@ paho has no public hook for it, so this file, and no other, overrides a private 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import paho.mqtt.client as mqtt
@@ -62,3 +63,16 @@ class Engine(mqtt.Client):
 
     def _create_socket(self) -> Any:
         return self._wire
+
+
+@dataclass
+class Traffic:
+    """Running totals, before TLS and TCP add their share."""
+
+    sent_bytes: int = 0
+    received_bytes: int = 0
+    writes: int = 0
+    reads: int = 0
+    connects: int = 0
+    local_address: str | None = None  # these two are of the last connection
+    broker_address: str | None = None

@@ -55,12 +55,10 @@ class Auditor:
             receipt = await self._uplink.upload(Upload(topic, pack, size_bytes, allowed, on_send=sent_bytes.append))
             if not receipt.refusal and receipt.heard and await wait(answer, self._timeout_s):
                 reply = answer.result()
-                if reply.labels_hash == route.labels_hash:
-                    probabilities = route.probabilities(reply.scores, route.top_rung, b"")
-                    model = reply.model_named(route.model)
-                    self._on_audit(Audit(decision, probabilities, sent_bytes[-1] - HEADER_BYTES, model))
+                probabilities, model = route.probabilities(reply, route.top_rung, b""), reply.model_named(route.model)
+                self._on_audit(Audit(decision, probabilities, sent_bytes[-1] - HEADER_BYTES, model))
         except (BadSample, ValueError):
-            pass  # it cannot be sent, or the worker was busy or failed
+            pass  # it cannot be sent, or the worker was busy, failed or has other labels
         finally:
             del self._open[token]
             self._open_bytes -= size_bytes

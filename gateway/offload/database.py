@@ -153,9 +153,8 @@ class Database:
 
     def insert(self, number: int, row: bytes, data: bytes | None, route: Route | None) -> None:
         if route and not self._db.execute("SELECT 1 FROM routes WHERE key = ?", (route.key,)).fetchone():
-            self._db.execute(
-                "INSERT INTO routes VALUES (?, ?)", (route.key, _with_checksum(msgspec.msgpack.encode(route)))
-            )
+            packed = msgspec.msgpack.encode(route)
+            self._db.execute("INSERT INTO routes VALUES (?, ?)", (route.key, _with_checksum(packed)))
         self._db.execute("INSERT OR REPLACE INTO rows VALUES (?, ?)", (number, _with_checksum(row)))
         if data is not None:
             with reserved(PAYLOAD_COPIES * len(data)):

@@ -5,7 +5,6 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Awaitable, Callable
 from itertools import islice
 
-import msgspec
 from msgspec.structs import replace
 
 from gateway.inputs.intake import LATE_AFTER_S
@@ -15,12 +14,11 @@ from gateway.model.route import Route, cloud_answer
 from gateway.mqtt.client import Receipt
 from gateway.mqtt.messages import Error, Result
 from gateway.mqtt.requests import Reply
-from gateway.mqtt.tokens import next_token
 from gateway.offload.eviction import Eviction
 from gateway.offload.outbox import Outbox
 from gateway.offload.permissions import Permissions
 from gateway.offload.queue import CloudQueue
-from gateway.offload.request import Reason, Sending, count_no_reply, count_wrong_reply, send_request
+from gateway.offload.request import Reason, Sending, count_no_reply, count_wrong_reply, report_mismatch, send_request
 from gateway.offload.results import Results
 from gateway.offload.row import Row, new_row, unpack_result
 from gateway.offload.uplink import Uplink
@@ -33,7 +31,6 @@ TICK_S = 0.25
 CHECKED_PER_TICK = 500
 CACHE_BYTES = 16_000_000
 LONGEST_BUSY_S = 60
-MISMATCH_SHOWN_S = 60  # a good reply may be from another worker, so it does not clear the alarm at once
 
 
 class Offloader:
@@ -209,14 +206,9 @@ class Offloader:
         if reply.retry_after_s is not None:
             queue.overloaded(now_s, max(0.05, min(LONGEST_BUSY_S, reply.retry_after_s)))
             return
-        if mismatch := route.mismatch(reply):
-            self._alarms.set(f"cloud model {sample.model}", mismatch)
-        else:
-            self._alarms.clear_after(f"cloud model {sample.model}", MISMATCH_SHOWN_S)
+        report_mismatch(sample, reply, self._alarms)
         try:
-            if reply.labels_hash != route.labels_hash:
-                raise ValueError("the worker's model has other labels")
-            probabilities = route.probabilities(reply.scores, row.rung, row.carried)
+            probabilities = route.probabilities(reply, row.rung, row.carried)
         except ValueError as error:
             if reason := count_wrong_reply(sample, queue, reply, str(error), now_s):
                 self._give_up(sample, reason)
@@ -237,8 +229,7 @@ class Offloader:
             self._finish(sample, result, None if result.is_unknown else probabilities)
             return
         self._close_request(sample)
-        row.best, row.carried = msgspec.msgpack.encode(result), route.carried(probabilities)
-        row.rung, row.token, row.failures = row.rule.next_cloud_rung(row.rung), next_token(row.token), 0
+        row.climb(result, route.carried(probabilities))
         self._outbox.update(row)
         self._enqueue(sample, first=True)
 

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from gateway.mqtt.client import jittered
+from gateway.mqtt.outage import jittered
 from gateway.mqtt.requests import new_token
 from gateway.offload.row import Row
 

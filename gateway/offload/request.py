@@ -13,9 +13,11 @@ from gateway.offload.queue import CloudQueue
 from gateway.offload.uplink import OVER_BUDGET, WITHDRAWN, CrashingSample, Uplink, Upload
 from gateway.offload.waiting import WaitingSample
 from gateway.policy.account import Priority
+from gateway.process.alarms import Alarms
 from gateway.process.logs import log
 
 MOST_FAILURES = 4  # a try follows only once a worker is heard again, so an outage counts once
+MISMATCH_SHOWN_S = 60  # a good reply may be from another worker, so it does not clear the alarm at once
 MOST_WRONG_REPLIES = 32  # while some workers have the right labels, and others do not
 
 # Why a sample was given up.
@@ -83,6 +85,13 @@ def count_no_reply(
     if sample.row.failures < MOST_FAILURES:
         return None
     return "uplink_refused" if receipt.refusal else "no_answer"
+
+
+def report_mismatch(sample: WaitingSample, reply: Reply, alarms: Alarms) -> None:
+    if mismatch := sample.route.mismatch(reply):
+        alarms.set(f"cloud model {sample.model}", mismatch)
+    else:
+        alarms.clear_after(f"cloud model {sample.model}", MISMATCH_SHOWN_S)
 
 
 def count_wrong_reply(

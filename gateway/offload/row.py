@@ -6,6 +6,7 @@ from gateway.model.decision import Decision
 from gateway.model.ladder import Rule
 from gateway.model.route import Route
 from gateway.mqtt.messages import Event, Result
+from gateway.mqtt.tokens import next_token
 
 
 class Row(msgspec.Struct, gc=False):
@@ -28,6 +29,11 @@ class Row(msgspec.Struct, gc=False):
     failures: float = 0
     late: bool = False
     important: bool = False  # it may be of an important class
+
+    def climb(self, best: Result, carried: bytes) -> None:
+        """On to the next cloud rung, with the answer of the last."""
+        self.best, self.carried = msgspec.msgpack.encode(best), carried
+        self.rung, self.token, self.failures = self.rule.next_cloud_rung(self.rung), next_token(self.token), 0
 
 
 class Forward(msgspec.Struct, gc=False):

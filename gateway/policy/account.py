@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from gateway.mqtt.client import Client
-from gateway.mqtt.connection import Traffic
+from gateway.mqtt.wire import Traffic
 from gateway.policy.budget import Budget, SavedBudget, traffic_bytes, wire_bytes
 from gateway.policy.ledger import CLOCK_JUMP_S
 from gateway.process.alarms import Alarms

@@ -9,7 +9,7 @@ import math
 import msgspec
 from msgspec.structs import replace
 
-from gateway.mqtt.connection import Traffic
+from gateway.mqtt.wire import Traffic
 from gateway.policy.demand import Demand, SavedDemand, position
 from gateway.policy.ledger import (
     CLOCK_JUMP_S,
@@ -52,10 +52,8 @@ def wire_bytes(size_bytes: float, transfers: float, tls: bool) -> float:
 
 
 def traffic_bytes(traffic: Traffic, tls: bool) -> float:
-    handshakes_bytes = traffic.connects * (CONNECT_BYTES + tls * TLS_HANDSHAKE_BYTES)
-    return (
-        wire_bytes(traffic.sent_bytes + traffic.received_bytes, traffic.writes + traffic.reads, tls) + handshakes_bytes
-    )
+    packets_bytes = wire_bytes(traffic.sent_bytes + traffic.received_bytes, traffic.writes + traffic.reads, tls)
+    return packets_bytes + traffic.connects * (CONNECT_BYTES + tls * TLS_HANDSHAKE_BYTES)
 
 
 class Budget:

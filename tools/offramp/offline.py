@@ -82,7 +82,7 @@ class OfflineGateway:
             return replace(outcome, result=decision.kept_local("offline").result)
         elif self._route and self._audits and self._sure_count % AUDIT_EVERY == 0:
             reply, sent_bytes = self._ask(sample, self._route, self._route.top_rung)
-            cloud = self._route.probabilities(reply.scores, self._route.top_rung, b"")
+            cloud = self._route.probabilities(reply, self._route.top_rung, b"")
             outcome = replace(outcome, sent_bytes=sent_bytes)
         if self._learner:
             self._learner.observe([observation_of(decision, len(self.runner.manifest.rungs)).answered(cloud, "")])
@@ -93,14 +93,14 @@ class OfflineGateway:
         if self._route is None:
             return None
         reply, _ = self._ask(sample, self._route, self._route.top_rung)
-        return int(self._route.probabilities(reply.scores, self._route.top_rung, b"").argmax())
+        return int(self._route.probabilities(reply, self._route.top_rung, b"").argmax())
 
     def _climb(self, decision: Decision, route: Route) -> tuple[Outcome, Probabilities | None]:
         rung, carried, total_bytes = route.local_rungs - 1, route.carried(decision.probabilities), 0
         while True:
             rung = self.rule.next_cloud_rung(rung)
             reply, sent_bytes = self._ask(decision.sample, route, rung)
-            probabilities, total_bytes = route.probabilities(reply.scores, rung, carried), total_bytes + sent_bytes
+            probabilities, total_bytes = route.probabilities(reply, rung, carried), total_bytes + sent_bytes
             result, is_final = cloud_answer(decision.result, route.model, reply, probabilities, route, self.rule, rung)
             if is_final:
                 outcome = Outcome(decision, msgspec.structs.replace(result, final=True), total_bytes)

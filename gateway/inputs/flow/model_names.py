@@ -7,17 +7,8 @@ model name tells such types apart reliably.
 import re
 
 from gateway.inputs.flow.outline import HTTP_REQUEST, TLS_RECORD
-from gateway.inputs.flow.packet import UDP
-from gateway.inputs.flow.scrub import (
-    DHCP_SERVER,
-    DNS,
-    HOST_NAME_OPTIONS,
-    MDNS,
-    NTP,
-    dhcp_options,
-    mask_numbers,
-    mask_traces,
-)
+from gateway.inputs.flow.packet import DHCP_SERVER, DNS, MDNS, NTP, UDP
+from gateway.inputs.flow.scrub import HOST_NAME_OPTIONS, dhcp_options, mask_numbers, mask_traces
 
 MAX_NAMES = 8
 KASA_PORT, KASA_FIRST_KEY = 9999, b"\xab"

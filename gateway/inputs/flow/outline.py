@@ -7,16 +7,8 @@ dropped even when it has a form that no pattern expects.
 import re
 import zlib
 
-from gateway.inputs.flow.scrub import (
-    DHCP_SERVER,
-    DNS,
-    MDNS,
-    NTP,
-    dhcp_request,
-    mask_dns_names,
-    mask_numbers,
-    mask_traces,
-)
+from gateway.inputs.flow.packet import DHCP_SERVER, DNS, MDNS, NTP
+from gateway.inputs.flow.scrub import dhcp_request, mask_dns_names, mask_numbers, mask_traces
 
 OUTLINE_BYTES = 160
 # Of a protocol that is not understood, this much usually holds a fixed header and no more.

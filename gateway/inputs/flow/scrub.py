@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-DNS, DHCP_SERVER, NTP, MDNS = 53, 67, 123, 5353
+from gateway.inputs.flow.packet import DHCP_SERVER, DNS, MDNS, NTP
+
 DHCP_OPTIONS_AT = 240
 HOST_NAME_OPTIONS = (12, 81)
 # Message type, parameters wanted, largest message, vendor class and user class: the firmware's choices.

@@ -70,11 +70,7 @@ class FlowTable:
                     flow = flows.get(key)
                 if flow is not None and flow.packets is not None and abs(now - flow.start_s) > self._wait_s:
                     yield from self._finish(flow)
-                if (
-                    flow is None
-                    or abs(now - flow.last_s) > (TCP_IDLE_S if protocol == TCP else UDP_IDLE_S)
-                    or (opens and self._reopens(flow, now, frame[transport + 4 : transport + 8]))
-                ):
+                if flow is None or _is_idle(flow, protocol, now) or (opens and _reopens(flow, now, frame, transport)):
                     if flow is not None and flow.packets is not None:
                         yield from self._finish(flow)
                     yield from self.expire(now)
@@ -102,10 +98,6 @@ class FlowTable:
         yield from self.expire(math.inf)
         self._flows.clear()
 
-    def _reopens(self, flow: Flow, now: float, sequence: bytes) -> bool:
-        """Whether a SYN begins a new connection on the same ports, and is neither resent nor a copy."""
-        return sequence != flow.sequence or abs(now - flow.start_s) > UDP_IDLE_S
-
     def _open(self, key: FlowKey, flow: Flow) -> Flow:
         if len(self._flows) >= self._tidy_at:
             self._tidy(flow.start_s)
@@ -121,7 +113,7 @@ class FlowTable:
         flows = self._flows
         done = [key for key, flow in flows.items() if flow.packets is None]
         for key in done:
-            if abs(now - flows[key].last_s) > (TCP_IDLE_S if key[0] == TCP else UDP_IDLE_S):
+            if _is_idle(flows[key], key[0], now):
                 del flows[key]
         if (excess := len(flows) - self._max_flows * 3 // 4) > 0:
             for key in sorted(filter(flows.__contains__, done), key=lambda key: flows[key].last_s)[:excess]:
@@ -175,6 +167,15 @@ class FlowTable:
         data = encode_outline(flow, credit.end, credit.host)
         flow.unread = ANSWER_PACKETS if answered and not credit.host.names else 0
         return data
+
+
+def _is_idle(flow: Flow, protocol: object, now: float) -> bool:
+    return abs(now - flow.last_s) > (TCP_IDLE_S if protocol == TCP else UDP_IDLE_S)
+
+
+def _reopens(flow: Flow, now: float, syn: bytes, transport: int) -> bool:
+    """Whether a SYN begins a new connection on the same ports, and is neither resent nor a copy."""
+    return syn[transport + 4 : transport + 8] != flow.sequence or abs(now - flow.start_s) > UDP_IDLE_S
 
 
 def _read_answer(flow: Flow, frame: bytes, packet: IpPacket) -> None:

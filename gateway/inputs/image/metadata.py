@@ -145,9 +145,7 @@ def _gif(data: bytes) -> Parts:
 
 
 def _bmp(data: bytes) -> Parts:
-    start, header_bytes, width, height, _, bits, compression, _, _, _, colours = struct.unpack_from(
-        "<IIiiHHIIiiI", data, 10
-    )
+    start, header_bytes, width, height, bits, compression, colours = struct.unpack_from("<IIii2xHI12xI", data, 10)
     if header_bytes < 40 or compression not in (0, 3):  # plain rows, or rows with a mask for each colour
         raise ValueError("it is compressed, or has the header of OS/2")
     palette = data[14 + header_bytes : 14 + header_bytes + 4 * min(colours or 256, 1 << bits)] if bits <= 8 else b""

@@ -61,10 +61,8 @@ class FrameReader(Reader):
 
 def _named(document: Any, field: str) -> Any:
     if (value := field_at(document, field)) is None:
-        paths = [path for path, _ in islice(_images(document), 1) if path]
-        raise BadSample(
-            f'the JSON has no field "{field}"' + "".join(f"; its image is in {path!a:.80}" for path in paths)
-        )
+        path, _ = next(_images(document), ("", None))
+        raise BadSample(f'the JSON has no field "{field}"' + (f"; its image is in {path!a:.80}" if path else ""))
     return value
 
 
@@ -73,9 +71,8 @@ def _only_image(document: Any) -> Any:
     if not found:
         raise BadSample("not an image: it is JSON, and none of its fields holds one")
     if len(found) > 1:
-        raise BadSample(
-            f"the JSON has images in {found[0][0]!a:.80} and {found[1][0]!a:.80}; set the pipeline's `field`"
-        )
+        (first, _), (second, _) = found
+        raise BadSample(f"the JSON has images in {first!a:.80} and {second!a:.80}; set the pipeline's `field`")
     return found[0][1]
 
 

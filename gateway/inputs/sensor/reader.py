@@ -92,9 +92,8 @@ class SensorReader(Reader):
         for name, device in self._devices.known.items():
             if (open_round := device.round) is not None:
                 first = ABSENT in open_round.values
-                if (first or self._length == 1) and running_s - open_round.began_s > (
-                    FIRST_ROUND_S if first else ROUND_S
-                ):
+                is_overdue = running_s - open_round.began_s > (FIRST_ROUND_S if first else ROUND_S)
+                if is_overdue and (first or self._length == 1):
                     piece = Piece(name, open_round.close(running_s, self._hold_s), by_topic=True)
                     outcomes += self._add(device, piece, piece.values, device.topic, running_s, None)
         self._status = {"sensors": self._devices.status(running_s)}

@@ -37,9 +37,8 @@ class Units:
             if wrong.any():
                 at = int(wrong.argmax())
                 seen = f"{spec.channels[at]} reaches {readings[distance[:, at].argmax(), at]:.4g}"
-                return (
-                    f"{seen}, far outside the range trained on, {self._low[at]:.4g} to {self._high[at]:.4g}; {ADVICE}"
-                )
+                trained = f"{self._low[at]:.4g} to {self._high[at]:.4g}"
+                return f"{seen}, far outside the range trained on, {trained}; {ADVICE}"
         means = (self._averaging @ readings).tolist() if spec.vectors else []
         for vector in spec.vectors:
             length = math.hypot(*[means[at] for at in vector.channels])

@@ -49,12 +49,8 @@ class Windowing:
     def fault(self, window: bytes, rate_hz: float | None = None) -> str | None:
         """Why a window, taken at this rate if that is known, must not be classified."""
         trained_hz = self.spec.rate_hz
-        if (
-            self._check_rate
-            and rate_hz
-            and trained_hz
-            and not 1 / RATE_TOLERANCE <= rate_hz / trained_hz <= RATE_TOLERANCE
-        ):
+        ratio = rate_hz / trained_hz if self._check_rate and rate_hz and trained_hz else 1
+        if not 1 / RATE_TOLERANCE <= ratio <= RATE_TOLERANCE:
             return (
                 f"the sample rate is {rate_hz:.4g} Hz, and the model was trained at {trained_hz:.4g} Hz; "
                 "change the device's rate, or train at this one"

@@ -153,9 +153,8 @@ class Activity(Listener):
         classifier, result = pipeline.classifier, decision.result
         lately.follow(classifier)
         spec = classifier.runner.input
-        shown = ShownSample(
-            next(self._numbers), decision.key, time.monotonic(), result, spec, None if spec.private else decision.sample
-        )
+        sample = None if spec.private else decision.sample
+        shown = ShownSample(next(self._numbers), decision.key, time.monotonic(), result, spec, sample)
         if lately.places:
             self._add_to_recent(lately, replace(shown))
         lately.sources.add(source_of(result, classifier.inventory is not None), shown)

@@ -21,17 +21,14 @@ def pipeline_state(pipeline: Running, lately: PipelineActivity, alarms: dict[str
     names = ladder_names(manifest)[: None if classifier.route else local]
     left = Counter(step.rung for step in steps if not step.kept_local)
     cards = _cards(pipeline, lately, alarms, now_s)
+    events = [{"event": each.event, "picture": len(each.picture or b"")} for each in reversed(lately.events.values())]
     return {
         "kind": manifest.input.kind,
         "cloud_model": classifier.route and classifier.route.model,
         "audit": classifier.settings.audit,
         "sources": sorted(cards[:MOST_CARDS], key=lambda card: card["name"]),
         "more_sources": max(0, len(cards) - MOST_CARDS),
-        "events": [
-            {"event": each.event, "picture": len(each.picture or b"")} for each in reversed(lately.events.values())
-        ]
-        if classifier.has_events
-        else None,
+        "events": events if classifier.has_events else None,
         "asked": lately.asked.steps if is_current else [],
         "window": len(steps),
         "ladder": [{"name": name, "cloud": at >= local, "samples": left[at]} for at, name in enumerate(names)],

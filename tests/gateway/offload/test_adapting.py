@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gateway.mqtt.connection import Traffic
+from gateway.mqtt.wire import Traffic
 from gateway.offload.queue import CloudQueue
 from gateway.offload.row import Row
 from gateway.policy.account import is_off_site

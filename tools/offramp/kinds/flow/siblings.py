@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from gateway.inputs.flow.encoding import FROM_DEVICE, HEADER, OPENED, Encoded, decode
-from gateway.inputs.flow.scrub import DHCP_SERVER, DNS, NTP
+from gateway.inputs.flow.packet import DHCP_SERVER, DNS, NTP
 from offramp.data.example import Example
 
 # Two types are siblings if they share this much of the usual messages of the one that has fewer.
