@@ -90,7 +90,7 @@ class Assembler:
             flags = payload[at]
             if flags & 0x80:
                 type_bits = codec.type_mask << codec.type_shift
-                first = payload[0] & ~type_bits | flags << codec.type_shift & type_bits
+                first = (payload[0] & ~type_bits) | ((flags << codec.type_shift) & type_bits)
                 if not self._begin(bytes([first]) + payload[1:at] + payload[at + 1 :]):
                     return
             elif self._in_fragment:

@@ -3,7 +3,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from gateway.model.classifier import Running
-from gateway.mqtt.requests import new_token, unpack_reply
+from gateway.mqtt.requests import HEADER_BYTES, new_token, unpack_reply
 from gateway.offload.uplink import Uplink
 from gateway.process.lifetime import spawn
 
@@ -43,7 +43,7 @@ class WorkerCheck:
     async def _probe(self, model: str, token: bytes) -> None:
         delay_s = FIRST_PROBE_S
         while token in self._awaited and model in self.in_use():
-            if self._uplink.can_probe:
+            if self._uplink.client.connected and self._uplink.affords(HEADER_BYTES):
                 self._uplink.probe(model, token)
             await asyncio.sleep(delay_s)
             delay_s = 1 if model not in self.unserved else min(2 * delay_s, LONGEST_PROBE_S)

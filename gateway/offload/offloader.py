@@ -278,7 +278,7 @@ class Offloader:
             for model, queue in self._queues.items():
                 for row in queue.demote(now_s - LATE_AFTER_S):
                     self._uncache(self._samples[row.key])
-                if self._uplink.can_probe and queue.should_probe(now_s):
+                if self._uplink.client.connected and self._uplink.affords(0, "important") and queue.should_probe(now_s):
                     self._uplink.probe(model, queue.probe_token)
                 self._alarms.set(f"workers {model}", *queue.absence_alarm(model))
             self._outbox.save_clock()

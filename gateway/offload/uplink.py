@@ -76,10 +76,6 @@ class Uplink:
         """Whether the budget has room to move this much, in either direction."""
         return self.account is None or self.account.affords(payload_bytes, priority)
 
-    @property
-    def can_probe(self) -> bool:
-        return self.client.connected and self.affords(0, "important")
-
     def probe(self, model: str, token: bytes) -> None:
         """A request with no sample, which any worker of that model answers."""
         self.client.publish(self.request_topic(model), pack_request(token))

@@ -70,7 +70,7 @@ class FlowTable:
                     flow = flows.get(key)
                 if flow is not None and flow.packets is not None and abs(now - flow.start_s) > self._wait_s:
                     yield from self._finish(flow)
-                if flow is None or _is_idle(flow, protocol, now) or (opens and _reopens(flow, now, frame, transport)):
+                if flow is None or _is_idle(flow, key, now) or (opens and _reopens(flow, now, frame, transport)):
                     if flow is not None and flow.packets is not None:
                         yield from self._finish(flow)
                     yield from self.expire(now)
@@ -113,7 +113,7 @@ class FlowTable:
         flows = self._flows
         done = [key for key, flow in flows.items() if flow.packets is None]
         for key in done:
-            if _is_idle(flows[key], key[0], now):
+            if _is_idle(flows[key], key, now):
                 del flows[key]
         if (excess := len(flows) - self._max_flows * 3 // 4) > 0:
             for key in sorted(filter(flows.__contains__, done), key=lambda key: flows[key].last_s)[:excess]:
@@ -169,8 +169,8 @@ class FlowTable:
         return data
 
 
-def _is_idle(flow: Flow, protocol: object, now: float) -> bool:
-    return abs(now - flow.last_s) > (TCP_IDLE_S if protocol == TCP else UDP_IDLE_S)
+def _is_idle(flow: Flow, key: FlowKey, now: float) -> bool:
+    return abs(now - flow.last_s) > (TCP_IDLE_S if key[0] == TCP else UDP_IDLE_S)
 
 
 def _reopens(flow: Flow, now: float, syn: bytes, transport: int) -> bool:

@@ -105,7 +105,9 @@ def _units(stream: memoryview) -> Iterator[memoryview]:
     start = 0
     for _ in range(MOST_BOXES):
         header = stream[start]
-        end = sum(read_varint(stream, start + (2 if header & 4 else 1), LENGTH_BYTES)) if header & 2 else len(stream)
+        at = start + (2 if header & 4 else 1)
+        length, at = read_varint(stream, at, LENGTH_BYTES) if header & 2 else (len(stream) - at, at)
+        end = at + length
         if header >> 3 in KEPT_UNITS:
             yield stream[start:end]
         if (start := end) >= len(stream):

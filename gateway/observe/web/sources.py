@@ -88,7 +88,7 @@ class LatestBySource:
 
 def source_of(result: Result, lists_devices: bool) -> str:
     """The devices of a capture have a list of their own."""
-    return (result.topic or "" if lists_devices else result.source)[:LONGEST_TEXT]
+    return ((result.topic or "") if lists_devices else result.source)[:LONGEST_TEXT]
 
 
 def _is_mended(trouble: SourceError, good_s: float) -> bool:

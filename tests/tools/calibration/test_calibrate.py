@@ -22,14 +22,16 @@ from gateway.inputs.sensor.spec import SensorInput
 from gateway.model.bundle import Bundle, fingerprint, open_bundle
 from gateway.model.ladder import normal_rule
 from gateway.model.manifest import ALWAYS_LEAVE, Calibration, CloudRung, Plan
+from gateway.model.route import route_to
 from gateway.model.runner import Runner
 from gateway.mqtt.requests import HEADER_BYTES
+from gateway.settings.pipeline import PipelineSettings
 from offramp import cli
 from offramp.calibration.calibrate import cloud_model
 from offramp.calibration.int8 import Quantised, try_int8
 from offramp.calibration.scoring import Scorer, check_pair, label_indices
 from offramp.data.example import Example
-from offramp.data.framing import AS_STORED
+from offramp.data.framing import AS_STORED, Framing
 from offramp.data.labels import read_labels
 from offramp.evaluation.subjects import read_scores
 from offramp.kinds import read_data
@@ -372,3 +374,16 @@ def test_a_cloud_model_must_read_a_sensor_window_as_the_gateway_sends_it(channel
     rung = replace(edge.manifest.rungs[0], input=SensorInput(tuple(channels), window))
     with contextlib.nullcontext() if fits else pytest.raises(UsageError, match="meter sends 8 of x, y, z"):
         check_pair(edge, Bundle(replace(edge.manifest, rungs=(rung,)), edge.graphs))
+
+
+def test_the_cloud_is_scored_on_the_bytes_that_a_gateway_sends(tmp_path):
+    """A thermal frame's region is encoded between the gateway's levels, and not the cloud's."""
+    small, large = colour_bundle(), colour_bundle("large")
+    (rung,) = small.manifest.rungs
+    thermal = replace(rung, input=replace(rung.input, levels=(0, 4095)))
+    small = dataclasses.replace(small, manifest=replace(small.manifest, rungs=(thermal,)))
+    Image.fromarray(np.random.default_rng(0).integers(0, 4096, (48, 64), np.uint16)).save(file := tmp_path / "a.png")
+    region = (0, 0, 0.5, 1)
+    scored = Scorer(small, large, Framing(region)).score([Example(file)])
+    route = route_to("large", small.manifest, PipelineSettings(bundle="any", region=region))
+    assert scored.scores.rungs[-1].sent_bytes.tolist() == [len(route.payload(file.read_bytes(), 1, 2_000_000))]
