@@ -75,6 +75,9 @@ class Batch:
                 grown_bytes += more_bytes
         self.jobs, unread = self.jobs[:count], self.jobs[count:]
         self._intake.finish_reading(self.jobs, grown_bytes, unread)
+        if not arrivals and all(job.droppable for job in self.jobs):  # which saves waking the event loop
+            self._intake.free(sum(job.size_bytes for job in self.jobs))
+            self.jobs = []
         if self._expires:
             now_s = time.monotonic()
             for content in reader.expire(now_s):

@@ -141,13 +141,17 @@ class Intake:
                 self._being_read.difference_update(job.message.topic for job in read + unread)
                 self._work.notify(len(self._waiting))
 
-    def release(self, size_bytes: int) -> None:
-        """On the event loop, once jobs that were taken are done with."""
+    def free(self, size_bytes: int) -> None:
+        """From any thread, once droppable jobs that were taken are done with."""
         with self._lock:
             stalled = self._taken_bytes >= self._limit_bytes
             self._taken_bytes -= size_bytes
             if stalled:
                 self._work.notify_all()
+
+    def release(self, size_bytes: int) -> None:
+        """The same for any jobs, on the event loop. Sources that were held back may resume."""
+        self.free(size_bytes)
         self._hold_back(self._held_bytes > self._limit_bytes)
 
     def close(self) -> None:

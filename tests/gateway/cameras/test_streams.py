@@ -331,3 +331,15 @@ def test_a_playlist_is_not_followed_to_another_file(clips, tmp_path):
 def test_a_device_may_be_named_by_the_socket_that_it_is_plugged_into():
     path = "/dev/v4l/by-path/platform-xhci-hcd.0-usb-0:1:1.0-video-index0"
     assert CameraSettings(url=path).address == path
+
+
+def test_a_phone_s_video_is_turned_upright(tmp_path):
+    stored = with_a_box(0)
+    with av.open(str(tmp_path / "phone.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 10, options={"crf": "10"})
+        stream.height, stream.width = stored.shape[:2]
+        stream.set_display_rotation(90)  # anticlockwise
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(stored, "rgb24")), *stream.encode()])
+    ((_, picture),) = VideoFile(tmp_path / "phone.mp4").pictures(5)
+    assert picture.size == (180, 320)
+    assert gap(picture.rgb(Box(0, 0, 180, 320), picture.size), np.rot90(stored)) < 4

@@ -1,7 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from gateway.inputs.batch import Batches
 from gateway.inputs.intake import JOB_OVERHEAD_BYTES, Intake, Job
-from gateway.inputs.sample import Message
+from gateway.inputs.sample import Message, Reader
 
 
 def job(name, qos):
@@ -63,3 +66,19 @@ def test_a_source_is_read_by_one_lane_at_a_time_and_in_order():
     assert (first, intake.take(9, 0, by_source=True), intake.take(9, 0, by_source=True)) == (jobs[:1], jobs[2:], [])
     intake.finish_reading(first, 0, [])
     assert intake.take(9, 0, by_source=True) == jobs[1:2]
+
+
+class Gathering(Reader):
+    """It keeps every message for a sample that is not complete yet."""
+
+    def read(self, message):
+        return ()
+
+
+@pytest.mark.parametrize(("qos", "left_for_the_loop"), [((0, 0), 0), ((0, 1), 2)])
+def test_messages_that_need_no_answer_and_no_acknowledgement_are_freed_in_the_lane(qos, left_for_the_loop):
+    intake, reader = Intake(2000, lambda _: None), Gathering()
+    intake.put([job("a", qos[0]), job("b", qos[1])])
+    batch = Batches("door", intake).take(reader, 9)
+    assert batch.read(reader) == []
+    assert (len(batch.jobs), intake.idle) == (left_for_the_loop, not left_for_the_loop)
