@@ -18,7 +18,6 @@ from rig.site import wait_for
 
 WIDTH = 80
 FIRST_HEIGHT = 100  # a frame's height says under which limit it was taken, whatever the gateway does to its bytes
-PUSH_TRIES = 20
 OPEN = 'offload = true\nforward = ["red", "blue"]\nforward_sample = true\n'
 LIMITS = {
     "nothing": "offload = false\nforward = []\nforward_sample = false\nregion = [0, 0, 1, 1]\n",
@@ -59,8 +58,7 @@ class WatchedUplink(Link):
     def push(self):
         limit = self._lift("yard")
         change = f'[pipelines.yard]\nbundle = "small.bundle"\n{LIMITS[limit]}'
-        runs = (self._operator.push(change, "--timeout", 10) for _ in range(PUSH_TRIES))  # the uplink may be down
-        assert any(run.returncode == 0 for run in runs), "the gateway confirms no push"
+        wait_for(lambda: self._operator.push(change, "--timeout", 10).returncode == 0)  # the uplink may be down
         self._impose("yard", limit)
 
     def reload(self, gateway):
