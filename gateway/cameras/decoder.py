@@ -91,6 +91,6 @@ class VideoDecoder:
         context = av.CodecContext.create(self._codec.decoder, "r")
         assert isinstance(context, VideoCodecContext)
         options = {"max_pixels": str(LARGEST_FRAME_PIXELS), "skip_loop_filter": "default" if deblocks else "nokey"}
-        context.options = DECODER_OPTIONS[self._codec.decoder] | options
+        context.options = {**DECODER_OPTIONS[self._codec.decoder], **options}
         context.thread_count, context.extradata = 1, self._parameter_sets or None
         self._context, self._deblocks = context, deblocks

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -15,6 +16,8 @@ from gateway.errors import BadSample
 
 # Formats that hold their own video. Playlists and other formats that name further files or addresses are left out.
 FILE_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,h264,hevc,dhav", "protocol_whitelist": "none"}
+# Before version 19, which needs Python 3.11, PyAV must be told to open a file whose title is not UTF-8.
+METADATA_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 LONGEST_STEP_S = 600.0  # between a file's frames; a longer one is a jump in its timestamps
 USUAL_FPS = 25
 DEVICE_PROBLEMS = {
@@ -58,7 +61,7 @@ class VideoFile:
     def _opened(self) -> Iterator[InputContainer]:
         with self.path.open("rb") as file:
             try:
-                container = av.open(file, "r", container_options=FILE_OPTIONS, metadata_errors="ignore")
+                container = av.open(file, "r", container_options=FILE_OPTIONS, **METADATA_OPTIONS)
             except (av.FFmpegError, OSError):
                 raise BadSample("not a video, or a damaged one; use MP4, MOV, MKV, WebM, AVI or MPEG-TS") from None
             with container:

@@ -65,7 +65,7 @@ def decoding_share(video: Path, seconds: float = 8) -> float:
     with av.open(str(video)) as container:
         container.streams.video[0].codec_context.thread_count = 1
         started_s = time.process_time()
-        next(frame for frame in container.decode(video=0) if frame.time >= seconds)
+        next(frame for frame in container.decode(video=0) if (frame.time or 0) >= seconds)
         return (time.process_time() - started_s) / seconds
 
 

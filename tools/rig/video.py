@@ -56,7 +56,7 @@ def write_video(path, draw, seconds, fps=10, codec="libx264", key_every=10, **op
         stream = container.add_stream(
             codec, Fraction(fps), options={"preset": "ultrafast", "crf": "20"} | params | options
         )
-        stream.height, stream.width = draw(0).shape[:2]
+        stream.codec_context.height, stream.codec_context.width = draw(0).shape[:2]
         stream.codec_context.gop_size, stream.codec_context.thread_count = key_every, 1
         if codec == "libx265":
             stream.codec_context.codec_tag = "hvc1"  # the form that the RTSP server reads

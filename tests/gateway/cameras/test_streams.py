@@ -321,6 +321,15 @@ def test_a_file_gives_frames_at_the_rate_asked_for(tmp_path, name, codec):
     assert [time_s for time_s, _ in VideoFile(path).pictures(5)] == pytest.approx(np.arange(10) / 5, abs=0.01)
 
 
+def test_a_frame_past_the_size_limit_is_not_decoded(moving, monkeypatch):
+    coded = rtp_frames(moving)
+    for module in ("decoder", "local"):
+        monkeypatch.setattr(f"gateway.cameras.{module}.LARGEST_FRAME_PIXELS", 10_000)
+    assert not decode_each(coded, Feed(10))
+    with pytest.raises(BadSample, match="none of the video's frames can be decoded"):
+        list(VideoFile(moving).frames())
+
+
 def test_a_playlist_is_not_followed_to_another_file(clips, tmp_path):
     (tmp_path / "clip.mp4").write_bytes(clips[0].read_bytes())
     (path := tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile clip.mp4\n")
@@ -337,7 +346,7 @@ def test_a_phone_s_video_is_turned_upright(tmp_path):
     stored = with_a_box(0)
     with av.open(str(tmp_path / "phone.mp4"), "w") as container:
         stream = container.add_stream("libx264", 10, options={"crf": "10"})
-        stream.height, stream.width = stored.shape[:2]
+        stream.codec_context.height, stream.codec_context.width = stored.shape[:2]
         stream.set_display_rotation(90)  # anticlockwise
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(stored, "rgb24")), *stream.encode()])
     ((_, picture),) = VideoFile(tmp_path / "phone.mp4").pictures(5)

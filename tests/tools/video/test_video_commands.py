@@ -46,6 +46,15 @@ def test_classify_prints_an_event_for_each_visit(folder):
     )
 
 
+def test_a_video_whose_tags_are_not_utf_8_gives_the_same_results(folder, tmp_path):
+    clean = (folder / "scenes/gate.mp4").read_bytes()
+    assert b"VideoHandler" in clean  # the name of the track
+    (tmp_path / "gate.mp4").write_bytes(clean.replace(b"VideoHandler", "Einfahrt Süd".encode("latin-1")))
+    command = "classify", folder / "yard.bundle", "gate.mp4", "--look", "motion", "--events", "--json"
+    events = lines(offramp(*command, cwd=tmp_path))
+    assert len(events) == 2 and events == lines(offramp(*command, cwd=folder / "scenes"))
+
+
 def test_classify_asks_the_cloud_about_crops_outside_what_is_ignored(folder):
     options = ["--look", "motion", "--threshold", "1", "--cloud", "large.bundle", "--ignore", "0,0,0.5,0,0.5,1,0,1"]
     results = lines(offramp("classify", "yard.bundle", "scenes/gate.mp4", *options, cwd=folder))
