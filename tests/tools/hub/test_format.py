@@ -11,6 +11,7 @@ import pytest
 
 from rig.hub import PICTURE, Phone, start_hub, succeed, words_in
 from rig.models import frame
+from rig.pictures import opened
 from rig.site import offramp
 
 FOR_EVER = "".join(f"[{table}]\nmax_age_days = 1e6\n" for table in ("alerts", "history", "review"))
@@ -54,7 +55,9 @@ def test_a_trial_report_and_export_work_on_a_hub_and_say_what_it_lacks(folder, t
     assert [(row["label"], row["labelled_by"]) for row in rows] == [
         *(("green", "person"), ("red", by_a_model), ("blue", by_a_model))
     ]
-    assert (tmp_path / "data" / rows[0]["file"]).read_bytes() == frame("green")
+    exported = (tmp_path / "data" / rows[0]["file"]).read_bytes()
+    assert exported in (folder / "hub.db").read_bytes()
+    assert opened(exported).tobytes() == opened(frame("green")).tobytes()
 
     with closing(sqlite3.connect(folder / "hub.db")) as db, db:  # as in a hub with no [review]
         db.execute("DELETE FROM samples")
