@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig.models import GREY, frame
-from rig.pictures import opened
+from rig.pictures import gap, opened
 from rig.site import offramp, wait_for, wall_clock_from
 
 
@@ -52,4 +52,4 @@ def test_a_trial_record_keeps_its_totals_and_its_samples(tmp_path):
     assert done.returncode == 0, done.stderr
     exported = [path.read_bytes() for path in tmp_path.glob("export/**/*.png")]
     assert all(png in (tmp_path / "trial/00000002.samples").read_bytes() for png in exported)
-    assert opened(GREY).tobytes() in [opened(png).tobytes() for png in exported]
+    assert any(gap(opened(png), opened(GREY)) == 0 for png in exported)

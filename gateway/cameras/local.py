@@ -16,7 +16,7 @@ from gateway.errors import BadSample
 
 # Formats that hold their own video. Playlists and other formats that name further files or addresses are left out.
 FILE_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,h264,hevc,dhav", "protocol_whitelist": "none"}
-# Before version 19, which needs Python 3.11, PyAV must be told to open a file whose title is not UTF-8.
+# PyAV before 19, which is all that Python 3.10 can install, must be told to open a file whose tags are not UTF-8.
 METADATA_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 LONGEST_STEP_S = 600.0  # between a file's frames; a longer one is a jump in its timestamps
 USUAL_FPS = 25

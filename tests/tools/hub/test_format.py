@@ -11,7 +11,7 @@ import pytest
 
 from rig.hub import PICTURE, Phone, start_hub, succeed, words_in
 from rig.models import frame
-from rig.pictures import opened
+from rig.pictures import gap, opened
 from rig.site import offramp
 
 FOR_EVER = "".join(f"[{table}]\nmax_age_days = 1e6\n" for table in ("alerts", "history", "review"))
@@ -57,7 +57,7 @@ def test_a_trial_report_and_export_work_on_a_hub_and_say_what_it_lacks(folder, t
     ]
     exported = (tmp_path / "data" / rows[0]["file"]).read_bytes()
     assert exported in (folder / "hub.db").read_bytes()
-    assert opened(exported).tobytes() == opened(frame("green")).tobytes()
+    assert gap(opened(exported), opened(frame("green"))) == 0
 
     with closing(sqlite3.connect(folder / "hub.db")) as db, db:  # as in a hub with no [review]
         db.execute("DELETE FROM samples")
